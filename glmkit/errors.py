@@ -1,0 +1,60 @@
+"""The errors and warnings that glmkit raises."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class GlmkitError(Exception):
+    """The base of every glmkit error. The message names the cause and the remedy."""
+
+
+class FormulaError(GlmkitError):
+    """A formula or expression cannot be read or evaluated."""
+
+
+class DataError(GlmkitError):
+    """The data do not suit the model."""
+
+
+class LimitError(GlmkitError):
+    """A request is past one of glmkit's stated limits."""
+
+
+class ConvergenceError(GlmkitError):
+    """The likelihood has no maximum that glmkit could find."""
+
+
+class GlmkitWarning(UserWarning):
+    """The base of every glmkit warning."""
+
+
+def warn(message: str) -> None:
+    """Issue a GlmkitWarning that points at the user's own line."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, GlmkitWarning, stacklevel=depth)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence offering the known name nearest to a misspelt one, or nothing."""
+    by_folded = {candidate.strip().casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).strip().casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a value that is not one of the choices."""
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise GlmkitError(
+            f"Unknown {what} {value!r}.{suggestion(value, choices)} "
+            f"The choices are: {', '.join(choices)}."
+        )

@@ -1,0 +1,75 @@
+"""Rows in blocks. Every pass over the data is a function of one block, merged over all of them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Blocks(ABC, Generic[Item]):
+    """An ordered collection of row blocks, in this process or on a Dask cluster.
+
+    Functions run with NumPy's floating-point warnings off. They must be pure and picklable, and
+    accept a block with no rows.
+    """
+
+    #: Whether the blocks are in this process, so that they may be gathered into one.
+    in_memory: bool
+
+    @abstractmethod
+    def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
+        """Turn each block into any number of new ones, which are kept for later passes."""
+
+    @abstractmethod
+    def reduce(
+        self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Merge the function's results in block order. `merge` may reuse its first argument."""
+
+    @abstractmethod
+    def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
+        """Stack row results: a pandas object, or a lazy Dask collection."""
+
+    def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
+        """Turn each block into a new one."""
+        return self.split(lambda block: [function(block)])
+
+    def sum(self, function: Callable[[Item], Result]) -> Result:
+        """Add the function's results."""
+        return self.reduce(function, operator.add)
+
+    def collect(self, function: Callable[[Item], Result]) -> list[Result]:
+        """List the function's results in block order. Keep them small."""
+        return self.sum(lambda block: [function(block)])
+
+
+class LocalBlocks(Blocks[Item]):
+    """Blocks held in this process."""
+
+    in_memory = True
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = items
+
+    def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
+        with np.errstate(all="ignore"):
+            return LocalBlocks([new for block in self.items for new in function(block)])
+
+    def reduce(
+        self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        with np.errstate(all="ignore"):
+            return functools.reduce(merge, map(function, self.items))
+
+    def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
+        pieces = self.collect(function)
+        return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
