@@ -1,0 +1,1 @@
+"""Results as text, HTML, Markdown, LaTeX and plots, from plain values."""

@@ -1,0 +1,132 @@
+"""Several fits side by side, as a paper's table shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import GlmkitError
+from glmkit.report import numbers
+from glmkit.report.document import Document
+from glmkit.report.summary import FitStatistics
+from glmkit.report.table import Fold, Table
+
+# A row's term, which is None for an intercept or threshold, and its label.
+_Key: TypeAlias = tuple[str | None, str]
+
+_VALUES = ["estimate", "conf_low", "conf_high"]
+_STATISTICS: list[tuple[str, str, Callable[[float], str]]] = [
+    ("Observations", "nobs", numbers.count),
+    ("Residual df", "df_residual", numbers.count),
+    ("Deviance", "deviance", numbers.estimate),
+    ("Log-likelihood", "loglik", numbers.estimate),
+    ("AIC", "aic", numbers.estimate),
+    ("BIC", "bic", numbers.estimate),
+    ("QIC", "qic", numbers.estimate),
+    ("R-squared", "r_squared", numbers.estimate),
+    ("Adjusted R-squared", "adj_r_squared", numbers.estimate),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class ComparedFit:
+    """One fit's column.
+
+    `tidy` is on the scale of the coefficients, with `level` intervals. `terms` gives the term of
+    each slope; any other coefficient, such as an intercept or threshold, is listed last and has
+    no ratio. `references` gives a factor term's reference level, and `ratio` is the name of an
+    exponentiated slope.
+    """
+
+    tidy: pd.DataFrame
+    terms: Mapping[str, str]
+    references: Mapping[str, str]
+    statistics: FitStatistics
+    ratio: str = "exp(Estimate)"
+    level: float = 0.95
+
+
+class Comparison(Document):
+    """Fits side by side. `frame` has estimates, limits and p-values by model and coefficient."""
+
+    def __init__(self, table: Table, frame: pd.DataFrame) -> None:
+        super().__init__([table])
+        self.frame = frame
+
+
+def comparison(columns: Mapping[str, ComparedFit], exponentiate: bool) -> Comparison:
+    """Estimates, or the slopes' ratios, with intervals, stars and fit statistics."""
+    if not columns:
+        raise GlmkitError('There are no fits to compare. Pass {"label": fit, ...}.')
+    fits = list(columns.values())
+    frames = [_shown_values(fit, exponentiate) for fit in fits]
+    entries = [dict(_entries(fit, frame)) for fit, frame in zip(fits, frames, strict=True)]
+
+    def row(key: _Key) -> list[str]:
+        return [key[1], *(cell for entry in entries for cell in _cells(entry, key))]
+
+    by_term: dict[str | None, list[_Key]] = {}
+    for key in dict.fromkeys(key for entry in entries for key in entry):
+        by_term.setdefault(key[0], []).append(key)
+    others = by_term.pop(None, [])
+    fold = Fold(len(others))
+    measures = [
+        f"{fit.ratio if exponentiate else 'Estimate'} ({100 * fit.level:.6g}% CI)" for fit in fits
+    ]
+    table = Table(
+        header=_unstarred("", [str(label) for label in columns]),
+        rows=[
+            _unstarred("", measures),
+            *(row(key) for keys in by_term.values() for key in keys),
+            *fold.marked([row(others[i]) for i in fold.shown]),
+        ],
+        left=range(0, 2 * len(fits) + 1, 2),
+        footer=list(_statistics(fits)),
+        legend=numbers.SIGNIFICANCE_LEGEND,
+    )
+    return Comparison(table, pd.concat(frames, keys=list(columns), names=["model", "coefficient"]))
+
+
+def _shown_values(fit: ComparedFit, exponentiate: bool) -> pd.DataFrame:
+    frame = fit.tidy[[*_VALUES, "p_value"]]
+    if not exponentiate:
+        return frame
+    slopes = frame[frame.index.isin(list(fit.terms))]
+    with np.errstate(over="ignore"):
+        return slopes.assign(**{name: np.exp(slopes[name]) for name in _VALUES})
+
+
+def _entries(fit: ComparedFit, frame: pd.DataFrame) -> Iterator[tuple[_Key, list[float] | None]]:
+    """Each coefficient's values, with None for a reference level ahead of its term."""
+    references = dict(fit.references)
+    for name, values in zip(frame.index, frame.to_numpy(float).tolist(), strict=True):
+        term = fit.terms.get(name)
+        if term is not None and term in references:
+            yield (term, f"{term}{references.pop(term)}"), None
+        yield (term, str(name)), values
+
+
+def _cells(entries: Mapping[_Key, list[float] | None], key: _Key) -> tuple[str, str]:
+    if key not in entries:
+        return "", ""
+    if (values := entries[key]) is None:
+        return "reference", ""
+    estimate, low, high = map(numbers.estimate, values[:3])
+    interval = "" if np.isnan(values[1:3]).all() else f" ({low}, {high})"
+    return estimate + interval, numbers.stars(values[3])
+
+
+def _statistics(fits: Sequence[ComparedFit]) -> Iterator[list[str]]:
+    for label, field, write in _STATISTICS:
+        values = [getattr(fit.statistics, field) for fit in fits]
+        cells = ["" if pd.isna(value) else write(value) for value in values]
+        if any(cells):
+            yield _unstarred(label, cells)
+
+
+def _unstarred(label: str, cells: Sequence[str]) -> list[str]:
+    return [label, *(part for cell in cells for part in (cell, ""))]

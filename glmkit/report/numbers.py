@@ -1,0 +1,114 @@
+"""Numbers as R prints them."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable
+
+SIGNIFICANCE_LEGEND = "Signif. codes:  0 ‘***’ 0.001 ‘**’ 0.01 ‘*’ 0.05 ‘.’ 0.1 ‘ ’ 1"
+
+_STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+_SMALLEST_P = sys.float_info.epsilon
+
+
+def stars(p_value: float) -> str:
+    """The significance code of a p-value."""
+    return next((code for limit, code in _STARS if p_value <= limit), "")
+
+
+def column(values: Iterable[float], digits: int) -> list[str]:
+    """One notation for all values, with `digits` significant digits in each. R: `format`.
+
+    >>> column([1234.5678, -0.25, float("inf")], 4)
+    ['1234.57', '-0.25', 'Inf']
+    """
+    values = list(values)
+    finite = [value for value in values if math.isfinite(value)]
+    shapes = [_shape(value, digits) for value in finite]
+    decimals = max([0, *(needed - exponent - 1 for needed, exponent in shapes)])
+    mantissa = max([0, *(needed - 1 for needed, _ in shapes)])
+
+    def width(spec: str) -> int:
+        return max((len(format(value, spec)) for value in finite), default=0)
+
+    spec = min(f"z.{decimals}f", f"z.{mantissa}e", key=width)
+    return [_write(value, spec) for value in values]
+
+
+def number(value: float, digits: int) -> str:
+    """One value to at most `digits` significant digits."""
+    return column([value], digits)[0]
+
+
+def count(value: float) -> str:
+    """A number of rows or degrees of freedom, which weights can make fractional."""
+    return _write(value, ".0f") if float(value).is_integer() else number(value, 7)
+
+
+def estimate(value: float) -> str:
+    """A value that is read alone, as in a paper: three significant digits or two decimals.
+
+    >>> [estimate(value) for value in [12.2203, 0.0456, 0.0000123]]
+    ['12.22', '0.0456', '1.23e-05']
+    """
+    return _write(value, ".2f" if 1 <= abs(value) < 1e6 else "z#.3g")
+
+
+def coefficients(
+    estimates: Iterable[float], errors: Iterable[float], digits: int = 4
+) -> tuple[list[str], list[str]]:
+    """Estimates and their standard errors to the same decimal place. R: `printCoefmat`."""
+    values = [float(value) for value in [*estimates, *errors]]
+    sizes = [abs(value) for value in values if math.isfinite(value) and value]
+    decimals = max(1, digits - 1 - math.floor(math.log10(min(sizes, default=1))))
+    cells = column([round(value, decimals) for value in values], digits)
+    return cells[: len(cells) // 2], cells[len(cells) // 2 :]
+
+
+def statistics(values: Iterable[float], digits: int = 4) -> list[str]:
+    """Test statistics, in which digits far behind the point carry no news."""
+    return column([round(float(value), digits - 1) for value in values], digits)
+
+
+def measures(values: Iterable[float], digits: int = 5) -> list[str]:
+    """A column of an analysis of deviance, with rounding noise shown as zero. R: `zapsmall`."""
+    values = [float(value) for value in values]
+    finite = [value for value in values if math.isfinite(value)]
+    if all(value.is_integer() and abs(value) < 1e15 for value in finite):
+        return [count(value) for value in values]
+    decimals = max(2, digits - math.ceil(math.log10(max(map(abs, finite)))))
+    return column([round(value, decimals) for value in values], digits)
+
+
+def p_values(values: Iterable[float], digits: int = 3) -> list[str]:
+    """P-values, with those below the machine's precision given as a bound. R: `format.pval`.
+
+    >>> p_values([0.147, 1.24e-8, 0.0])
+    ['0.147', '1.24e-08', '< 2e-16']
+    """
+    values = list(values)
+    cells: dict[float, str] = {}
+    for low, high in [(_SMALLEST_P, 1e-4), (1e-4, math.inf)]:
+        group = [value for value in values if low <= value < high]
+        cells.update(zip(group, column(group, digits), strict=True))
+
+    # The bound is kept about as narrow as the other cells.
+    width = max(map(len, cells.values()), default=0)
+    digits = max(1, min(digits - 2, width - 7) if 0 < width < digits + 4 else digits - 2)
+    bound = ("<" if digits == 1 and width <= 6 else "< ") + number(_SMALLEST_P, digits)
+    return [bound if value < _SMALLEST_P else cells.get(value, "NA") for value in values]
+
+
+def _shape(value: float, digits: int) -> tuple[int, int]:
+    """The significant digits that a value needs, at most `digits`, and its power of ten."""
+    mantissa, exponent = f"{abs(value):.{digits - 1}e}".split("e")
+    return max(1, len(mantissa.replace(".", "").rstrip("0"))), int(exponent)
+
+
+def _write(value: float, spec: str) -> str:
+    if math.isnan(value):
+        return "NA"
+    if math.isinf(value):
+        return "Inf" if value > 0 else "-Inf"
+    return format(value, spec)

@@ -1,0 +1,143 @@
+"""Blocks as plain text, Markdown and HTML."""
+
+from __future__ import annotations
+
+import html
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from glmkit.report.table import Block, Heading, Lines, Note, Table, visible
+
+_TEXT_WIDTH = 80
+
+# Inline markup, maths and citations anywhere; list, rule and heading marks at the start.
+_MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]|$~^@#]|^[-+=:]|(?<=\d)[.)](?=\s|$)")
+
+# Colours come from the page, and one mid grey suits both light and dark themes.
+_RULE = "1px solid #888"
+_CELL = "padding:0.2em 0.6em;white-space:pre;background:none"
+
+
+def text(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_text, blocks))
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_markdown, blocks)) + "\n"
+
+
+def html_fragment(blocks: Iterable[Block]) -> str:
+    # The classes stop MathJax 2 and 3 from reading dollar signs in labels as mathematics.
+    opening = '<div class="glmkit tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
+    return "\n".join([opening, *map(_html, blocks), "</div>"])
+
+
+def _text(block: Block) -> str:
+    match block:
+        case Heading():
+            return visible(block.text)
+        case Lines():
+            return "\n".join(map(visible, block.lines))
+        case Note():
+            return textwrap.fill(
+                visible(block.text), _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False
+            )
+        case Table():
+            return _text_table(block.escaped(visible))
+
+
+def _text_table(table: Table) -> str:
+    from tabulate import DataRow, TableFormat, tabulate
+
+    row = DataRow("", " ", "")
+    # The header goes in as a row, because tabulate would pad it wider than R does.
+    lines = tabulate(
+        [table.header, *table.rows, *table.footer],
+        tablefmt=TableFormat(None, None, None, None, row, row, 0, None),
+        colalign=table.alignment,
+        disable_numparse=True,
+    ).split("\n")
+    if table.footer:
+        lines.insert(-len(table.footer), "-" * max(map(len, lines)))
+    if table.legend:
+        lines += ["---", table.legend]
+    return "\n".join(filter(None, [table.title, *lines]))
+
+
+def _escape_markdown(plain: str) -> str:
+    marked = _MARKDOWN_MARKS.sub(r"\\\g<0>", visible(plain).strip())
+    return html.escape(marked, quote=False)
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"### {_escape_markdown(block.text)}"
+        case Lines(code=True):
+            return "\n".join(f"    {visible(line)}" for line in block.lines)
+        case Lines():
+            return "  \n".join(map(_escape_markdown, block.lines))
+        case Note():
+            return _escape_markdown(block.text)
+        case Table():
+            return _markdown_table(block.escaped(_escape_markdown))
+
+
+def _markdown_table(table: Table) -> str:
+    from tabulate import tabulate
+
+    grid = tabulate(
+        [*table.rows, *table.footer] or [[""] * len(table.header)],
+        headers=table.header,
+        tablefmt="pipe",
+        colalign=table.alignment,
+        disable_numparse=True,
+    )
+    return "\n\n".join(filter(None, [table.title, grid, table.legend]))
+
+
+def _escape_html(plain: str) -> str:
+    return html.escape(visible(plain))
+
+
+def _html(block: Block) -> str:
+    match block:
+        case Heading():
+            return f'<h4 style="margin:0.5em 0">{_escape_html(block.text)}</h4>'
+        case Lines(code=True):
+            lines = "\n".join(map(_escape_html, block.lines))
+            return _paragraph(lines, "font-family:monospace;white-space:pre-wrap")
+        case Lines():
+            return _paragraph("<br>".join(map(_escape_html, block.lines)))
+        case Note():
+            return _paragraph(_escape_html(block.text), "max-width:46em")
+        case Table():
+            return _html_table(block.escaped(_escape_html))
+
+
+def _paragraph(markup: str, style: str = "") -> str:
+    return f'<p style="margin:0.6em 0;text-align:left;{style}">{markup}</p>'
+
+
+def _html_table(table: Table) -> str:
+    def section(name: str, tag: str, rows: Iterable[Sequence[str]]) -> str:
+        openings = [f'<{tag} style="text-align:{side};{_CELL}">' for side in table.alignment]
+        lines = [
+            "".join(f"{start}{cell}</{tag}>" for start, cell in zip(openings, row, strict=True))
+            for row in rows
+        ]
+        body = "\n".join(f"<tr>{line}</tr>" for line in lines)
+        return body and f'<{name} style="border-bottom:{_RULE}">\n{body}\n</{name}>'
+
+    parts = [
+        table.title and _paragraph(table.title, "font-weight:bold"),
+        f'<table style="border-collapse:collapse;border-top:{_RULE};margin:0.4em 0;'
+        'color:inherit;font-variant-numeric:tabular-nums">',
+        section("thead", "th", [table.header]),
+        section("tbody", "td", table.rows),
+        section("tfoot", "td", table.footer),
+        "</table>",
+        table.legend and _paragraph(table.legend, "font-size:85%;opacity:0.8"),
+    ]
+    return "\n".join(filter(None, parts))

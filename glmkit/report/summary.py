@@ -1,0 +1,189 @@
+"""The summary of a fit, laid out like R's `summary.glm`, and its brief form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pandas as pd
+
+from glmkit.report import numbers
+from glmkit.report.document import Document
+from glmkit.report.table import Block, Fold, Heading, Lines, Note, Table
+
+_REASONS = {"missing": "missingness", "subset": "the subset"}
+
+
+@dataclass(frozen=True)
+class FitStatistics:
+    """The figures below the coefficients. One that is None is left out, and NaN prints as NA."""
+
+    nobs: float | None = None
+    dispersion: float | None = None
+    dispersion_label: str | None = None
+    null_deviance: float | None = None
+    df_null: float | None = None
+    deviance: float | None = None
+    df_residual: float | None = None
+    loglik: float | None = None
+    aic: float | None = None
+    bic: float | None = None  # shown in comparisons only
+    qic: float | None = None
+    iterations: int | None = None
+    dropped: Mapping[str, int] | None = None  # rows by reason
+    sigma: float | None = None
+    r_squared: float | None = None
+    adj_r_squared: float | None = None
+    f_test: tuple[float, float, float, float] | None = None  # F, its two df, and p
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientSection:
+    """Rows of a tidy frame under one title.
+
+    Without `tests` there are no p-values, and a long section is folded. With `ratio`, such as
+    "Odds ratio", the frame is already exponentiated, and its `level` interval is shown.
+    """
+
+    title: str
+    frame: pd.DataFrame
+    tests: bool = True
+    ratio: str | None = None
+    aliased: int = 0
+    level: float = 0.95
+
+
+class Summary(Document):
+    """The call, the model, the coefficient tables and the fit statistics. R: `summary`."""
+
+    def __init__(
+        self,
+        call: str,
+        title: str,
+        equations: Sequence[str],
+        direction: str | None,
+        sections: Sequence[CoefficientSection],
+        statistic: Literal["z", "t"],
+        statistics: FitStatistics,
+        notes: Sequence[str],
+    ) -> None:
+        blocks: list[Block] = [Heading(title), _call(call)]
+        if equations:
+            blocks.append(Lines(equations))
+        if direction:
+            blocks.append(Note(direction))
+        tables = [_table(section, statistic) for section in sections if len(section.frame)]
+        last_legend = max((i for i, table in enumerate(tables) if table.legend), default=None)
+        blocks += [t if i == last_legend else replace(t, legend="") for i, t in enumerate(tables)]
+        if not tables:
+            blocks.append(Note("No coefficients"))
+        for group in [_dispersion, _least_squares, _likelihood, _rows_and_iterations]:
+            if lines := list(group(statistics)):
+                blocks.append(Lines(lines))
+        super().__init__([*blocks, *map(Note, notes)])
+
+
+def brief(
+    call: str, title: str, coef: pd.Series[float], statistics: FitStatistics, notes: Sequence[str]
+) -> Document:
+    """The estimates and the main fit statistics: what a bare fit shows. R: `print.glm`."""
+    fold = Fold(len(coef))
+    shown = coef.iloc[fold.shown]
+    rows = list(zip(map(str, shown.index), numbers.column(shown, 4), strict=True))
+    blocks: list[Block] = [Heading(title), _call(call)]
+    if rows:
+        blocks.append(Table(["", "Estimate"], fold.marked(rows), title="Coefficients:"))
+    if lines := [*_likelihood(statistics), *_rows(statistics)]:
+        blocks.append(Lines(lines))
+    return Document([*blocks, *map(Note, notes)])
+
+
+def _call(call: str) -> Lines:
+    return Lines(["Call:", *call.splitlines()], code=True)
+
+
+def _table(section: CoefficientSection, statistic: str) -> Table:
+    fold = Fold(0 if section.tests else len(section.frame))
+    frame = section.frame.iloc[fold.shown] if fold.hidden else section.frame
+    columns = [("", [str(name) for name in frame.index])]
+    if section.ratio:
+        tail = 50 * (1 - section.level)
+        headers = [section.ratio, f"{tail:.6g} %", f"{100 - tail:.6g} %"]
+        for header, name in zip(headers, ["estimate", "conf_low", "conf_high"], strict=True):
+            columns.append((header, [numbers.estimate(value) for value in frame[name]]))
+    else:
+        cells = numbers.coefficients(frame["estimate"], frame["std_error"])
+        columns += zip(["Estimate", "Std. Error"], cells, strict=True)
+    if section.tests or frame["statistic"].notna().any():
+        columns.append((f"{statistic} value", numbers.statistics(frame["statistic"])))
+
+    codes = [numbers.stars(p_value) for p_value in frame["p_value"]] if section.tests else []
+    if section.tests:
+        columns.append((f"Pr(>|{statistic}|)", numbers.p_values(frame["p_value"])))
+    if any(codes):
+        columns.append(("", codes))
+
+    title = f"{section.title.removesuffix(':')}:"
+    if section.aliased:
+        title += f" ({section.aliased} not defined because of singularities)"
+    return Table(
+        header=[header for header, _ in columns],
+        rows=fold.marked(list(zip(*(cells for _, cells in columns), strict=True))),
+        title=title,
+        left=(0, len(columns) - 1) if any(codes) else (0,),
+        legend=numbers.SIGNIFICANCE_LEGEND if any(codes) else "",
+    )
+
+
+def _on(df: float | None, width: int = 0) -> str:
+    return "" if df is None else f" on {numbers.count(df):>{width}} degrees of freedom"
+
+
+def _dispersion(fit: FitStatistics) -> Iterator[str]:
+    if fit.dispersion is not None:
+        family = f" for {fit.dispersion_label} family" if fit.dispersion_label else ""
+        yield f"(Dispersion parameter{family} taken to be {numbers.number(fit.dispersion, 7)})"
+
+
+def _least_squares(fit: FitStatistics) -> Iterator[str]:
+    if fit.sigma is not None:
+        yield f"Residual standard error: {numbers.number(fit.sigma, 4)}{_on(fit.df_residual)}"
+    shares = {"Multiple R-squared": fit.r_squared, "Adjusted R-squared": fit.adj_r_squared}
+    if line := ",  ".join(_labelled(shares, 4)):
+        yield line
+    if fit.f_test is not None:
+        f, df1, df2, p_value = fit.f_test
+        yield (
+            f"F-statistic: {numbers.number(f, 4)} on {numbers.count(df1)} and "
+            f"{numbers.count(df2)} DF,  p-value: {numbers.p_values([p_value], 4)[0]}"
+        )
+
+
+def _likelihood(fit: FitStatistics) -> Iterator[str]:
+    both = [("Null", fit.null_deviance, fit.df_null), ("Residual", fit.deviance, fit.df_residual)]
+    given = [(name, deviance, df) for name, deviance, df in both if deviance is not None]
+    cells = numbers.column([deviance for _, deviance, _ in given], 5)
+    df_width = max((len(numbers.count(df or 0)) for _, _, df in given), default=0)
+    for (name, _, df), cell in zip(given, cells, strict=True):
+        yield f"{name:>8} deviance: {cell:>{max(map(len, cells))}}{_on(df, df_width)}"
+    yield from _labelled({"Log-likelihood": fit.loglik, "AIC": fit.aic, "QIC": fit.qic}, 5)
+
+
+def _rows(fit: FitStatistics) -> Iterator[str]:
+    if fit.nobs is not None:
+        yield f"Number of observations: {numbers.count(fit.nobs)}"
+    for reason, rows in (fit.dropped or {}).items():
+        if rows:
+            noun = "observation" if rows == 1 else "observations"
+            yield f"  ({rows} {noun} deleted due to {_REASONS.get(reason, reason)})"
+
+
+def _rows_and_iterations(fit: FitStatistics) -> Iterator[str]:
+    yield from _rows(fit)
+    if fit.iterations is not None:
+        yield f"Number of iterations: {fit.iterations}"
+
+
+def _labelled(values: Mapping[str, float | None], digits: int) -> list[str]:
+    return [f"{k}: {numbers.number(v, digits)}" for k, v in values.items() if v is not None]

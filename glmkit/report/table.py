@@ -1,0 +1,96 @@
+"""The blocks that a document is made of. All their text is plain: renderers escape it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_LONGEST_UNFOLDED = 20
+_KEPT_AT_EACH_END = 4
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Short lines that keep their breaks. Code is shown in a fixed-width font."""
+
+    lines: Sequence[str]
+    code: bool = False
+
+
+@dataclass(frozen=True)
+class Note:
+    """A paragraph that flows to the width of the page."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Formatted cells. Columns are right-aligned unless in `left`; a rule sets off the footer."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+    left: Collection[int] = (0,)
+    footer: Sequence[Sequence[str]] = ()
+    legend: str = ""
+
+    @property
+    def alignment(self) -> list[str]:
+        return ["left" if j in self.left else "right" for j in range(len(self.header))]
+
+    def escaped(self, escape: Callable[[str], str]) -> Table:
+        """The table with a function applied to all of its text."""
+        return replace(
+            self,
+            header=[escape(cell) for cell in self.header],
+            rows=[[escape(cell) for cell in row] for row in self.rows],
+            footer=[[escape(cell) for cell in row] for row in self.footer],
+            title=escape(self.title),
+            legend=escape(self.legend),
+        )
+
+
+Block: TypeAlias = Heading | Lines | Note | Table
+
+
+def visible(text: str) -> str:
+    r"""Text with line breaks and other control characters spelt out, so that rows stay rows.
+
+    >>> print(visible("two\nlines"))
+    two\nlines
+    """
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Shows a long run of rows as its two ends, with a count of the rest between them."""
+
+    length: int
+
+    @property
+    def hidden(self) -> int:
+        return self.length - 2 * _KEPT_AT_EACH_END if self.length > _LONGEST_UNFOLDED else 0
+
+    @property
+    def shown(self) -> list[int]:
+        """The positions of the rows to format."""
+        if not self.hidden:
+            return list(range(self.length))
+        return [*range(_KEPT_AT_EACH_END), *range(self.length - _KEPT_AT_EACH_END, self.length)]
+
+    def marked(self, rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+        """The formatted rows, with the count in place of those left out."""
+        if not self.hidden:
+            return list(rows)
+        marker = [f"... {self.hidden:,} more", *[""] * (len(rows[0]) - 1)]
+        return [*rows[:_KEPT_AT_EACH_END], marker, *rows[_KEPT_AT_EACH_END:]]

@@ -1,0 +1,61 @@
+"""Tables of tests, laid out like R's `anova`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+import pandas as pd
+
+from glmkit.report import numbers
+from glmkit.report.document import Document
+from glmkit.report.table import Block, Heading, Lines, Note, Table
+
+
+class TestTable(Document):
+    """Tests by term or by model. `frame` holds the numbers at full precision. R: `anova`.
+
+    `labels` gives the printed headers of columns, and `extra` further tables by title.
+    """
+
+    __test__ = False
+
+    def __init__(
+        self,
+        title: str,
+        frame: pd.DataFrame,
+        heading: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        labels: Mapping[str, str] = MappingProxyType({}),
+        extra: Sequence[tuple[str, pd.DataFrame]] = (),
+    ) -> None:
+        self.frame = frame
+        blocks: list[Block] = [Heading(title)]
+        if heading:
+            blocks.append(Lines(heading))
+        blocks += [frame_table(table, name, labels) for name, table in [("", frame), *extra]]
+        super().__init__([*blocks, *map(Note, notes)])
+
+
+def frame_table(frame: pd.DataFrame, title: str, labels: Mapping[str, str]) -> Table:
+    """A data frame as a table, with blanks for missing values and stars after `p_value`."""
+    index = frame.index
+    header = [""] * index.nlevels
+    columns = [[str(name) for name in index.get_level_values(k)] for k in range(index.nlevels)]
+    left, legend = list(range(index.nlevels)), ""
+    for name, values in frame.items():
+        if not pd.api.types.is_any_real_numeric_dtype(values):
+            left.append(len(columns))
+            cells = [str(value) for value in values]
+        else:
+            write = numbers.p_values if name == "p_value" else numbers.measures
+            cells = write(values.to_numpy(float, na_value=np.nan), 4 if name == "p_value" else 5)
+        header.append(labels.get(str(name), str(name)))
+        columns.append(["" if gap else c for c, gap in zip(cells, values.isna(), strict=True)])
+        if name == "p_value" and any(codes := [numbers.stars(p) for p in values.fillna(1)]):
+            left.append(len(columns))
+            header.append("")
+            columns.append(codes)
+            legend = numbers.SIGNIFICANCE_LEGEND
+    return Table(header, list(zip(*columns, strict=True)), title, left, legend=legend)
