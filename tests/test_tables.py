@@ -227,7 +227,8 @@ def test_markdown_lines_do_not_become_lists_or_rules():
 def test_latex_escapes():
     assert escape("50%_&") == r"50\%\_\&"
     assert escape("[1|2]") == r"{[}1\textbar{}2{]}"
-    assert escape("β̃ ≤ é²") == r"\~{\ensuremath{\beta}} \ensuremath{\leq} \'{e}\textsuperscript{2}"
+    assert escape("β̃ ≤") == r"\ensuremath{\tilde{\beta}} \ensuremath{\leq}"
+    assert escape("é²") == r"\'{e}\textsuperscript{2}"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -115,7 +115,7 @@ def _cells(entries: Mapping[_Key, list[float] | None], key: _Key) -> tuple[str, 
         return "", ""
     if (values := entries[key]) is None:
         return "reference", ""
-    estimate, low, high = map(numbers.estimate, values[:3])
+    estimate, low, high = numbers.interval(*values[:3])
     interval = "" if np.isnan(values[1:3]).all() else f" ({low}, {high})"
     return estimate + interval, numbers.stars(values[3])
 

@@ -55,6 +55,19 @@ def estimate(value: float) -> str:
     return _write(value, ".2f" if 1 <= abs(value) < 1e6 else "z#.3g")
 
 
+def interval(value: float, low: float, high: float) -> list[str]:
+    """An estimate and its limits, with more decimals where a narrow interval needs them.
+
+    >>> interval(1.00031, 1.00012, 1.0005)
+    ['1.00031', '1.00012', '1.00050']
+    """
+    width = high - low
+    if 0 < width < 0.1 and max(abs(low), abs(high)) >= 0.1:
+        spec = f"z.{min(10, 1 - math.floor(math.log10(width)))}f"
+        return [_write(part, spec) for part in (value, low, high)]
+    return [estimate(part) for part in (value, low, high)]
+
+
 def coefficients(
     estimates: Iterable[float], errors: Iterable[float], digits: int = 4
 ) -> tuple[list[str], list[str]]:

@@ -12,7 +12,8 @@ from glmkit.report.table import Block, Heading, Lines, Note, Table, visible
 _TEXT_WIDTH = 80
 
 # Inline markup, maths and citations anywhere; list, rule and heading marks at the start.
-_MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]|$~^@#]|^[-+=:]|(?<=\d)[.)](?=\s|$)")
+_MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]|$~^@#]|^[-+=:](?!\d)")
+_MARKDOWN_NUMBERING = re.compile(r"^(\d+)([.)](?: |$))")
 
 # Colours come from the page, and one mid grey suits both light and dark themes.
 _RULE = "1px solid #888"
@@ -67,7 +68,7 @@ def _text_table(table: Table) -> str:
 
 def _escape_markdown(plain: str) -> str:
     marked = _MARKDOWN_MARKS.sub(r"\\\g<0>", visible(plain).strip())
-    return html.escape(marked, quote=False)
+    return html.escape(_MARKDOWN_NUMBERING.sub(r"\1\\\2", marked), quote=False)
 
 
 def _markdown(block: Block) -> str:

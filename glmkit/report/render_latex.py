@@ -58,6 +58,7 @@ _ACCENTS = _commands(
     "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
     "` ' ^ ~ = u . \" r H v c",
 )
+_MATH_ACCENTS = _commands("\u0302\u0303\u0304\u0301", "hat tilde bar acute")
 _SCRIPTS = {"<sub>": r"\textsubscript", "<super>": r"\textsuperscript"}
 _LETTER_WITH_ACCENTS = re.compile(r".[\u0300-\u036f]*")
 _NEGATIVE_NUMBER = re.compile(r"(?<![^\s(])-(?=\d|Inf)")
@@ -87,7 +88,9 @@ def _letter(letter: str) -> str:
     if letter.isascii():
         return letter
     parts = unicodedata.normalize("NFD", letter)
-    if len(parts) > 1 and parts[-1] in _ACCENTS and (parts[0].isascii() or parts[0] in _MATH):
+    if parts[:-1] in _MATH and parts[-1] in _MATH_ACCENTS:
+        return rf"\ensuremath{{{_MATH_ACCENTS[parts[-1]]}{{{_MATH[parts[:-1]]}}}}}"
+    if parts[0].isascii() and parts[-1] in _ACCENTS:
         return f"{_ACCENTS[parts[-1]]}{{{_letter(parts[:-1])}}}"
     script = unicodedata.decomposition(letter[0]).partition(" ")[0]
     if script in _SCRIPTS:

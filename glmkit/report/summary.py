@@ -110,8 +110,9 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
     if section.ratio:
         tail = 50 * (1 - section.level)
         headers = [section.ratio, f"{tail:.6g} %", f"{100 - tail:.6g} %"]
-        for header, name in zip(headers, ["estimate", "conf_low", "conf_high"], strict=True):
-            columns.append((header, [numbers.estimate(value) for value in frame[name]]))
+        values = frame[["estimate", "conf_low", "conf_high"]].to_numpy(float).tolist()
+        rows = [numbers.interval(*row) for row in values]
+        columns += [(header, [row[j] for row in rows]) for j, header in enumerate(headers)]
     else:
         cells = numbers.coefficients(frame["estimate"], frame["std_error"])
         columns += zip(["Estimate", "Std. Error"], cells, strict=True)
