@@ -1,0 +1,1 @@
+"""Times glmkit beside other packages. Run `python -m benchmarks --help`."""

@@ -1,0 +1,113 @@
+"""Runs one package on one workload in a process of its own.
+
+A job is a JSON file, and the columns as consecutive arrays of doubles. A worker writes lines that
+start with "@" and hold JSON, and waits for a line of input after each: first its version, once
+the frame is in memory, and then its result. The waits let the runner read its memory use.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.workloads import Workload
+
+HERE = Path(__file__).parent
+SMALL_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    version: str
+    seconds: float
+    megabytes: float
+    slopes: pd.DataFrame  # estimate and error by name
+
+
+class NoTiming(Exception):
+    """The package is missing, failed or ran out of time. The message says which."""
+
+
+def write_job(workload: Workload, frame: pd.DataFrame, folder: Path) -> Path:
+    with (folder / "columns").open("wb") as file:
+        for name, column in frame.items():
+            (column.cat.codes if name in workload.factors else column).to_numpy(float).tofile(file)
+    job = {
+        "model": workload.model,
+        "slopes": " + ".join(workload.numeric + workload.factors),
+        "data": str(folder / "columns"),
+        "rows": len(frame),
+        "columns": list(frame.columns),
+        "integers": list(frame.select_dtypes("integer").columns),
+        "levels": {name: list(frame[name].cat.categories) for name in workload.factors},
+        "runs": 3,
+        "budget": 20,  # seconds, after which no further run starts
+        "repeats": 100 if workload.rows < SMALL_ROWS else 1,
+    }
+    (folder / "job.json").write_text(json.dumps(job))
+    return folder / "job.json"
+
+
+def run(interpreter: str, worker: str, job: Path, package: str, timeout: float) -> Timing:
+    if not shutil.which(interpreter):
+        raise NoTiming("missing")
+    command = [interpreter, HERE / worker, job, package]
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True) as process,
+    ):
+
+        def receive() -> dict:
+            for line in process.stdout:
+                if line.startswith("@{"):
+                    return json.loads(line[1:])
+            if timer.finished.is_set():
+                raise NoTiming(f"over {timeout:g} s")
+            log.seek(0)
+            print(log.read()[-2000:], file=sys.stderr)
+            raise NoTiming("failed")
+
+        def stop() -> None:
+            timer.cancel()
+            process.kill()
+
+        timer = threading.Timer(timeout, stop)
+        timer.start()
+        try:
+            ready = receive()
+            if ready.get("missing"):
+                raise NoTiming("missing")
+            before = _peak_megabytes(process.pid, reset=True)
+            print(file=process.stdin, flush=True)
+            result = receive()
+            megabytes = _peak_megabytes(process.pid) - before
+        finally:
+            timer.cancel()
+    return Timing(ready["version"], result["seconds"], megabytes, _slopes(result))
+
+
+def _peak_megabytes(pid: int, reset: bool = False) -> float:
+    """The peak resident memory of a process, which only Linux lets another process reset."""
+    if sys.platform != "linux":
+        return np.nan
+    if reset:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def _slopes(result: dict) -> pd.DataFrame:
+    """The slopes, under names that do not depend on how a package marks a factor's level."""
+    names = [re.sub(r"\[T\.|[][=]", "", name) for name in result["names"]]
+    values = {"estimate": result["estimates"], "error": result["errors"]}
+    return pd.DataFrame(values, index=names, dtype=float).filter(regex=r"^[xf]\d", axis=0)

@@ -1,0 +1,72 @@
+# Times one R package on one job. runner.py describes the job and the exchange.
+arguments <- commandArgs(trailingOnly = TRUE)
+peer <- arguments[2]
+package <- if (peer %in% c("lm", "glm")) "stats" else peer
+input <- file("stdin", "r")
+
+if (!requireNamespace("jsonlite", quietly = TRUE) || !requireNamespace(package, quietly = TRUE)) {
+  cat('@{"missing": true}\n')
+  quit()
+}
+suppressMessages(library(package, character.only = TRUE))
+job <- jsonlite::fromJSON(arguments[1])
+
+tell <- function(message) {
+  cat("@", jsonlite::toJSON(message, auto_unbox = TRUE, digits = NA, na = "null"), "\n", sep = "")
+  flush(stdout())
+  invisible(readLines(input, 1))
+}
+
+data <- file(job$data, "rb")
+d <- as.data.frame(sapply(job$columns, simplify = FALSE, function(name) {
+  values <- readBin(data, "double", job$rows)
+  levels <- job$levels[[name]]
+  if (!is.null(levels)) return(factor(levels[values + 1], levels))
+  if (name %in% job$integers) as.integer(values) else values
+}))
+close(data)
+if (job$model %in% c("cumulative", "nonparallel")) d$y <- ordered(d$y)
+
+with_slopes <- function(template) as.formula(sprintf(template, job$slopes), globalenv())
+f <- with_slopes("y ~ %s")
+results <- function(m, errors = sqrt(diag(vcov(m)))) {
+  list(names = names(coef(m)), estimates = unname(coef(m)), errors = unname(errors[names(coef(m))]))
+}
+if (peer == "fixest") setFixest_nthreads(0)
+
+work <- switch(paste(peer, job$model),
+  "lm gaussian" = function() results(lm(f, d)),
+  "glm binomial" = function() results(glm(f, binomial, d)),
+  "fixest gaussian" = function() results(feols(f, d, vcov = "iid")),
+  "fixest poisson" = function() results(fepois(f, d, vcov = "iid")),
+  "fixest negative_binomial" = function() results(fenegbin(f, d, vcov = "iid")),
+  "fixest absorbed" = function() {
+    # Without this, fixest inflates a Poisson model's errors for the absorbed levels.
+    plain <- ssc(K.adj = FALSE)
+    results(fepois(with_slopes("y ~ %s | id + period"), d, vcov = "iid", ssc = plain))
+  },
+  "MASS negative_binomial" = function() results(glm.nb(f, d)),
+  "MASS cumulative" = function() results(polr(f, d, Hess = TRUE)),
+  "rms cumulative" = function() results(orm(f, d)),
+  "ordinal cumulative" = function() results(clm(f, data = d)),
+  "ordinal nonparallel" = function() {
+    r <- results(clm(y ~ 1, nominal = with_slopes("~ %s"), data = d))
+    # clm adds nominal effects to the thresholds, and names them by the threshold first.
+    list(names = sub("^([^.]*)[.](.*)", "\\2[\\1]", r$names), estimates = -r$estimates, errors = r$errors)
+  },
+  "survival weibull" = function() results(survreg(with_slopes("Surv(time, status) ~ %s"), d)),
+  # With one case in each set, Efron's method gives the exact likelihood.
+  "survival conditional" = function() {
+    results(clogit(with_slopes("y ~ %s + strata(set)"), d, method = "efron"))
+  },
+  "geepack gee" = function() results(geeglm(f, binomial, d, id = id, corstr = "exchangeable"))
+)
+
+invisible(gc())
+tell(list(version = sprintf("%s %s (R %s)", package, packageVersion(package), getRversion())))
+
+seconds <- numeric()
+while (length(seconds) < job$runs && sum(seconds) < job$budget) {
+  seconds <- c(seconds, system.time(for (i in seq_len(job$repeats)) result <- work())[["elapsed"]])
+}
+tell(c(list(seconds = min(seconds) / job$repeats), result))

@@ -1,0 +1,120 @@
+"""The workloads: seeded data, the model to fit, the peers to time and the speed-up to reach."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+GROUP_SIZE = 5  # rows in a matched set or a cluster
+PERIODS = 20  # rows for each unit of a panel
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    rows: int
+    covariates: int
+    factor_levels: tuple[int, ...]
+    peers: tuple[str, ...]  # the fastest comes first
+    target: float
+    categories: int = 0
+
+    @property
+    def numeric(self) -> list[str]:
+        return [f"x{j}" for j in range(self.covariates)]
+
+    @property
+    def factors(self) -> list[str]:
+        return [f"f{j}" for j in range(len(self.factor_levels))]
+
+
+WORKLOADS = {
+    "linear": Workload("gaussian", 10**6, 20, (10, 50), ("glum", "fixest", "rustystats", "lm"), 5),
+    "logistic": Workload(
+        "binomial", 10**6, 20, (10, 50), ("glum", "rustystats", "statsmodels", "glm"), 5
+    ),
+    "logistic_wide": Workload("binomial", 200_000, 200, (), ("sklearn", "glum", "statsmodels"), 4),
+    "poisson_factors": Workload(
+        "poisson", 10**6, 4, (5, 8, 12, 22, 60, 200), ("glum", "rustystats"), 5
+    ),
+    "poisson_table": Workload(
+        "poisson", 2 * 10**6, 0, (2, 4, 6, 10, 12), ("glum", "fixest", "rustystats"), 20
+    ),
+    "gamma": Workload("gamma", 10**6, 10, (10, 30), ("glum", "sklearn", "rustystats"), 5),
+    "negative_binomial": Workload(
+        "negative_binomial", 500_000, 10, (10,), ("rustystats", "statsmodels", "fixest", "MASS"), 5
+    ),
+    "ordinal": Workload("cumulative", 10**6, 10, (10,), ("rms", "ordinal"), 30, categories=5),
+    "ordinal_nonparallel": Workload("nonparallel", 200_000, 10, (5,), ("ordinal",), 20, 5),
+    "ordinal_many_levels": Workload("cumulative", 100_000, 10, (5,), ("rms",), 4, 2000),
+    "multinomial": Workload("multinomial", 200_000, 10, (10,), ("sklearn", "statsmodels"), 5, 5),
+    "small_logistic": Workload("binomial", 200, 3, (3,), ("glm", "statsmodels", "glum"), 1),
+    "small_ordinal": Workload("cumulative", 200, 3, (3,), ("ordinal", "MASS"), 2, categories=4),
+    "weibull": Workload("weibull", 500_000, 10, (10,), ("survival",), 2),
+    "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
+    "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
+    "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 2),
+}
+
+
+def generate(workload: Workload, scale: float = 1, seed: int = 1) -> pd.DataFrame:
+    """A workload's data, with `scale` times its rows. The small workloads do not shrink."""
+    rng = np.random.default_rng(seed)
+    n = max(200, round(workload.rows * scale / PERIODS) * PERIODS)
+
+    # Covariates correlate at 0.2, and factors have a few common levels and many rare ones.
+    z = rng.normal(size=(workload.covariates, n)) + rng.normal(scale=0.5, size=n)
+    frame = pd.DataFrame(z.T, columns=workload.numeric, copy=True)
+    for name in workload.numeric[::4]:
+        frame[name] = frame[name] * 10 + 50
+    spread = (workload.covariates + len(workload.factor_levels)) ** -0.5
+    terms = list(z.clip(-3, 3) * rng.normal(scale=spread, size=(len(z), 1)))
+    for name, size in zip(workload.factors, workload.factor_levels, strict=True):
+        frequency = np.arange(1, size + 1) ** -0.5
+        codes = rng.choice(size, size=n, p=frequency / frequency.sum())
+        frame[name] = pd.Categorical.from_codes(codes, [f"l{k:04}" for k in range(size)])
+        terms.append(rng.normal(scale=spread, size=size)[codes])
+
+    return pd.concat([pd.DataFrame(_outcome(workload, np.array(terms), rng)), frame], axis=1)
+
+
+def _outcome(
+    workload: Workload, terms: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The response and any grouping columns, given each term's effect on each row."""
+    eta = terms.sum(axis=0)
+    n, mu = eta.size, np.exp(eta / 2)
+    group = np.arange(n) // GROUP_SIZE
+    match workload.model:
+        case "gaussian":
+            return {"y": rng.normal(eta)}
+        case "binomial":
+            return {"y": (rng.logistic(eta) > 0.5) * 1}
+        case "poisson":
+            return {"y": rng.poisson(mu / 2)}
+        case "gamma":
+            return {"y": rng.gamma(shape=2, scale=mu / 2)}
+        case "negative_binomial":
+            return {"y": rng.negative_binomial(1.5, 1.5 / (1.5 + 2 * mu))}
+        case "cumulative" | "nonparallel":
+            rank = rng.logistic(eta).argsort().argsort()
+            return {"y": 1 + rank * workload.categories // n}
+        case "multinomial":
+            loadings = rng.normal(scale=0.7, size=(workload.categories, len(terms)))
+            return {"y": 1 + rng.gumbel(loadings @ terms).argmax(axis=0)}
+        case "weibull":
+            event, censoring = mu * rng.weibull(1.5, n), rng.exponential(3, n)
+            return {"time": np.minimum(event, censoring), "status": (event <= censoring) * 1}
+        case "conditional":
+            utility = rng.gumbel(eta).reshape(-1, GROUP_SIZE)
+            return {"y": (utility == utility.max(axis=1, keepdims=True)).ravel() * 1, "set": group}
+        case "gee":
+            frailty = rng.normal(size=n // GROUP_SIZE)[group]
+            return {"y": (rng.logistic(eta + frailty) > 0.5) * 1, "id": group}
+        case "absorbed":
+            unit, period = np.divmod(np.arange(n), PERIODS)
+            level = rng.normal(0, 0.5, n // PERIODS)[unit] + rng.normal(0, 0.2, PERIODS)[period]
+            return {"y": rng.poisson(mu * np.exp(level)), "id": unit, "period": period}
+    raise ValueError(f"Unknown model {workload.model!r}")
