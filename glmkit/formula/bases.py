@@ -1,0 +1,155 @@
+"""Polynomial and spline bases with R's columns: `poly`, `bs` and `ns`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import basis_spline, poly
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError, FormulaError
+from glmkit.formula.limits import MAX_DEGREE, MAX_KNOTS
+from glmkit.formula.statistics import extremes, mean, quantiles, totals
+from glmkit.formula.steps import Vector
+from glmkit.formula.values import Matrix, Value, numbers
+
+_CHUNK = 16_384
+
+
+def _basis(x: Value, function: Callable[[Floats], Floats], width: int) -> Matrix:
+    """Evaluate a basis a chunk at a time, so that its temporaries stay small."""
+    values = numbers(x)
+    columns = np.empty((width, len(values)))
+    for start in range(0, len(values), _CHUNK):
+        columns[:, start : start + _CHUNK] = function(values[start : start + _CHUNK])
+    columns[:, ~np.isfinite(values)] = np.nan
+    return Matrix.numbered(columns)
+
+
+def _powers(degree: int, x: Floats) -> Floats:
+    return np.asarray(poly(x, degree, raw=True)).T
+
+
+def _orthogonal(centre: float, alpha: list[float], norms2: list[float], x: Floats) -> Floats:
+    state = {"alpha": alpha, "norms2": norms2}
+    return np.asarray(poly(x - centre, len(norms2) - 1, _state=state)).T
+
+
+def _poly(x: Vector, degree: Vector | None = None, *, raw: Vector | None = None) -> Vector:
+    width = 1 if degree is None else degree.whole_number(1, MAX_DEGREE)
+    if raw is not None and raw.flag():
+        return x.then(_basis, function=partial(_powers, width), width=width)
+    centre = mean(x)
+    count, total = totals(x, lambda values: [values - centre])
+    alpha, norms2 = [total / count], [count]
+
+    def moments(values: Floats) -> list[Floats]:
+        # With its norm taken as one, the last column is the next monic polynomial.
+        monic = partial(_orthogonal, centre, alpha, [*norms2, 1.0])
+        squares = _basis(values, lambda chunk: monic(chunk)[-1], 1).columns[0] ** 2
+        return [squares, squares * (values - centre)]
+
+    for _ in range(width):
+        _, norm, moment = totals(x, moments)
+        spread = norms2[1] / count if norms2[1:] else 1e-12 * centre**2
+        if not norm / norms2[-1] > 1e-18 * spread:
+            raise DataError(f"The degree must be below the number of distinct values of {x.label}.")
+        alpha.append(moment / norm)
+        norms2.append(norm)
+    return x.then(_basis, function=partial(_orthogonal, centre, alpha, norms2), width=width)
+
+
+def _between(x: Value, low: float, high: float) -> Floats:
+    values = numbers(x)
+    return np.where((values >= low) & (values <= high), values, np.nan)
+
+
+def _knots(
+    x: Vector, df: Vector | None, knots: Vector | None, boundary: Vector | None, fewest: int
+) -> tuple[Floats, float, float]:
+    """The interior and boundary knots of a basis that has `fewest` columns with no knots."""
+    ends = np.array(extremes(x)) if boundary is None else np.sort(numbers(boundary.constant()))
+    if len(ends) != 2 or not np.isfinite(ends).all() or ends[0] == ends[1]:
+        raise DataError(f"It needs two distinct boundary knots, or two values of {x.label}.")
+    low, high = ends
+    if knots is not None:
+        inner = np.sort(numbers(knots.constant()))
+        if len(inner) > MAX_KNOTS or not np.all((inner >= low) & (inner <= high)):
+            raise FormulaError(
+                f"It needs at most {MAX_KNOTS} knots, all between {low:g} and {high:g}. "
+                "Move them, or widen Boundary.knots."
+            )
+        return inner, low, high
+    count = 0 if df is None else df.whole_number(fewest, fewest + MAX_KNOTS) - fewest
+    inner = quantiles(x.then(_between, low=low, high=high), np.linspace(0, 1, count + 2)[1:-1])
+    # As R does, move a knot that ties with a boundary an eighth of the way to the next.
+    for end in (low, high):
+        tied = inner == end
+        if tied.any():
+            if tied.all():
+                raise DataError(f"Most values of {x.label} are {end:g}. Give the knots yourself.")
+            inner[tied] += (inner[~tied][0 if end == low else -1] - end) / 8
+    return inner, low, high
+
+
+def _b_splines(settings: dict[str, Any], x: Floats) -> Floats:
+    return np.array(list(basis_spline(x, **settings, extrapolation="extend", _state={}).values()))
+
+
+def _bs(
+    x: Vector,
+    df: Vector | None = None,
+    knots: Vector | None = None,
+    degree: Vector | None = None,
+    intercept: Vector | None = None,
+    boundary_knots: Vector | None = None,
+) -> Vector:
+    power = 3 if degree is None else degree.whole_number(1, MAX_DEGREE)
+    complete = intercept is not None and intercept.flag()
+    inner, low, high = _knots(x, df, knots, boundary_knots, power + complete)
+    settings = {
+        "knots": inner.tolist(),
+        "degree": power,
+        "include_intercept": complete,
+        "lower_bound": low,
+        "upper_bound": high,
+    }
+    width = len(inner) + power + complete
+    return x.then(_basis, function=partial(_b_splines, settings), width=width)
+
+
+def _natural(spline: Any, x: Floats) -> Floats:
+    """A cubic spline, continued as a straight line beyond its boundary knots."""
+    inside = np.clip(x, spline.t[0], spline.t[-1])
+    columns: Floats = spline(inside).T
+    beyond = np.flatnonzero(inside != x)
+    columns[:, beyond] += spline(inside[beyond], nu=1).T * (x - inside)[beyond]
+    return columns
+
+
+def _ns(
+    x: Vector,
+    df: Vector | None = None,
+    knots: Vector | None = None,
+    intercept: Vector | None = None,
+    boundary_knots: Vector | None = None,
+) -> Vector:
+    from scipy.interpolate import BSpline
+
+    complete = intercept is not None and intercept.flag()
+    inner, low, high = _knots(x, df, knots, boundary_knots, 1 + complete)
+    if np.isin(inner, (low, high)).any():
+        raise FormulaError("A knot lies on a boundary knot. Move it inside.")
+    all_knots = np.concatenate([[low] * 4, inner, [high] * 4])
+    splines = np.eye(len(inner) + 4)[:, 1 - complete :]
+    curvature = BSpline(all_knots, splines, 3)([low, high], nu=2)
+    # The combinations with no curvature at either boundary, in the basis that R's QR picks.
+    straight = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
+    spline = BSpline(all_knots, splines @ straight, 3)
+    return x.then(_basis, function=partial(_natural, spline), width=straight.shape[1])
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {"poly": _poly, "bs": _bs, "ns": _ns}

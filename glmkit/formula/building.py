@@ -1,0 +1,308 @@
+"""From a formula and data to a learnt design and the rows that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Bools, Ints
+from glmkit.errors import DataError, FormulaError
+from glmkit.formula.contrasts import Contrast
+from glmkit.formula.evaluation import Scope
+from glmkit.formula.factors import to_factor
+from glmkit.formula.formula import Formula, parse
+from glmkit.formula.parser import parse_expression
+from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
+from glmkit.formula.spec import ResponseInfo, Spec
+from glmkit.formula.steps import Step, Vector
+from glmkit.formula.syntax import Call, Name, Node, deparse, names_in
+from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, code_terms
+from glmkit.formula.values import Matrix, Value, categories, column, missing_rows
+from glmkit.frames import Blocks, Factor, Frame, Logical, read_frame
+from glmkit.frames.columns import as_index
+from glmkit.frames.frame import unknown_column
+from glmkit.frames.levels import keep_levels, levels_present
+from glmkit.frames.text import examples
+
+_TREATMENT = Contrast()
+
+
+def build_model(
+    formula: str,
+    data: Blocks[Frame],
+    *,
+    env: Mapping[str, Any] | None = None,
+    weights: Any = None,
+    freq: Any = None,
+    offset: Any = None,
+    subset: Any = None,
+    scale: str | None = None,
+    groups: Mapping[str, str] | None = None,
+    categorical_response: bool = False,
+    force_intercept: bool = False,
+) -> tuple[Spec, Blocks[ModelFrame]]:
+    """Learn a design from all blocks of the data, and find the rows to use.
+
+    `weights`, `freq`, `offset` and `subset` are arrays or expressions. `scale` is a one-sided
+    formula of further terms, and `groups` names further expressions that group the rows.
+    `categorical_response` makes a factor of a numeric or logical response. `force_intercept`
+    overrides a `- 1`.
+    """
+    columns = data.reduce(lambda frame: frame.names, lambda first, _: first)
+    parsed = parse(formula, columns)
+    scaled = None if scale is None else _scale_formula(scale)
+    arguments = {"freq": freq, "weights": weights, "offset": offset, "subset": subset}
+    arguments = {part: given for part, given in arguments.items() if given is not None}
+    expressions = _expressions(parsed, scaled, arguments, groups or {}, columns)
+    names = {name: None for node in expressions.values() for name in names_in(node)}
+    scope = Scope(data, columns, env, names)
+    for name in parsed.removed:
+        if name not in columns:
+            raise unknown_column(name, columns)
+    used = tuple(scope.kinds)
+    for part, given in arguments.items():
+        if not isinstance(given, str):
+            scope.kinds[f"{part}="] = scope.attach(f"{part}=", given)
+
+    with np.errstate(all="ignore"):
+        vectors = _learn_variables(scope, expressions)
+        response: Key = ("response", parsed.response or "")
+        trimmed = [
+            key
+            for key, vector in vectors.items()
+            if isinstance(vector.kind, Factor) and key != response
+        ]
+        if categorical_response and response in vectors:
+            if isinstance(vectors[response].kind, np.ndarray | Logical):
+                trimmed.append(response)
+                vectors[response] = to_factor(vectors[response])
+    survival = _is_call(expressions.get(response), "Surv")
+    steps = {key: vector.step for key, vector in vectors.items()}
+    evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))
+    tally = evaluated.reduce(lambda block: block[1], _Tally.merge)
+    if not tally.rows:
+        raise _no_rows(tally, evaluated)
+    kinds = {key: vector.kind for key, vector in vectors.items()}
+    kept = {key: np.flatnonzero(seen) for key, seen in tally.present.items() if not seen.all()}
+    kinds.update({key: keep_levels(categories(kinds[key]), kept[key]) for key in kept})
+
+    shapes = {
+        key[1]: _shape(kind, vectors[key].contrast)
+        for key, kind in kinds.items()
+        if key[0] == "predictor"
+    }
+    conditioned = bool(parsed.absorbed or parsed.strata)
+    has_intercept = (parsed.intercept or force_intercept) and not conditioned
+    terms: tuple[Term, ...] = (INTERCEPT,) if has_intercept else ()
+    terms += code_terms(parsed, shapes, used, intercept=has_intercept or conditioned)
+    if scaled is not None:
+        terms += code_terms(scaled, shapes, used, intercept=True, scale=True)
+    predicting = {
+        key: step
+        for key, step in steps.items()
+        if key[0] in ("predictor", "offset") or (key[0] == "group" and key[1] in parsed.absorbed)
+    }
+    read = {name for key in predicting for name in names_in(expressions[key])}
+    spec = Spec(
+        formula=parsed.text,
+        response=_describe(response[1], kinds.get(response), survival),
+        terms=terms,
+        has_intercept=has_intercept,
+        has_offset=bool(parsed.offsets) or offset is not None,
+        columns_used=used,
+        predictor_columns=tuple(name for name in used if name in read),
+        rows_used=tally.rows,
+        dropped=tally.dropped,
+        absorbed=parsed.absorbed,
+        strata=parsed.strata,
+        steps=predicting,
+        factors={
+            key: categories(kind)
+            for key, kind in kinds.items()
+            if key[0] in ("predictor", "group") and isinstance(kind, Factor | Logical)
+        },
+    )
+    return spec, evaluated.map(partial(_drop_levels, kept, kinds))
+
+
+def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """The design of a formula, with R's columns and names: R's `model.matrix`.
+
+    Rows with a missing value in any variable, the response included, are left out.
+
+    >>> model_matrix("~ x + g", {"x": [1, 2, 3], "g": ["a", "b", "a"]})
+       (Intercept)    x   gb
+    0          1.0  1.0  0.0
+    1          1.0  2.0  1.0
+    2          1.0  3.0  0.0
+    """
+    spec, blocks = build_model(formula, read_frame(data), env=env)
+    names = [name for term in spec.terms for name in term.columns]
+    matrix: pd.DataFrame = blocks.gather(
+        lambda rows: pd.DataFrame(spec.matrix(rows), rows.index, names, copy=False)
+    )
+    return matrix
+
+
+def _scale_formula(text: str) -> Formula:
+    scaled = parse(text)
+    specific = any(product.specific for product in scaled.products)
+    if (
+        scaled.response
+        or scaled.offsets
+        or scaled.strata
+        or scaled.absorbed
+        or specific
+        or scaled.has_dot
+    ):
+        raise FormulaError(f"scale must be a one-sided formula of plain terms, not {text!r}.")
+    return scaled
+
+
+def _expressions(
+    parsed: Formula,
+    scaled: Formula | None,
+    arguments: Mapping[str, Any],
+    groups: Mapping[str, str],
+    columns: tuple[str, ...],
+) -> dict[Key, Node]:
+    """Every variable of the model. `freq` is first, because statistics depend on it."""
+
+    def read(text: str) -> Node:
+        return Name(text) if text in columns else parse_expression(text)
+
+    expressions: dict[Key, Node] = {}
+    for part, given in arguments.items():
+        if isinstance(given, str):
+            # In quotes, it stays apart from an offset() term of the same expression.
+            expressions[part, repr(given)] = read(given)
+        else:
+            expressions[part, ""] = Name(f"{part}=")
+    if parsed.response is not None:
+        expressions["response", parsed.response] = parsed.expressions[parsed.response]
+    for formula in (parsed, scaled) if scaled else (parsed,):
+        for variables, _ in formula.products:
+            for label in variables:
+                expressions["predictor", label] = formula.expressions[label]
+    if ("predictor", parsed.response) in expressions:
+        raise FormulaError(f"The response {parsed.response} is also a predictor of the scale.")
+    for label in parsed.offsets:
+        expressions["offset", label] = parsed.expressions[label]
+    for label in parsed.absorbed:
+        expressions["group", label] = parsed.expressions[label]
+    if parsed.strata:
+        nodes = tuple(parsed.expressions[label] for label in parsed.strata)
+        expressions["group", "strata"] = Call("interaction", nodes, (None,) * len(nodes))
+    for name, text in groups.items():
+        if ("group", name) in expressions and expressions["group", name] != read(text):
+            raise FormulaError(f"The absorbed factor {name!r} needs another name in this model.")
+        expressions["group", name] = read(text)
+    return expressions
+
+
+def _learn_variables(scope: Scope, expressions: Mapping[Key, Node]) -> dict[Key, Vector]:
+    vectors = {}
+    for key, node in expressions.items():
+        part = key[0]
+        vector = scope.variable(node, grouping=part == "group")
+        if part == "group":
+            vector = to_factor(vector)
+        elif part == "response":
+            if isinstance(vector.kind, Matrix) and not _is_call(node, "cbind", "Surv"):
+                vector = vector.then(column)
+        elif part != "predictor" and isinstance(vector.kind, Factor | Matrix):
+            wanted = "true or false" if part == "subset" else "one number"
+            found = vector.kind.labels[:5] if isinstance(vector.kind, Factor) else ["a matrix"]
+            raise DataError(
+                f"{part} must be {wanted} for each row, but {deparse(node)} has {examples(found)}."
+            )
+        if part == "freq":
+            scope.freq = vector.step
+        vectors[key] = vector
+    return vectors
+
+
+def _is_call(node: Node | None, *functions: str) -> bool:
+    return isinstance(node, Call) and node.function.rpartition("::")[2] in functions
+
+
+class _Tally(NamedTuple):
+    """How many rows are used and dropped, and which levels they have."""
+
+    rows: int
+    dropped: dict[str, int]
+    present: dict[Key, Bools]
+
+    def merge(self, other: _Tally) -> _Tally:
+        reasons = {**self.dropped, **other.dropped}
+        return _Tally(
+            self.rows + other.rows,
+            {why: self.dropped.get(why, 0) + other.dropped.get(why, 0) for why in reasons},
+            {key: seen | other.present[key] for key, seen in self.present.items()},
+        )
+
+
+def _evaluate(
+    steps: Mapping[Key, Step], factors: list[Key], survival: bool, frame: Frame
+) -> tuple[ModelFrame, _Tally]:
+    values = {key: step(frame) for key, step in steps.items()}
+    rows, dropped = select_rows(frame, steps, values)
+    present = {key: levels_present(categories(values[key]), as_index(rows)) for key in factors}
+    model_frame = ModelFrame(frame, rows, values, parts_of(values), survival)
+    return model_frame, _Tally(len(rows), dropped, present)
+
+
+def _drop_levels(
+    kept: Mapping[Key, Ints], kinds: Mapping[Key, Value], block: tuple[ModelFrame, _Tally]
+) -> ModelFrame:
+    rows = block[0]
+    if not kept:
+        return rows
+    trimmed = {
+        key: categories(kinds[key]).with_codes(
+            keep_levels(categories(rows.variables[key]), at).codes
+        )
+        for key, at in kept.items()
+    }
+    return replace(rows, variables={**rows.variables, **trimmed})
+
+
+def _no_rows(tally: _Tally, evaluated: Blocks[tuple[ModelFrame, _Tally]]) -> DataError:
+    if not tally.dropped:
+        return DataError("The data have no rows.")
+    empty = evaluated.reduce(
+        lambda block: {
+            label or part
+            for (part, label), value in block[0].variables.items()
+            if missing_rows(value).all()
+        },
+        set.intersection,
+    )
+    reasons = ", ".join(f"{why}: {count:,}" for why, count in tally.dropped.items())
+    hint = f" Every value of {examples(sorted(empty))} is missing." if empty else ""
+    return DataError(f"No rows are left after those dropped ({reasons}).{hint}")
+
+
+def _shape(kind: Value, contrast: Contrast | None) -> Shape:
+    if isinstance(kind, np.ndarray):
+        return NUMBER
+    if isinstance(kind, Matrix):
+        return Shape(kind.names, None) if len(kind.names) > 1 else NUMBER
+    factor = categories(kind)
+    # Labels are not written for a factor that is about to be refused as too large.
+    return Shape(factor.levels if factor.count <= 256 else factor.labels, contrast or _TREATMENT)
+
+
+def _describe(name: str, kind: Value | None, survival: bool) -> ResponseInfo:
+    if isinstance(kind, Factor):
+        return ResponseInfo(name, "factor", kind.levels, kind.ordered, kind.declared, kind.values)
+    if isinstance(kind, Matrix):
+        if survival:
+            return ResponseInfo(name, "survival")
+        return ResponseInfo(name, "counts", kind.names, declared=True)
+    return ResponseInfo(name, "logical" if isinstance(kind, Logical) else "numeric")

@@ -1,0 +1,374 @@
+"""Turning an expression into steps, learning its statistics and levels on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import DataError, FormulaError, GlmkitError, suggestion
+from glmkit.formula import bases, elementwise, factors, statistics, vectors
+from glmkit.formula.arguments import match_arguments
+from glmkit.formula.contrasts import SCHEMES, Contrast
+from glmkit.formula.parser import parse_expression
+from glmkit.formula.steps import Constant, Read, Step, Vector, combine
+from glmkit.formula.syntax import (
+    Call,
+    Chain,
+    Name,
+    Node,
+    Number,
+    Text,
+    Unary,
+    deparse,
+    names_in,
+    shorten,
+)
+from glmkit.formula.values import (
+    NO_NUMBERS,
+    Matrix,
+    Value,
+    categories,
+    column,
+    kind_if_present,
+    merge_kinds,
+    numbers,
+)
+from glmkit.frames import Blocks, Column, Factor, Frame, LocalBlocks, Logical
+from glmkit.frames.frame import unknown_column
+from glmkit.frames.levels import text_factor
+from glmkit.frames.readers import read_values
+from glmkit.frames.text import refuse_disguised, refuse_variants, strip_labels
+
+_LEARNERS = {**statistics.FUNCTIONS, **bases.FUNCTIONS, **factors.FUNCTIONS, **vectors.FUNCTIONS}
+#: Functions whose text argument is taken as it is, because the call says what is meant.
+_TRUSTING = {"factor", "as.factor", "ordered", "as.ordered", "C", "tolower", "toupper", "trimws"}
+_CONSTANTS: dict[str, Value] = {
+    **dict.fromkeys(["TRUE", "T", "True"], Logical(np.ones(1, np.int8))),
+    **dict.fromkeys(["FALSE", "F", "False"], Logical(np.zeros(1, np.int8))),
+    "NA": Logical(np.full(1, -1, np.int8)),
+    **dict.fromkeys(["NaN", "NA_real_", "np.nan"], np.array([np.nan])),
+    **dict.fromkeys(["Inf", "np.inf"], np.array([np.inf])),
+    **dict.fromkeys(["pi", "np.pi"], np.array([np.pi])),
+}
+_CONTRASTS = {
+    **{scheme: Contrast(scheme) for scheme in SCHEMES},
+    **{scheme.title(): Contrast(scheme) for scheme in SCHEMES},
+    **{f"contr.{scheme}": Contrast(scheme, numbered=True) for scheme in SCHEMES},
+}
+
+
+class Scope:
+    """The fitted data and the user's `env`, in which expressions are learnt."""
+
+    def __init__(
+        self,
+        data: Blocks[Frame],
+        columns: tuple[str, ...],
+        env: Mapping[str, Any] | None,
+        names: Iterable[str],
+    ) -> None:
+        """Learn in one pass the kind of each of `names` that is a column."""
+        if env is not None and not isinstance(env, Mapping):
+            raise FormulaError("env must be a mapping from names to values and functions.")
+        self.data = data
+        self.columns = columns
+        self.env = env or {}
+        self.freq: Step | None = None
+        available = set(columns)
+        wanted = [name for name in names if name in available or self._attach_from_env(name)]
+        self.kinds: dict[str, Value | None] = self.data.reduce(
+            lambda frame: {name: kind_if_present(frame.stored(name)) for name in wanted},
+            _merge_columns,
+        )
+
+    def attach(self, name: str, values: Any) -> Value | None:
+        """Add a column by position, for an argument that is an array, and return its kind."""
+        if not self.data.in_memory:
+            raise DataError(f"With partitioned data, {name} must be a column, not an array.")
+        try:
+            stored = read_values(values)
+        except DataError as error:
+            raise DataError(f"{name} cannot be used. {error}") from None
+        frames = self.data.collect(lambda frame: frame)
+        ends = np.cumsum([frame.nrows for frame in frames])
+        if len(stored) != ends[-1]:
+            raise DataError(f"{name} has {len(stored)} values, for {ends[-1]} rows of data.")
+        self.data = LocalBlocks(
+            [
+                replace(frame, added={**frame.added, name: stored[end - frame.nrows : end]})
+                for frame, end in zip(frames, ends, strict=True)
+            ]
+        )
+        return kind_if_present(stored)
+
+    def _attach_from_env(self, name: str) -> bool:
+        """Treat an array in `env` with a value for each row as a column."""
+        values = self.env.get(name)
+        if not (hasattr(values, "__array__") and np.ndim(values) == 1 and self.data.in_memory):
+            return False
+        if np.size(values) != self.data.sum(lambda frame: frame.nrows):
+            return False
+        self.attach(name, values)
+        return True
+
+    def variable(self, node: Node, *, grouping: bool = False) -> Vector:
+        """Learn a whole variable. Numbers stored as text are fit only for grouping rows."""
+        vector = self._learn(node)
+        if isinstance(vector.step, Constant):
+            raise FormulaError(
+                f"{shorten(deparse(node))} does not have a value for each row. "
+                "A variable must use a column of the data."
+            )
+        if not grouping:
+            while isinstance(node, Unary) or (isinstance(node, Call) and node.function == "I"):
+                node = node.operand if isinstance(node, Unary) else node.operands[0]
+            self._refuse_disguised([node])
+        return vector
+
+    def _refuse_disguised(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, Name):
+                kind = self.kinds.get(node.name)
+                if isinstance(kind, Factor) and kind.text:
+                    refuse_disguised(node.name, kind)
+
+    def _learn(self, node: Node, trusting: bool = False) -> Vector:
+        match node:
+            case Name(name):
+                return self._value(name, trusting)
+            case Number(value):
+                return Vector.of(np.array([value]), deparse(node))
+            case Text(text):
+                return Vector.of(text_factor(np.zeros(1, np.int8), [text]), deparse(node))
+            case Unary("(", operand):
+                return self._learn(operand, trusting)
+        label = deparse(node)
+        compute = self._plan(node, label)
+        try:
+            vector = compute()
+        except GlmkitError as error:
+            if str(error).startswith("Cannot compute"):
+                raise
+            if isinstance(error, DataError):
+                self._refuse_disguised(map(Name, names_in(node)))
+            raise type(error)(f"Cannot compute {shorten(label)}. {error}") from None
+        return replace(vector, label=label)
+
+    def _value(self, name: str, trusting: bool) -> Vector:
+        if name in self.kinds:
+            kind = self.kinds[name]
+            if isinstance(kind, Factor) and kind.text:
+                if not trusting:
+                    refuse_variants(name, kind)
+                kind = strip_labels(kind)
+            kind = NO_NUMBERS if kind is None else kind
+            return Vector(Read(name, kind), kind, self.data, name, self.freq)
+        if name in self.env and not callable(self.env[name]):
+            value = self.env[name]
+            single = isinstance(value, str) or not np.iterable(value)
+            return Vector.of(read_values([value] if single else value), name)
+        if name in _CONSTANTS:
+            return Vector.of(_CONSTANTS[name], name)
+        raise unknown_column(name, self.columns)
+
+    def _plan(self, node: Node, label: str) -> Callable[[], Vector]:
+        """Learn the operands, and return what remains to be done with them."""
+        match node:
+            case Unary("~") | Chain(_, ("~" | "=", *_)):
+                raise FormulaError(f"{shorten(label)} is not a value. To test equality, use ==.")
+            case Unary("!", operand):
+                return partial(combine, elementwise.negate, [self._learn(operand)], label)
+            case Unary(sign, operand):
+                parts = [Vector.of(np.zeros(1)), self._learn(operand)]
+                return partial(combine, partial(elementwise.operate, (sign,)), parts, label)
+            case Chain(operands, operators):
+                return partial(_chain, [*map(self._learn, operands)], operators, label)
+        assert isinstance(node, Call)
+        return self._plan_call(node, label)
+
+    def _plan_call(self, call: Call, label: str) -> Callable[[], Vector]:
+        name = call.function.rpartition("::")[2].replace("numpy.", "np.")
+        learn = partial(self._learn, trusting=name in _TRUSTING)
+        if name == "C":
+            return self._plan_contrast(call)
+        if name == "cbind":
+            keys = zip(call.keywords, call.operands, strict=True)
+            names = tuple(key or (n.name if isinstance(n, Name) else deparse(n)) for key, n in keys)
+            return partial(vectors.bind_columns, [*map(learn, call.operands)], names, label)
+        if name in _LEARNERS:
+            positional, named = match_arguments(_LEARNERS[name], call)
+            keywords = {key: learn(node) for key, node in named.items()}
+            return partial(_LEARNERS[name], *map(learn, positional), **keywords)
+        if name in elementwise.FUNCTIONS:
+            positional, named = match_arguments(elementwise.FUNCTIONS[name], call)
+            keys_ = (None,) * len(positional) + tuple(named)
+            parts = [*map(learn, positional), *map(learn, named.values())]
+            return partial(
+                combine, partial(_call, elementwise.FUNCTIONS[name], keys_), parts, label
+            )
+        if callable(self.env.get(call.function)):
+            parts = [*map(learn, call.operands)]
+            return partial(_user_function, self.env[call.function], call.keywords, parts, label)
+        if name in ("offset", "strata", "cs"):
+            raise FormulaError(f"{shorten(label)} must be a term of its own, added with +.")
+        known = [*_LEARNERS, *elementwise.FUNCTIONS, "C", "cbind", "offset", "strata", *self.env]
+        raise FormulaError(
+            f"A formula has no function {call.function!r}.{suggestion(call.function, known)} "
+            f"Pass your own as env={{{call.function!r}: function}}."
+        )
+
+    def _plan_contrast(self, call: Call) -> Callable[[], Vector]:
+        _, named = match_arguments(_contrast_call, call)
+        choice = named.pop("contr", None)
+        contrast = None
+        if choice is not None:
+            spelt = deparse(choice).strip('"').partition("(")[0]
+            if spelt not in _CONTRASTS:
+                raise FormulaError(
+                    f"Unknown contrasts {spelt!r} in {shorten(deparse(call))}. "
+                    f"The choices are: {', '.join(f'contr.{scheme}' for scheme in SCHEMES)}."
+                )
+            contrast = _CONTRASTS[spelt]
+            if isinstance(choice, Text):
+                contrast = replace(contrast, numbered="base" in named)
+            if isinstance(choice, Call):
+                signature = _patsy_scheme if spelt.istitle() else _r_scheme
+                for key, node in match_arguments(signature, choice)[1].items():
+                    if key == "reference" and isinstance(node, Number):
+                        node = Text(deparse(node))
+                    named.update({} if key == "n" else {"base": node})
+        parts = {key: self._learn(node, trusting=True) for key, node in named.items()}
+        levels, base = parts.get("levels"), parts.get("base")
+        return partial(factors.with_contrast, parts["object"], contrast, levels, base)
+
+
+def _contrast_call(
+    object: Node, contr: None = None, *, base: None = None, levels: None = None
+) -> None:
+    """The parameters of `C`."""
+
+
+def _r_scheme(n: None = None, base: None = None) -> None:
+    """The parameters of `contr.treatment`."""
+
+
+def _patsy_scheme(reference: None = None) -> None:
+    """The parameters of `Treatment`."""
+
+
+def _merge_columns(
+    first: dict[str, Value | None], second: dict[str, Value | None]
+) -> dict[str, Value | None]:
+    for name, kind in second.items():
+        try:
+            first[name] = merge_kinds(first[name], kind)
+        except DataError as error:
+            raise DataError(f"Column {name!r} cannot be used. {error}") from None
+    return first
+
+
+def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Vector:
+    if not {":", "%in%"} & {*operators}:
+        return combine(partial(elementwise.operate, operators), operands, label)
+    if len(operators) > 10:
+        raise FormulaError("It strings together too many of : and %in%. Use parentheses.")
+    left = operands[0]
+    for operator, right in zip(operators, operands[1:], strict=True):
+        if operator == "%in%":
+            left = left.then(elementwise.is_in, choices=right.constant())
+        elif operator != ":":
+            left = _chain([left, right], (operator,), label)
+        elif isinstance(left.kind, Factor):
+            left = factors.interaction(left, right)
+        else:
+            left = vectors.sequence(left, right)
+    return left
+
+
+def _call(function: Callable[..., Any], keywords: tuple[str | None, ...], *values: Any) -> Any:
+    pairs = list(zip(keywords, values, strict=True))
+    positional = [value for keyword, value in pairs if keyword is None]
+    return function(*positional, **{keyword: value for keyword, value in pairs if keyword})
+
+
+def _user_function(
+    function: Callable[..., Any], keywords: tuple[str | None, ...], parts: list[Vector], label: str
+) -> Vector:
+    constants = {
+        at: _plain_constant(part.constant())
+        for at, part in enumerate(parts)
+        if isinstance(part.step, Constant)
+    }
+    varying = [part for at, part in enumerate(parts) if at not in constants]
+    return combine(partial(_run, function, keywords, constants), varying, label, probe=True)
+
+
+def _plain(value: Value) -> Any:
+    """A value as the NumPy array that a user's function expects."""
+    if isinstance(value, Factor):
+        return np.array([*value.labels, None], dtype=object)[value.codes]
+    if isinstance(value, Matrix):
+        return value.columns.T.copy()
+    if isinstance(value, Logical) and not (value.codes < 0).any():
+        return value.codes == 1
+    return numbers(value).copy()
+
+
+def _plain_constant(value: Value) -> Any:
+    plain = _plain(value)
+    if plain.shape != (1,):
+        return plain
+    single = plain.item()
+    return int(single) if isinstance(single, float) and single.is_integer() else single
+
+
+def _run(
+    function: Callable[..., Any],
+    keywords: tuple[str | None, ...],
+    constants: dict[int, Any],
+    *columns: Value,
+) -> Value:
+    remaining = map(_plain, columns)
+    values = [constants[at] if at in constants else next(remaining) for at in range(len(keywords))]
+    try:
+        result = _call(function, keywords, *values)
+    except Exception as error:
+        if columns and not len(columns[0]):
+            return NO_NUMBERS
+        raise DataError(f"The function raised {type(error).__name__}: {error}") from error
+    value: Value
+    if np.ndim(result) == 2:
+        value = Matrix.numbered(np.asarray(result, dtype=np.float64).T)
+        if isinstance(result, pd.DataFrame):
+            value = replace(value, names=tuple(map(str, result.columns)))
+    else:
+        value = read_values(result if np.ndim(result) else [result])
+    if columns and len(value) != len(columns[0]):
+        raise DataError(f"The function must return one value for each row, not {len(value)}.")
+    return value
+
+
+def evaluate_on(expression: str, frame: Frame, env: Mapping[str, Any] | None = None) -> Column:
+    """The value of a column name or an expression for each row of one frame.
+
+    >>> evaluate_on("x - mean(x)", Frame.of({"x": [1, 3]}))
+    array([-1.,  1.])
+    """
+    node = Name(expression) if expression in frame.names else parse_expression(expression)
+    scope = Scope(LocalBlocks([frame]), frame.names, env, names_in(node))
+    with np.errstate(all="ignore"):
+        vector = scope.variable(node, grouping=True)
+        value = vector.data.collect(vector.step)[0]
+        # Identifiers too long for a float stay distinct as a factor.
+        if (
+            isinstance(value, np.ndarray)
+            and value.dtype.kind in "iu"
+            and np.any(abs(value) > 2**53)
+        ):
+            return categories(value)
+        return column(value)

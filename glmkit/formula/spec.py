@@ -1,0 +1,146 @@
+"""Everything learnt about a model's design, which turns any rows into its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from glmkit.arrays import Floats, Ints
+from glmkit.errors import DataError
+from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
+from glmkit.formula.steps import Step
+from glmkit.formula.terms import Term, TermData
+from glmkit.formula.values import Matrix, Value, categories, known_levels, numbers
+from glmkit.frames import Factor, Frame
+from glmkit.frames.columns import as_index, code_type
+
+#: The offset argument, when it is an array and not an expression.
+ARRAY_OFFSET: Key = ("offset", "")
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseInfo:
+    """What kind of response a model has. That of a one-sided formula has an empty name."""
+
+    name: str
+    kind: Literal["numeric", "logical", "factor", "counts", "survival"]
+    #: A factor's levels, with any that were declared but have no rows, or the columns of cbind().
+    levels: tuple[str, ...] = ()
+    ordered: bool = False
+    declared: bool = False
+    values: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A learnt design. It holds no rows."""
+
+    formula: str
+    response: ResponseInfo
+    terms: tuple[Term, ...]
+    has_intercept: bool
+    has_offset: bool
+    #: Every data column read, and those that prediction reads.
+    columns_used: tuple[str, ...]
+    predictor_columns: tuple[str, ...]
+    rows_used: int
+    #: How many rows were left out as "missing", "zero weight" or "subset".
+    dropped: Mapping[str, int]
+    absorbed: tuple[str, ...]
+    strata: tuple[str, ...]
+    #: How to compute the variables that prediction needs.
+    steps: Mapping[Key, Step]
+    #: The levels in use of each factor and group.
+    factors: Mapping[Key, Factor]
+
+    @property
+    def levels(self) -> Mapping[str, tuple[str, ...]]:
+        """The levels of each factor, by its label, and of each group, by its name."""
+        return _Levels({label: factor for (_, label), factor in self.factors.items()})
+
+    def apply(self, frame: Frame, offset: Floats | None = None) -> ModelFrame:
+        """The rows of new data that have every predictor.
+
+        `offset`, with a value for each row of the frame, replaces the model's whole offset.
+        """
+        steps = {
+            key: step for key, step in self.steps.items() if offset is None or key[0] != "offset"
+        }
+        if ARRAY_OFFSET in steps and "offset=" not in frame:
+            raise DataError(
+                "The offset was given as an array, so new rows have none. Refit with the offset as "
+                "an expression, such as offset='log(years)', or as an offset() term."
+            )
+        with np.errstate(all="ignore"):
+            values = {key: step(frame) for key, step in steps.items()}
+            if offset is not None:
+                values[ARRAY_OFFSET] = offset
+            rows, _ = select_rows(frame, steps, values)
+        for key in values.keys() & self.factors.keys():
+            try:
+                values[key] = known_levels(values[key], self.factors[key], as_index(rows))
+            except DataError as error:
+                raise DataError(f"{key[1]} has a new level. {error}") from None
+        return ModelFrame(frame, rows, values, parts_of(values))
+
+    def encode(self, rows: ModelFrame) -> list[TermData]:
+        """Each term's cell codes and value vectors. Plain columns are views, not copies."""
+        index = as_index(rows.rows)
+        taken = {key[1]: rows.variables[key][index] for key in rows.parts.get("predictor", ())}
+        with np.errstate(all="ignore"):
+            return [TermData(_cells(term, taken), _products(term, taken)) for term in self.terms]
+
+    def matrix(self, rows: ModelFrame) -> Floats:
+        """The dense design, with the columns of all terms side by side."""
+        matrix = np.zeros((rows.nrows, sum(len(term.columns) for term in self.terms)), order="F")
+        start = 0
+        for term, (codes, values) in zip(self.terms, self.encode(rows), strict=True):
+            block = matrix[:, start : start + len(term.columns)]
+            start += len(term.columns)
+            if codes is None:
+                block.T[:] = values or 1.0
+                continue
+            for part, coding in enumerate(np.split(term.coding, max(term.width, 1))):
+                block += coding[codes] * values[part][:, None] if values else coding[codes]
+        return matrix
+
+
+def _cells(term: Term, taken: Mapping[str, Value]) -> Ints | None:
+    codes: Ints | None = None
+    for label in reversed(term.factors):
+        factor = categories(taken[label])
+        if codes is None:
+            codes = factor.codes
+        else:
+            codes = codes.astype(code_type(term.cells)) * factor.count + factor.codes
+    return codes
+
+
+def _products(term: Term, taken: Mapping[str, Value]) -> tuple[Floats, ...]:
+    products: tuple[Floats, ...] = ()
+    for label in term.covariates:
+        value = taken[label]
+        parts = tuple(value.columns) if isinstance(value, Matrix) else (numbers(value),)
+        products = tuple(old * new for new in parts for old in products) if products else parts
+    if len(term.covariates) > 1 and not all(np.isfinite(part).all() for part in products):
+        raise DataError(f"{term.label} is too large to compute. Rescale its variables.")
+    return products
+
+
+class _Levels(Mapping[str, tuple[str, ...]]):
+    """Labels by name, written only for the factors that are looked up."""
+
+    def __init__(self, factors: Mapping[str, Factor]) -> None:
+        self._factors = factors
+
+    def __getitem__(self, name: str) -> tuple[str, ...]:
+        return self._factors[name].levels
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._factors)
+
+    def __len__(self) -> int:
+        return len(self._factors)

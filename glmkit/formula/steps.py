@@ -1,0 +1,174 @@
+"""Expressions ready to run on any rows, with everything learnt from the data built in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from glmkit.arrays import Bools
+from glmkit.errors import DataError, FormulaError
+from glmkit.formula.contrasts import Contrast
+from glmkit.formula.syntax import shorten
+from glmkit.formula.values import (
+    NO_NUMBERS,
+    Value,
+    categories,
+    conform,
+    kind_if_present,
+    kind_of,
+    logical,
+    merge_kinds,
+    missing_rows,
+    numbers,
+)
+from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A value that does not depend on the row, such as `2`, `c(0, 5)` or `mean(x)`."""
+
+    value: Value
+
+    def __call__(self, frame: Frame) -> Value:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A column of the data, converted to the kind that it had in the fitted data."""
+
+    name: str
+    kind: Value
+
+    def __call__(self, frame: Frame) -> Value:
+        value = frame.stored(self.name)
+        if isinstance(self.kind, Factor) and not isinstance(value, Factor):
+            value = frame.factor(self.name)
+        try:
+            return conform(value, self.kind)
+        except DataError as error:
+            raise DataError(f"Column {self.name!r} does not suit the model. {error}") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    """A function of other steps, in which each row's result depends on that row alone."""
+
+    function: Callable[..., Value]
+    operands: tuple[Step, ...]
+    label: str
+
+    def __call__(self, frame: Frame) -> Value:
+        operands = [operand(frame) for operand in self.operands]
+        try:
+            return self.function(*operands)
+        except DataError as error:
+            raise DataError(f"Cannot compute {shorten(self.label)}. {error}") from None
+
+
+Step: TypeAlias = Constant | Read | Apply
+
+
+def undefined_rows(step: Step, frame: Frame) -> tuple[Value, Bools]:
+    """A step's value, and where it is missing because arithmetic failed, as in `log(-1)`."""
+    if not isinstance(step, Apply):
+        return step(frame), np.zeros(frame.nrows, dtype=bool)
+    operands, inherited = zip(*[undefined_rows(part, frame) for part in step.operands], strict=True)
+    value = step.function(*operands)
+    # cut() and factor() leave out values on purpose.
+    failed = np.full(frame.nrows, not isinstance(value, Factor))
+    for operand in operands:
+        failed &= ~missing_rows(operand)
+    return value, missing_rows(value) & (failed | np.any(inherited, axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A step while it is being learnt, which can still see all the rows of the fitted data."""
+
+    step: Step
+    #: The value for no rows: its kind, and a factor's levels over all blocks.
+    kind: Value
+    data: Blocks[Any]
+    label: str
+    #: How many rows each row stands for.
+    freq: Step | None = None
+    contrast: Contrast | None = None
+
+    @classmethod
+    def of(cls, value: Value, label: str = "") -> Vector:
+        """A constant."""
+        return cls(Constant(value), kind_of(value), LocalBlocks([None]), label)
+
+    def reduce(
+        self, function: Callable[[Value], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Merge a function of the value over all blocks."""
+        step = self.step
+        return self.data.reduce(lambda frame: function(step(frame)), merge)
+
+    def then(self, function: Callable[..., Value], **learnt: Any) -> Vector:
+        """Apply a row-wise function, with these further arguments."""
+        return combine(partial(function, **learnt), [self], self.label)
+
+    def constant(self) -> Value:
+        """The value of an argument that must be the same for all rows."""
+        if not isinstance(self.step, Constant):
+            raise FormulaError(f"{self.label} must be a constant here, not a column.")
+        return self.step.value
+
+    def number(self) -> float:
+        """The value of an argument that must be one finite number."""
+        values = numbers(self.constant())
+        if len(values) != 1 or not np.isfinite(values[0]):
+            raise FormulaError(f"{self.label} must be one finite number.")
+        return float(values[0])
+
+    def whole_number(self, low: int, high: int) -> int:
+        """The value of an argument that must be a whole number in this range."""
+        value = self.number()
+        if value % 1 or not low <= value <= high:
+            raise FormulaError(f"{self.label} must be a whole number from {low} to {high:,}.")
+        return int(value)
+
+    def flag(self) -> bool:
+        """The value of an argument that must be TRUE or FALSE."""
+        return bool(self.then(logical).number())
+
+    def texts(self) -> list[str]:
+        """The values of an argument that lists labels."""
+        factor = categories(self.constant())
+        return [factor.labels[code] for code in factor.codes.tolist() if code >= 0]
+
+
+def combine(
+    function: Callable[..., Value], operands: Sequence[Vector], label: str, *, probe: bool = False
+) -> Vector:
+    """Apply a row-wise function to vectors, at once if they are all constants.
+
+    The result's kind is found by running the function on no rows or, with `probe`, on all.
+    """
+    varying = [operand for operand in operands if not isinstance(operand.step, Constant)]
+    constants = [operand.constant() for operand in operands if operand not in varying]
+    lengths = {len(constant) for constant in constants} - {1}
+    if len(lengths) > (0 if varying else 1):
+        raise FormulaError(
+            "Its vectors differ in length. To test for one of several values, use %in%."
+        )
+    if not varying:
+        return Vector.of(function(*constants), label)
+    step = Apply(function, tuple(operand.step for operand in operands), label)
+    vector = replace(varying[0], step=step, label=label, contrast=None)
+    if not probe:
+        samples = [part.kind if part in varying else part.constant() for part in operands]
+        return replace(vector, kind=function(*samples))
+    found = vector.reduce(kind_if_present, merge_kinds)
+    kind = NO_NUMBERS if found is None else found
+    return replace(vector, step=Apply(partial(conform, kind=kind), (step,), label), kind=kind)

@@ -1,0 +1,96 @@
+"""R's functions that put values together: `c`, `seq`, `cbind` and `Surv`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError, FormulaError, LimitError
+from glmkit.formula.limits import MAX_SEQUENCE
+from glmkit.formula.statistics import extremes
+from glmkit.formula.steps import Vector, combine
+from glmkit.formula.values import Matrix, Value, numbers
+from glmkit.frames import Factor, Logical
+from glmkit.frames.levels import text_factor
+
+
+def _concatenate(*parts: Vector) -> Vector:
+    if any(isinstance(part.kind, Factor) for part in parts):
+        texts: list[str | None] = [text for part in parts for text in part.texts() or [None]]
+        return Vector.of(text_factor(np.arange(len(texts)), texts))
+    joined = Vector.of(np.concatenate([[], *(numbers(part.constant()) for part in parts)]))
+    if parts and all(isinstance(part.kind, Logical) for part in parts):
+        codes = np.nan_to_num(numbers(joined.constant()), nan=-1)
+        return Vector.of(Logical(codes.astype(np.int8)))
+    return joined
+
+
+def sequence(
+    from_: Vector,
+    to: Vector | None = None,
+    by: Vector | None = None,
+    length_out: Vector | None = None,
+) -> Vector:
+    """R's `seq`, and its `from:to`."""
+    start = from_.number()
+    if length_out is not None:
+        count = length_out.whole_number(1, MAX_SEQUENCE)
+        if to is not None:
+            return Vector.of(np.linspace(start, to.number(), count))
+        return Vector.of(start + np.arange(count) * (1.0 if by is None else by.number()))
+    start, end = (1.0, start) if to is None else (start, to.number())
+    step = np.copysign(1.0, end - start) if by is None else by.number()
+    if not step or (end - start) / step < 0:
+        raise FormulaError("Its step does not lead from its start to its end.")
+    if (end - start) / step >= MAX_SEQUENCE:
+        raise LimitError(f"A sequence is limited to {MAX_SEQUENCE:,} values.")
+    values = start + step * np.arange(int((end - start) / step + 1e-10) + 1)
+    return Vector.of(np.clip(values, min(start, end), max(start, end)))
+
+
+def _unique(x: Vector) -> Vector:
+    values = numbers(x.constant())
+    return Vector.of(values[np.sort(np.unique(values, return_index=True)[1])])
+
+
+def _stack(names: tuple[str, ...], *parts: Value) -> Matrix:
+    return Matrix(np.array(np.broadcast_arrays(*map(numbers, parts))), names)
+
+
+def bind_columns(parts: list[Vector], names: tuple[str, ...], label: str) -> Vector:
+    """R's `cbind`."""
+    if not parts:
+        raise FormulaError("It needs at least one column.")
+    return combine(partial(_stack, names), parts, label)
+
+
+def _status(event: Value, censored: float) -> Floats:
+    status = numbers(event) - censored
+    other = (status != 0) & (status != 1) & ~np.isnan(status)
+    if other.any():
+        raise DataError(
+            "The status must be 0/1, 1/2 or logical, with the second value for an event, but has "
+            f"the values {censored:g} to {status[other].max() + censored:g}. "
+            "Say which is the event, as in Surv(time, status == 2)."
+        )
+    return status
+
+
+def _surv(time: Vector, event: Vector | None = None) -> Vector:
+    if event is None:
+        status = Vector.of(np.ones(1))
+    else:
+        low, high = extremes(event)
+        status = event.then(_status, censored=float(low >= 1 and high == 2))
+    return bind_columns([time, status], ("time", "status"), time.label)
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "c": _concatenate,
+    "seq": sequence,
+    "unique": _unique,
+    "Surv": _surv,
+}

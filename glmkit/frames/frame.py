@@ -1,0 +1,151 @@
+"""One in-memory table, whatever library it came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Ints
+from glmkit.errors import DataError, suggestion
+from glmkit.frames.blocks import Blocks, LocalBlocks
+from glmkit.frames.columns import (
+    Column,
+    Factor,
+    Logical,
+    Rows,
+    Stored,
+    as_index,
+    rows_within,
+    widen,
+)
+from glmkit.frames.levels import as_factor
+from glmkit.frames.readers import read_values
+from glmkit.frames.tables import Table, read_table
+from glmkit.frames.text import examples
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Some rows of a snapshot of the user's table, with some columns added or replaced."""
+
+    table: Table
+    names: tuple[str, ...]
+    rows: Rows
+    #: Columns that are not the table's, with one value for each of this frame's rows.
+    added: Mapping[str, Stored]
+
+    @classmethod
+    def of(cls, data: Any) -> Frame:
+        """A snapshot of a pandas, Polars or Arrow frame, or of a mapping of columns."""
+        table = read_table(data)
+        return cls(table, table.names, range(table.nrows), {})
+
+    @property
+    def nrows(self) -> int:
+        """The number of rows."""
+        return len(self.rows)
+
+    @property
+    def index(self) -> pd.Index[Any]:
+        """The pandas index of the rows, or their positions in a table that has none."""
+        return self.table.index if self._is_whole else self.table.index[as_index(self.rows)]
+
+    @property
+    def _is_whole(self) -> bool:
+        return isinstance(self.rows, range) and self.rows == range(self.table.nrows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.added or name in self.table.positions
+
+    def column(self, name: str) -> Column:
+        """A column as float64 numbers, a Logical or a Factor. Dates are days since 1970."""
+        return widen(self.stored(name))
+
+    def stored(self, name: str) -> Stored:
+        """A column whose numbers keep their dtype."""
+        if name in self.added:
+            return self.added[name]
+        if name not in self.table.positions:
+            raise unknown_column(name, self.names)
+        column = self.table.column(name)
+        return column if self._is_whole else column[as_index(self.rows)]
+
+    def factor(self, name: str) -> Factor:
+        """A column as categories, whatever its kind."""
+        if name in self.added or name not in self.table.positions:
+            return as_factor(self.stored(name))
+        return self.table.factor(name)[as_index(self.rows)]
+
+    def assign(self, columns: Mapping[str, Any]) -> Frame:
+        """Add or replace columns. A single number, truth value or label fills its column."""
+        names = tuple(name for name in columns if name not in self.names)
+        return replace(self.attach(columns), names=self.names + names)
+
+    def attach(self, columns: Mapping[str, Any]) -> Frame:
+        """Add columns that follow the rows, but are not in `names` and outlast `select`."""
+        added = {name: self._fill(name, values) for name, values in columns.items()}
+        return replace(self, added={**self.added, **added})
+
+    def _fill(self, name: str, values: Any) -> Stored:
+        if isinstance(values, str) or not (
+            isinstance(values, Factor | Logical) or np.iterable(values)
+        ):
+            single = read_values([values])
+            if isinstance(single, np.ndarray):
+                return np.broadcast_to(single, self.nrows)
+            return replace(single, codes=np.broadcast_to(single.codes, self.nrows))
+        column = read_values(values)
+        if len(column) != self.nrows:
+            raise DataError(f"{name!r} has {len(column)} values, for {self.nrows} rows of data.")
+        return column
+
+    def take(self, rows: slice | Ints) -> Frame:
+        """Some of the rows, by position. No column of the table is copied until it is read."""
+        added = {name: column[rows] for name, column in self.added.items()}
+        return Frame(self.table, self.names, rows_within(self.rows, rows), added)
+
+    def select(self, names: Iterable[str]) -> Frame:
+        """Let go of every other column."""
+        wanted = dict.fromkeys(names)
+        for name in wanted:
+            if name not in self:
+                raise unknown_column(name, self.names)
+        table = self.table.select(
+            [self.table.positions[name] for name in wanted if name not in self.added]
+        )
+        added = {
+            name: column
+            for name, column in self.added.items()
+            if name in wanted or name not in self.names
+        }
+        return Frame(table, tuple(name for name in wanted if name in self.names), self.rows, added)
+
+
+def read_frame(data: Any) -> Blocks[Frame]:
+    """The user's data as blocks of rows. An in-memory frame is one block."""
+    if isinstance(data, Blocks):
+        return data
+    return LocalBlocks([data if isinstance(data, Frame) else Frame.of(data)])
+
+
+def unknown_column(name: str, names: tuple[str, ...]) -> DataError:
+    """The error for a column that is not there, with the likeliest reason."""
+    joined = [known for known in names if name in re.split(r"\s*[;\t,|]\s*", known)]
+    if joined:
+        hint = (
+            f" One column is named {joined[0][:60]!r}, so the file has another separator: "
+            "read it with pandas.read_csv(..., sep=';') or the like."
+        )
+    elif names and (len(names) == 1 or names[1].startswith("Unnamed: ")):
+        hint = suggestion(name, names) or (
+            f" The columns are {examples(names)}. If the file starts with a title row, "
+            "read it with pandas.read_csv(..., skiprows=1)."
+        )
+    else:
+        hint = suggestion(name, names) or f" The columns are {examples(names) or 'none'}."
+    return DataError(f"The data have no column {name!r}.{hint}")

@@ -1,0 +1,82 @@
+"""How numbers and dates are written as labels, and how labels sort."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmkit.arrays import Ints
+
+SECONDS_PER_DAY = 86_400
+
+
+def format_number(value: float) -> str:
+    """A number as R prints it: 15 digits, in the shorter of fixed and scientific notation."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
+    rounded = float(f"{value:.15g}")
+    fixed = np.format_float_positional(rounded, trim="-")
+    scientific = np.format_float_scientific(rounded, trim="-")
+    return fixed if len(fixed) <= len(scientific) else scientific
+
+
+def number_label(value: float) -> str:
+    """The label of a level that is a number. Whole numbers are written in full."""
+    if isinstance(value, int) or (abs(value) <= 2**53 and value == int(value)):
+        return str(int(value))
+    return f"{value:.15g}" if 1e-3 <= abs(value) < 1e14 else format_number(value)
+
+
+def date_label(days: float) -> str:
+    """The ISO form of a time given in days since 1970."""
+    moment = np.datetime64(round(days * SECONDS_PER_DAY * 1000), "ms")
+    return str(moment).replace("T", " ").removesuffix(".000").removesuffix(" 00:00:00")
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    """Alphabetical order, whatever the case or locale. Lower case wins a tie, as in R."""
+    return sorted(sorted(labels, reverse=True), key=_collation_key)
+
+
+def _collation_key(label: str) -> str:
+    if label.isascii():
+        return label.lower()
+    letters = unicodedata.normalize("NFKD", label.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+class Labels(Sequence[str]):
+    """The labels of numeric keys, written when read: those of a million ids seldom are."""
+
+    def __init__(self, keys: NDArray[Any], write: Callable[[Any], str] = number_label) -> None:
+        self.keys = keys
+        self.write = write
+
+    @cached_property
+    def written(self) -> tuple[str, ...]:
+        """Every label."""
+        return tuple(map(self.write, self.keys.tolist()))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.written)
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return self.written[position]
+        return self.write(self.keys[position].item())
+
+
+def pick_labels(labels: Sequence[str], positions: Ints) -> Sequence[str]:
+    """The labels at some positions."""
+    if isinstance(labels, Labels):
+        return Labels(labels.keys[positions], labels.write)
+    return tuple(labels[position] for position in positions.tolist())

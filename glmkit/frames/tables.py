@@ -1,0 +1,161 @@
+"""A snapshot of the user's table, whose columns are read when first needed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import DataError
+from glmkit.frames.columns import Factor, Stored
+from glmkit.frames.labels import date_label, number_label
+from glmkit.frames.levels import as_factor
+from glmkit.frames.readers import holds_dates, read_narwhals, read_pandas
+
+# From pandas 3 on, an edit to a frame copies what it shares with a shallow copy.
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class Table(ABC):
+    """All the rows of one in-memory table."""
+
+    def __init__(self, names: Iterable[object], nrows: int) -> None:
+        self.names = tuple(map(str, names))
+        self.nrows = nrows
+        self.positions = {name: position for position, name in enumerate(self.names)}
+        self._columns: dict[str, Stored] = {}
+        self._factors: dict[str, Factor] = {}
+
+    @property
+    def index(self) -> pd.Index[Any]:
+        """The labels of the rows."""
+        return pd.RangeIndex(self.nrows)
+
+    @abstractmethod
+    def select(self, positions: Sequence[int]) -> Table:
+        """A table of only these columns."""
+
+    @abstractmethod
+    def _read(self, position: int) -> Stored: ...
+
+    @abstractmethod
+    def _holds_dates(self, position: int) -> bool: ...
+
+    def column(self, name: str) -> Stored:
+        """The column, with its numbers as they are stored."""
+        if name not in self._columns:
+            if len(self.positions) < len(self.names) and self.names.count(name) > 1:
+                raise DataError(
+                    f"The data have {self.names.count(name)} columns named {name!r}. "
+                    "Drop or rename all but one."
+                )
+            try:
+                self._columns[name] = self._read(self.positions[name])
+            except DataError as error:
+                raise DataError(f"Column {name!r} cannot be used. {error}") from None
+        return self._columns[name]
+
+    def factor(self, name: str) -> Factor:
+        """The column as categories, with long integer ids exact and dates written as dates."""
+        if name not in self._factors:
+            column = self.column(name)
+            dates = isinstance(column, np.ndarray) and self._holds_dates(self.positions[name])
+            self._factors[name] = as_factor(column, date_label if dates else number_label)
+        return self._factors[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_columns": {}, "_factors": {}}
+
+
+class PandasTable(Table):
+    """A pandas frame."""
+
+    def __init__(self, data: pd.DataFrame) -> None:
+        super().__init__(data.columns.tolist(), len(data))
+        self._data = data.copy(deep=not _COPIES_ON_WRITE)
+
+    @property
+    def index(self) -> pd.Index[Any]:
+        return self._data.index
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return PandasTable(self._data.iloc[:, list(positions)])
+
+    def _array(self, position: int) -> Any:
+        return self._data[self._data.columns[position]].array
+
+    def _read(self, position: int) -> Stored:
+        return read_pandas(self._array(position))
+
+    def _holds_dates(self, position: int) -> bool:
+        return holds_dates(self._array(position))
+
+
+class NarwhalsTable(Table):
+    """A Polars or Arrow frame."""
+
+    def __init__(self, native: Any, nrows: int) -> None:
+        # A slice of every row shares the columns, but not later edits.
+        data = nw.from_native(native, eager_only=True).head(nrows)
+        super().__init__(data.columns, nrows)
+        self._native = data.to_native()
+
+    def _series(self, position: int) -> nw.Series[Any]:
+        return nw.from_native(self._native, eager_only=True).get_column(self.names[position])
+
+    def select(self, positions: Sequence[int]) -> Table:
+        data = nw.from_native(self._native, eager_only=True)
+        return NarwhalsTable(data[:, list(positions)].to_native(), self.nrows)
+
+    def _read(self, position: int) -> Stored:
+        return read_narwhals(self._series(position))
+
+    def _holds_dates(self, position: int) -> bool:
+        return self._series(position).dtype in (nw.Date, nw.Datetime)
+
+
+def read_table(data: Any) -> Table:
+    """A snapshot of a pandas, Polars or Arrow frame, or of a mapping of columns."""
+    if isinstance(data, pd.DataFrame):
+        return PandasTable(data)
+    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
+        return PandasTable(_from_mapping(data))
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"The data repeat a column name. Drop or rename it. {error}") from None
+    if isinstance(frame, nw.LazyFrame) and frame.implementation.is_polars():
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise DataError(
+            "The data must be a pandas, Polars, Arrow or Dask frame, or a mapping of columns, "
+            f"not {type(data).__name__}."
+        )
+    return NarwhalsTable(frame.to_native(), len(frame))
+
+
+def _from_mapping(data: Any) -> pd.DataFrame:
+    if isinstance(data, Mapping):
+        lengths = {
+            name: len(values)
+            for name, values in data.items()
+            if np.iterable(values) and isinstance(values, Sized) and not isinstance(values, str)
+        }
+        if len(set(lengths.values())) > 1:
+            sizes = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+            raise DataError(f"The columns must have the same number of rows, but {sizes}.")
+        # Rows are matched by position, so no Series may bring its index.
+        data = {
+            name: values.array if isinstance(values, pd.Series) else values
+            for name, values in data.items()
+        }
+        if not lengths:
+            return pd.DataFrame(data, index=range(bool(data)))
+    try:
+        return pd.DataFrame(data)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Each entry of the data must be one column of values: {error}") from None

@@ -1,0 +1,123 @@
+"""Untidy text: blanks, one label typed two ways, and numbers or dates that arrived as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError
+from glmkit.frames.columns import Factor
+from glmkit.frames.labels import SECONDS_PER_DAY
+from glmkit.frames.levels import levels_present, text_factor
+
+#: Up to this many labels such as "3+" or "5%" are taken to be categories.
+_FEW_LABELS = 10
+
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[-+]?[iI]nf", re.ASCII)
+_SEPARATED = re.compile(
+    r"[-+]?(\d*,\d+([eE][-+]?\d+)?|\d{1,3}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?)"
+)
+_DECORATED = re.compile(r"[-+\u2212(\"'<>]*[$€£¥]?\s*[-\d.,]*\d\s*[%$€£¥)\"'*]*")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{2,4})([ T]\d\d?:\d\d.*)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_ZERO_PADDED = re.compile(r"0\d+")
+# pandas.read_csv reads these as missing, unless a stray space hides them.
+_MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"})
+
+
+def label_or_missing(text: str) -> str | None:
+    """The text, or None if it is blank."""
+    stripped = text.strip()
+    return None if not stripped or (stripped != text and stripped in _MISSING) else text
+
+
+def examples(labels: Iterable[str]) -> str:
+    """The first few labels, quoted for a message."""
+    labels = list(labels)
+    return ", ".join(repr(label[:60]) for label in labels[:4]) + (", ..." if labels[4:] else "")
+
+
+def strip_labels(levels: Factor) -> Factor:
+    """Remove stray spaces around labels, unless they are all that tells two labels apart."""
+    stripped = tuple(map(str.strip, levels.labels))
+    if stripped == levels.labels or len(set(stripped)) < len(stripped):
+        return levels
+    return replace(text_factor(levels.codes, stripped), text=levels.text)
+
+
+def refuse_variants(name: str, levels: Factor) -> None:
+    """Refuse labels that differ only in case or spacing."""
+    seen: dict[str, str] = {}
+    for label in levels.labels:
+        earlier = seen.setdefault(" ".join(label.casefold().split()), label)
+        if earlier != label:
+            raise DataError(
+                f"Column {name!r} holds both {earlier!r} and {label!r}, which look like one label "
+                f"typed two ways. Tidy it, as with data[{name!r}].str.strip().str.lower(). If they "
+                "are different categories, wrap the column in factor() or make it a Categorical."
+            )
+
+
+def refuse_disguised(name: str, levels: Factor) -> None:
+    """Refuse text that holds numbers or dates, and would silently get a coefficient for each."""
+    problem = _disguise(name, [label.strip() for label in levels.labels])
+    if problem:
+        raise DataError(
+            f"Column {name!r} is text, but holds {problem}. If its values are categories, wrap "
+            "the column in factor() or make it a Categorical."
+        )
+
+
+def _disguise(name: str, labels: list[str]) -> str | None:
+    numbers = [label for label in labels if _NUMBER.fullmatch(label)]
+    others = [label for label in labels if not _NUMBER.fullmatch(label)]
+    separated = [label for label in others if _SEPARATED.fullmatch(label)]
+    words = [label for label in others if not re.search(r"\d", label) or label.startswith("#")]
+    if separated and 2 * (len(numbers) + len(separated)) >= len(labels):
+        return (
+            f"numbers with decimal commas or thousands separators ({examples(separated)}). "
+            "Read the file with pandas.read_csv(..., decimal=',') or thousands=','"
+        )
+    if numbers and not others:
+        if all(map(str.isdigit, numbers)) and any(map(_ZERO_PADDED.fullmatch, numbers)):
+            return None
+        return f"only numbers ({examples(numbers)}). Convert it with pandas.to_numeric"
+    measured = len(numbers) > _FEW_LABELS
+    if len(numbers) >= max(2, len(others)) and (measured or words == others):
+        return (
+            f"numbers apart from {examples(others)}. Correct these, or make them missing with "
+            f"pandas.to_numeric(data[{name!r}], errors='coerce')"
+        )
+    decorated = [label for label in others if _DECORATED.fullmatch(label)]
+    dates = [label for label in others if _DATE.fullmatch(label)]
+    if len(dates) > max(_FEW_LABELS, len(labels) / 2):
+        return f"dates ({examples(dates)}). Convert it with pandas.to_datetime"
+    signed = [label for label in decorated if label.startswith("\u2212")]
+    amounts = [label for label in decorated if not re.search(r"\d-\d", label)]
+    if signed or (amounts and len(amounts) + len(numbers) > max(_FEW_LABELS, len(labels) / 2)):
+        return (
+            f"numbers with signs or units ({examples(amounts)}). Remove those, and convert it "
+            "with pandas.to_numeric"
+        )
+    return None
+
+
+def parse_numbers(factor: Factor) -> Floats:
+    """The numbers that a factor's labels spell. An ISO date is its days since 1970."""
+    numbers = np.full(factor.count + 1, np.nan)
+    for code in np.flatnonzero(levels_present(factor)):
+        numbers[code] = _parse_number(factor.labels[code].strip())
+    return numbers[factor.codes]
+
+
+def _parse_number(label: str) -> float:
+    try:
+        if _ISO_DATE.fullmatch(label):
+            return float(np.datetime64(label, "ms").astype(np.int64) / (1000 * SECONDS_PER_DAY))
+        return float(label)
+    except ValueError:
+        raise DataError(f"{label!r} is not a number. Correct it, or make it missing.") from None
