@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -64,7 +64,7 @@ class Expansion:
                 self._expand(operand, not adding)
                 return OrderedSet()
             case Call("cs", (operand,), (None,)):
-                return _combine(":", self._expand(operand, adding), [Term([_SPECIFIC])], node)
+                return _combine(":", self._expand(operand, adding), _SPECIFIC.to_terms(), node)
             case Call("cs"):
                 raise FormulaError(f"Join the terms in {deparse(node)} with +, as in cs(a + b).")
             case Chain(_, ("+" | "-", *_)):
@@ -113,8 +113,7 @@ class Expansion:
         return terms
 
 
-def _combine(operator: str, left: Iterable[Term], right: Iterable[Term], node: Node) -> Terms:
-    left, right = OrderedSet(left), OrderedSet(right)
+def _combine(operator: str, left: Terms, right: Terms, node: Node) -> Terms:
     if operator == "%in%":
         operator, right = ":", OrderedSet([reduce(mul, right)]) if right else right
     if operator == "/" and not left:

@@ -77,10 +77,10 @@ def build_model(
             for key, vector in vectors.items()
             if isinstance(vector.kind, Factor) and key != response
         ]
-        if categorical_response and response in vectors:
-            if isinstance(vectors[response].kind, np.ndarray | Logical):
-                trimmed.append(response)
-                vectors[response] = to_factor(vectors[response])
+        outcome = vectors.get(response)
+        if categorical_response and outcome and isinstance(outcome.kind, np.ndarray | Logical):
+            trimmed.append(response)
+            vectors[response] = to_factor(outcome)
     survival = _is_call(expressions.get(response), "Surv")
     steps = {key: vector.step for key, vector in vectors.items()}
     evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -60,20 +61,15 @@ def _connect(left: Logical, right: Logical, decisive: int) -> Logical:
 
 def _compare(operator: str, left: Value, right: Value) -> Logical:
     missing = missing_rows(left) | missing_rows(right)
+    left, right = _unquoted(left, beside=right), _unquoted(right, beside=left)
     factors = [side for side in (left, right) if isinstance(side, Factor)]
     ordered = [factor for factor in factors if factor.ordered]
-    equality = operator in ("==", "!=")
-    if len(factors) == 1 and factors[0].text and len(factors[0]) == 1 == factors[0].count:
-        # A quoted number or date beside numbers, or a quoted "TRUE" beside a logical.
-        if not any(isinstance(side, Logical) for side in (left, right)) and _is_number(factors[0]):
-            left, right = (parse_numbers(s) if isinstance(s, Factor) else s for s in (left, right))
-            factors = []
     if not factors:
         return Logical.of(_COMPARISONS[operator](numbers(left), numbers(right)), missing)
     known = (ordered or factors)[0]
     first = recode(categories(left), known)
     second = recode(categories(right), first)
-    if not equality:
+    if operator not in ("==", "!="):
         if not ordered:
             raise DataError(
                 f"Categories such as {examples(known.labels[:5])} have no order to compare by. "
@@ -84,12 +80,13 @@ def _compare(operator: str, left: Value, right: Value) -> Logical:
     return Logical.of(_COMPARISONS[operator](first.codes, second.codes), missing)
 
 
-def _is_number(text: Factor) -> bool:
-    try:
-        parse_numbers(text)
-    except DataError:
-        return False
-    return True
+def _unquoted(value: Value, beside: Value) -> Value:
+    """A quoted number or date, such as "2020-03-01", as a number if it is compared with numbers."""
+    quoted = isinstance(value, Factor) and value.text and len(value) == 1 == value.count
+    if quoted and isinstance(beside, np.ndarray):
+        with suppress(DataError):
+            return parse_numbers(categories(value))
+    return value
 
 
 def is_in(value: Value, choices: Value) -> Logical:

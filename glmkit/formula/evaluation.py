@@ -108,7 +108,7 @@ class Scope:
 
     def _attach_from_env(self, name: str) -> bool:
         """Treat an array in `env` with a value for each row as a column."""
-        values = self.env.get(name)
+        values: Any = self.env.get(name)
         if not (hasattr(values, "__array__") and np.ndim(values) == 1 and self.data.in_memory):
             return False
         if np.size(values) != self.data.sum(lambda frame: frame.nrows):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, FormulaError
 from glmkit.formula.contrasts import Contrast
 from glmkit.formula.limits import MAX_SEQUENCE
@@ -62,7 +63,7 @@ def _with_levels(x: Vector, levels: Factor) -> Vector:
 
 def _used_levels(x: Vector) -> Vector:
     x = to_factor(x)
-    present = x.reduce(lambda value: levels_present(categories(value)), np.logical_or)
+    present: Bools = x.reduce(lambda value: levels_present(categories(value)), operator.or_)
     if present.all():
         return x
     return x.then(_without_unused, levels=keep_levels(levels_of(x), np.flatnonzero(present)))
@@ -124,7 +125,7 @@ def _factor(
 def _refuse_misspelt_levels(found: Factor, wanted: Factor) -> None:
     """A value left out of `levels=` becomes missing, which a slip of case must not cause."""
     folded = {label.casefold(): label for label in wanted.labels}
-    for code in np.flatnonzero(match_levels(found, wanted) < 0) if found.text else ():
+    for code in np.flatnonzero(match_levels(found, wanted) < 0).tolist() if found.text else ():
         label = found.labels[code]
         if near := folded.get(label.strip().casefold()):
             raise DataError(f"The data have {label!r} where levels= has {near!r}. Make them agree.")

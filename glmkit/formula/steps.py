@@ -114,7 +114,7 @@ class Vector:
         step = self.step
         return self.data.reduce(lambda frame: function(step(frame)), merge)
 
-    def then(self, function: Callable[..., Value], **learnt: Any) -> Vector:
+    def then(self, function: Callable[..., Value], /, **learnt: Any) -> Vector:
         """Apply a row-wise function, with these further arguments."""
         return combine(partial(function, **learnt), [self], self.label)
 

@@ -182,14 +182,15 @@ def _coding(
     reduced: set[str],
 ) -> tuple[Floats, tuple[str, ...]]:
     """The product of the variables' codings. In rows and columns the first varies fastest."""
-    coding, names = _ONE, [""]
+    coding: Floats = _ONE
+    names = [""]
     for label in variables:
         levels, contrast = shapes[label]
         if contrast and label in reduced:
             matrix, suffixes = contrast.coding(tuple(levels), label)
         else:
             matrix, suffixes = np.eye(len(levels)), list(levels)
-        coding = matrix if coding is _ONE else np.kron(matrix, coding)
+        coding = matrix if coding is _ONE else np.asarray(np.kron(matrix, coding), np.float64)
         names = [f"{name}:{label}{suffix}" for suffix in suffixes for name in names]
     if row_order != variables:
         slowest_first = [label for label in reversed(variables) if len(shapes[label].names) > 1]

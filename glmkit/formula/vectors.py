@@ -19,7 +19,9 @@ from glmkit.frames.levels import text_factor
 
 def _concatenate(*parts: Vector) -> Vector:
     if any(isinstance(part.kind, Factor) for part in parts):
-        texts: list[str | None] = [text for part in parts for text in part.texts() or [None]]
+        texts: list[str | None] = []
+        for part in parts:
+            texts.extend(part.texts() or [None])
         return Vector.of(text_factor(np.arange(len(texts)), texts))
     joined = Vector.of(np.concatenate([[], *(numbers(part.constant()) for part in parts)]))
     if parts and all(isinstance(part.kind, Logical) for part in parts):

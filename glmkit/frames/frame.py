@@ -110,14 +110,12 @@ class Frame:
         return Frame(self.table, self.names, rows_within(self.rows, rows), added)
 
     def select(self, names: Iterable[str]) -> Frame:
-        """Let go of every other column."""
+        """A frame that shows, and pickles, only these columns. Nothing is copied."""
         wanted = dict.fromkeys(names)
         for name in wanted:
             if name not in self:
                 raise unknown_column(name, self.names)
-        table = self.table.select(
-            [self.table.positions[name] for name in wanted if name not in self.added]
-        )
+        table = self.table.select(name for name in wanted if name not in self.added)
         added = {
             name: column
             for name, column in self.added.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -35,9 +35,19 @@ class Table(ABC):
         """The labels of the rows."""
         return pd.RangeIndex(self.nrows)
 
+    def select(self, names: Iterable[str]) -> Table:
+        """A table that shows, and pickles, only these columns.
+
+        It shares the snapshot, which is what keeps the user's edits from columns already read.
+        """
+        table = object.__new__(type(self))
+        positions = {name: self.positions[name] for name in names}
+        vars(table).update(vars(self), positions=positions)
+        return table
+
     @abstractmethod
-    def select(self, positions: Sequence[int]) -> Table:
-        """A table of only these columns."""
+    def _narrow(self, positions: list[int]) -> Any:
+        """The library's own frame of only these columns."""
 
     @abstractmethod
     def _read(self, position: int) -> Stored: ...
@@ -67,26 +77,28 @@ class Table(ABC):
             self._factors[name] = as_factor(column, date_label if dates else number_label)
         return self._factors[name]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_columns": {}, "_factors": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        shown = [at for at, name in enumerate(self.names) if name in self.positions]
+        return type(self), (self._narrow(shown), self.nrows)
 
 
 class PandasTable(Table):
     """A pandas frame."""
 
-    def __init__(self, data: pd.DataFrame) -> None:
-        super().__init__(data.columns.tolist(), len(data))
+    def __init__(self, data: pd.DataFrame, nrows: int) -> None:
+        self._labels = data.columns.tolist()
+        super().__init__(self._labels, nrows)
         self._data = data.copy(deep=not _COPIES_ON_WRITE)
 
     @property
     def index(self) -> pd.Index[Any]:
         return self._data.index
 
-    def select(self, positions: Sequence[int]) -> Table:
-        return PandasTable(self._data.iloc[:, list(positions)])
+    def _narrow(self, positions: list[int]) -> Any:
+        return self._data.iloc[:, positions]
 
     def _array(self, position: int) -> Any:
-        return self._data[self._data.columns[position]].array
+        return self._data[self._labels[position]].array
 
     def _read(self, position: int) -> Stored:
         return read_pandas(self._array(position))
@@ -102,14 +114,13 @@ class NarwhalsTable(Table):
         # A slice of every row shares the columns, but not later edits.
         data = nw.from_native(native, eager_only=True).head(nrows)
         super().__init__(data.columns, nrows)
-        self._native = data.to_native()
+        self._data: nw.DataFrame[Any] = data
 
     def _series(self, position: int) -> nw.Series[Any]:
-        return nw.from_native(self._native, eager_only=True).get_column(self.names[position])
+        return self._data.get_column(self.names[position])
 
-    def select(self, positions: Sequence[int]) -> Table:
-        data = nw.from_native(self._native, eager_only=True)
-        return NarwhalsTable(data[:, list(positions)].to_native(), self.nrows)
+    def _narrow(self, positions: list[int]) -> Any:
+        return self._data.select([self.names[position] for position in positions]).to_native()
 
     def _read(self, position: int) -> Stored:
         return read_narwhals(self._series(position))
@@ -120,10 +131,10 @@ class NarwhalsTable(Table):
 
 def read_table(data: Any) -> Table:
     """A snapshot of a pandas, Polars or Arrow frame, or of a mapping of columns."""
-    if isinstance(data, pd.DataFrame):
-        return PandasTable(data)
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        return PandasTable(_from_mapping(data))
+        data = _from_mapping(data)
+    if isinstance(data, pd.DataFrame):
+        return PandasTable(data, len(data))
     try:
         frame = nw.from_native(data, pass_through=True)
     except nw.exceptions.DuplicateError as error:

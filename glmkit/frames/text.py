@@ -109,7 +109,7 @@ def _disguise(name: str, labels: list[str]) -> str | None:
 def parse_numbers(factor: Factor) -> Floats:
     """The numbers that a factor's labels spell. An ISO date is its days since 1970."""
     numbers = np.full(factor.count + 1, np.nan)
-    for code in np.flatnonzero(levels_present(factor)):
+    for code in np.flatnonzero(levels_present(factor)).tolist():
         numbers[code] = _parse_number(factor.labels[code].strip())
     return numbers[factor.codes]
 
