@@ -1,0 +1,63 @@
+"""R-style generalized linear, ordinal and survival models."""
+
+from glmkit import datasets
+from glmkit.errors import (
+    ConvergenceError,
+    DataError,
+    FormulaError,
+    GlmkitError,
+    GlmkitWarning,
+    LimitError,
+)
+from glmkit.families.binomial import binomial, quasibinomial
+from glmkit.families.continuation_ratio import continuation_ratio
+from glmkit.families.cumulative import cumulative
+from glmkit.families.logits import adjacent_category, multinomial
+from glmkit.families.negative_binomial import negative_binomial
+from glmkit.families.power_variance import (
+    gamma,
+    gaussian,
+    inverse_gaussian,
+    poisson,
+    quasipoisson,
+    tweedie,
+)
+from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
+from glmkit.fitting import Fit, fit
+from glmkit.formula import model_matrix
+from glmkit.result.summaries import compare
+from glmkit.result.tests import anova
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "GlmkitError",
+    "GlmkitWarning",
+    "LimitError",
+    "adjacent_category",
+    "anova",
+    "binomial",
+    "compare",
+    "continuation_ratio",
+    "cumulative",
+    "datasets",
+    "exponential",
+    "fit",
+    "gamma",
+    "gaussian",
+    "inverse_gaussian",
+    "loglogistic",
+    "lognormal",
+    "model_matrix",
+    "multinomial",
+    "negative_binomial",
+    "poisson",
+    "quasibinomial",
+    "quasipoisson",
+    "tweedie",
+    "weibull",
+]

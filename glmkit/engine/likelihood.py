@@ -1,0 +1,204 @@
+"""The assembler: from θ to each row's slots, and from their derivatives back to θ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.information import Information, Tridiagonal
+from glmkit.engine.layout import Layout
+from glmkit.engine.pieces import Indexed, Piece, cross_products
+from glmkit.engine.sums import Sums, in_columns
+from glmkit.families.base import Family
+from glmkit.families.slots import (
+    Curvature,
+    Gradient,
+    Outcome,
+    Part,
+    Predictors,
+    Slot,
+    take,
+    weighted,
+)
+
+#: With more thresholds than this, their tridiagonal information is kept as a band.
+_BANDED_FROM = 100
+#: The most numbers that a temporary of categories × rows may hold.
+_TABLE_SIZE = 2**19
+
+
+class Block(NamedTuple):
+    """Some rows of a problem."""
+
+    pieces: Sequence[Piece]
+    rows: int
+    offset: Floats | None = None
+    outcome: Outcome = Outcome(np.zeros(0))
+    #: Prior weights × trials × freq.
+    weights: Floats | None = None
+    freq: Floats | None = None
+    #: The caller's record of these rows. It has a `slice` method; the engine uses nothing else.
+    origin: Any = None
+    #: How many of its partition's rows come before the block. `take` does not keep it.
+    first: int = 0
+
+    def take(self, rows: Any) -> Block:
+        """The block of a slice or an array of positions."""
+        return Block(
+            [piece.take(rows) for piece in self.pieces],
+            len(range(self.rows)[rows] if isinstance(rows, slice) else rows),
+            take(self.offset, rows),
+            self.outcome.take(rows) if self.outcome.y.size else self.outcome,
+            take(self.weights, rows),
+            take(self.freq, rows),
+            None if self.origin is None else self.origin.slice(rows),
+        )
+
+    def chunks(self, width: int) -> Iterator[Block]:
+        """Blocks short enough for temporaries of `width` × rows. There is always one."""
+        length = max(_TABLE_SIZE // max(width, 1), 1)
+        if self.rows <= length:
+            yield self
+        else:
+            yield from (self.take(slice(at, at + length)) for at in range(0, self.rows, length))
+
+    def total(self, values: Floats) -> float:
+        return float(values.sum() if self.weights is None else self.weights @ values)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A family on a layout. It holds no rows, so it can travel to where they are."""
+
+    family: Family
+    layout: Layout
+    #: Under separation: θ stands for the limit of θ + t × drift.
+    drift: Floats | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return self.family.bounded or (self.family.can_cross and self.layout.has_specific)
+
+    @property
+    def equations(self) -> int:
+        return self.layout.parts[Part.CATEGORY].equations
+
+    def with_drift(self, drift: Floats | None) -> Likelihood:
+        return replace(self, drift=drift)
+
+    def at(self, theta: Floats) -> Callable[[Block], Predictors]:
+        """The function that gives a block's predictors."""
+        layout, coefs = self.layout, self.layout.expand(theta)
+        if self.drift is None:
+            return lambda block: layout.predictors(coefs, block.pieces, block.rows, block.offset)
+        finite, drift = self.with_drift(None).at(theta), self.along(self.drift)
+        return lambda block: finite(block)._replace(drift=drift(block))
+
+    def along(self, direction: Floats) -> Callable[[Block], Predictors]:
+        """The function that gives the change in a block's predictors for a change in θ."""
+        layout, coefs = self.layout, self.layout.expand(direction)
+        return lambda block: layout.predictors(coefs, block.pieces, block.rows)
+
+    def _pieces(self, block: Block, slot: Slot) -> Sequence[Piece]:
+        if slot.relative:
+            return [Indexed(block.outcome.y, self.equations + 1)]
+        return [block.pieces[index] for index in self.layout.parts[slot.part].pieces]
+
+    def first_sums(self, block: Block, gradient: Gradient, weights: Floats | None) -> Sums:
+        """Σ weight × gradient × x over a block. `vector` finishes the sum over all blocks."""
+        sums = Sums()
+        for slot, values in gradient.items():
+            for i, piece in enumerate(self._pieces(block, slot)):
+                sums[slot, i] = piece.totals(weighted(weights, values))
+        return sums
+
+    def vector(self, sums: Sums) -> Floats:
+        vector = np.zeros(self.layout.size)
+        for (slot, i), total in sums.items():
+            if slot.relative:
+                vector[: self.equations] += _by_threshold(total, slot)
+            else:
+                vector[self.layout.positions(slot)] += total @ self.layout.parts[slot.part].maps[i]
+        return vector
+
+    def second_sums(self, block: Block, curvature: Curvature, weights: Floats | None) -> Sums:
+        """Σ weight × curvature × x x′ over a block. `matrix` finishes the sum over all blocks."""
+        sums, ready = Sums(), dict[tuple[Part, bool], list[Piece]]()
+
+        def pieces(slot: Slot) -> list[Piece]:
+            if (key := (slot.part, slot.relative)) not in ready:
+                ready[key] = [piece.ready() for piece in self._pieces(block, slot)]
+            return ready[key]
+
+        for one, other, values in curvature:
+            first, second = (one, other) if one <= other else (other, one)
+            products = cross_products(
+                pieces(first), pieces(second), weighted(weights, values), symmetric=first == second
+            )
+            for i, j, product in products:
+                key = (first, i, second, j)
+                sums[key] = sums[key] + product if key in sums else product
+        return sums
+
+    def matrix(self, sums: Sums, *, dense: bool = False) -> Information:
+        layout, thresholds = self.layout, self.equations
+        relative = any(key[0].relative for key in sums)
+        lead = thresholds if relative and thresholds > _BANDED_FROM and not dense else 0
+        # Each pair of coefficients is entered once, and the matrix is mirrored at the end.
+        half = np.zeros((layout.size, layout.size - lead))
+        band = np.zeros((2, thresholds))
+        for (first, i, second, j), product in sums.items():
+            if second.relative:
+                band[int(first != second)] += _by_threshold(product, first)
+                continue
+            right = layout.parts[second.part].maps[j]
+            if first.relative:
+                entries = _by_threshold(product, first) @ right
+            else:
+                entries = in_columns(layout.parts[first.part].maps[i], product, right)
+            columns = layout.positions(second)
+            target = half[layout.positions(first), columns.start - lead : columns.stop - lead]
+            target += 0.5 * entries if first == second and i == j else entries
+        if relative and not lead:
+            positions = np.arange(thresholds)
+            half[positions, positions] += 0.5 * band[0]
+            half[positions[:-1], positions[1:]] += band[1, :-1]
+        matrix = half[lead:] + half[lead:].T
+        if not lead:
+            return Information(matrix)
+        return Information(matrix, Tridiagonal(band[0], band[1, :-1]), half[:lead])
+
+    def jacobian(self, block: Block, gradient: Gradient) -> Floats:
+        """Each row's gradient in θ, as a dense matrix of rows × θ. For few rows at a time."""
+        jacobian = np.zeros((self.layout.size, block.rows))
+        designs: dict[Part, Floats] = {}
+        for slot, values in gradient.items():
+            if slot.relative:
+                cut = block.outcome.y.astype(np.intp) + slot.equation
+                rows = np.flatnonzero((cut >= 0) & (cut < self.equations))
+                jacobian[cut[rows], rows] += values[rows]
+                continue
+            if slot.part not in designs:
+                designs[slot.part] = self.layout.parts[slot.part].columns(block.pieces, block.rows)
+            jacobian[self.layout.positions(slot)] += designs[slot.part] * values
+        return jacobian.T
+
+
+def slot_values(eta: Predictors, slot: Slot, y: Any) -> Floats:
+    """One slot's finite values: for each row, or one for them all."""
+    if slot.part == Part.SHARED:
+        return eta.shared
+    if slot.part == Part.SCALE:
+        return eta.scale
+    if slot.relative:
+        return np.concatenate([[0.0], eta.category, [0.0]])[slot.equation + 1 :].take(y)
+    return np.atleast_1d(eta.category[slot.equation])
+
+
+def _by_threshold(by_level: Floats, slot: Slot) -> Floats:
+    """The top level has no upper cut, and the bottom level no lower one."""
+    return by_level[:-1] if slot.equation == 0 else by_level[1:]

@@ -1,0 +1,184 @@
+"""Find the maximum, wherever it is: inside the valid region, on its edge, or at infinity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.constraints import independent
+from glmkit.engine.edges import interior_point, tight_bounds
+from glmkit.engine.information import Information, Inverse
+from glmkit.engine.newton import newton
+from glmkit.engine.problem import Point, Problem
+from glmkit.engine.separation import Separation, find_separation
+from glmkit.errors import ConvergenceError
+
+_SAMPLE_ITERATIONS = 12
+
+
+class Restriction(NamedTuple):
+    """rows @ θ = targets, with orthonormal rows."""
+
+    rows: Floats
+    targets: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, targets: Floats | None = None) -> Restriction:
+        """From any consistent equations. The targets default to zero."""
+        basis = independent(rows)
+        if targets is None or not len(basis):
+            return cls(basis, np.zeros(len(basis)))
+        lengths = np.linalg.norm(rows, axis=1)
+        lengths[lengths == 0] = 1.0
+        return cls(basis, np.linalg.lstsq(rows @ basis.T / lengths[:, None], targets / lengths)[0])
+
+    def nearest(self, theta: Floats) -> Floats:
+        return theta + (self.targets - self.rows @ theta) @ self.rows
+
+
+@dataclass(frozen=True)
+class Maximum:
+    #: Under separation, the limiting problem.
+    problem: Problem
+    point: Point
+    iterations: int
+    #: The last information that Newton used, which may be rough.
+    guide: Information
+    #: The directions in which θ was not free: the restriction, and the flat ones of a limit.
+    held: Floats
+    #: The edges of the valid region on which θ rests.
+    tight: Floats
+    separation: Separation | None = None
+
+    @property
+    def theta(self) -> Floats:
+        return self.point.theta
+
+    @property
+    def value(self) -> float:
+        return self.point.value
+
+    @property
+    def status(self) -> str:
+        return "separated" if self.separation else "boundary" if len(self.tight) else "converged"
+
+    def information(self, kind: str) -> Information:
+        point = self.point
+        suitable = point.kind == kind or self.problem.likelihood.family.canonical
+        if point.information is None or not suitable:
+            with np.errstate(all="ignore"):
+                point = self.problem.evaluate(self.theta, kind)
+        if point.information is None:
+            raise ConvergenceError(f"The {kind} information is not finite at the maximum.")
+        return point.information
+
+    def inverse(self, kind: str) -> Inverse:
+        """The inverse information, on the face of the valid region where the maximum lies."""
+        held = independent(np.vstack([self.held, self.tight])) if len(self.tight) else self.held
+        return Inverse(self.information(kind), held)
+
+    def refit(self, restriction: Restriction, finish: str | None = None) -> Maximum:
+        """The maximum under a restriction, from a warm start."""
+        return maximise(self.problem.with_drift(None), restriction, self, finish)
+
+
+@np.errstate(all="ignore")
+def maximise(
+    problem: Problem,
+    restriction: Restriction | None = None,
+    near: Maximum | None = None,
+    finish: str | None = None,
+) -> Maximum:
+    """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
+    nothing = np.zeros((0, len(problem.start)))
+    restriction = restriction or Restriction(nothing, np.zeros(0))
+    held = restriction.rows
+    point, guide = _first_point(problem, restriction, near)
+    climb = newton(problem, point, held, guide, finish=finish, watchful=problem.separable)
+    iterations, separation = climb.iterations, None
+    if not climb.converged and problem.separable:
+        point, separation = climb.point, find_separation(problem, held)
+        if separation:
+            problem, flat = problem.with_drift(separation.direction), separation.flat
+            held = np.vstack([held, separation.pivots])
+            point = problem.evaluate(point.theta - flat @ (point.theta @ flat), "observed")
+        if np.isfinite(point.value):
+            climb = newton(problem, point, held, climb.guide, finish=finish)
+            iterations += climb.iterations
+    if not climb.converged:
+        raise ConvergenceError(
+            f"The fit did not converge in {iterations} iterations: the likelihood seems to have no "
+            "maximum. Too many parameters for the data, a group whose responses are all alike, or "
+            "a link that does not suit the response can cause this. Try a simpler model."
+        )
+    tight = tight_bounds(problem, climb.point.theta) if problem.likelihood.bounded else nothing
+    return Maximum(problem, climb.point, iterations, climb.guide, held, tight, separation)
+
+
+def _first_point(
+    problem: Problem, restriction: Restriction, near: Maximum | None
+) -> tuple[Point, Information | None]:
+    """A valid point to start from, and a rough information if that saves forming the exact one."""
+    cold = restriction.nearest(problem.start) if len(restriction.rows) else problem.start
+    warm, guide = None, None
+    if near is not None and near.separation is None and len(restriction.rows):
+        shortfall = restriction.targets - restriction.rows @ near.theta
+        warm = near.theta + Inverse(near.guide, restriction.rows).onto_face(shortfall)
+        guide = near.guide if problem.sample or problem.likelihood.family.least_squares else None
+        # The quadratic approximation is not to be trusted far from home.
+        if np.abs(warm - near.theta).max() > 10 * max(problem.unit, np.abs(near.theta).max()):
+            warm = None
+    elif problem.sample is not None and not problem.likelihood.family.least_squares:
+        warm, guide = _from_sample(problem, problem.sample, cold, restriction.rows)
+    if warm is not None:
+        point = problem.evaluate(warm, None if guide else "observed")
+        if np.isfinite(point.value):
+            return point, guide
+    for theta in _cold_starts(problem, cold, restriction.rows):
+        point = problem.evaluate(theta, "observed")
+        if np.isfinite(point.value):
+            return point, None
+    raise NoValidModel(
+        "No coefficients give every row a valid distribution under this link. "
+        "Add an intercept, check the offset, or use the family's default link."
+    )
+
+
+class NoValidModel(ConvergenceError):
+    """No coefficients that keep the restriction give every row a positive likelihood."""
+
+
+def _cold_starts(problem: Problem, theta: Floats, held: Floats) -> Iterator[Floats]:
+    yield theta
+    yield from interior_point(problem, theta, lambda values: values - held.T @ (held @ values))
+
+
+def _from_sample(
+    problem: Problem, sample: Problem, start: Floats, held: Floats
+) -> tuple[Floats | None, Information | None]:
+    """A rough maximum and information from a sample of the rows.
+
+    A ridge worth one row keeps a level that is rare in the sample from running off.
+    """
+    point = sample.evaluate(start, "observed")
+    if point.information is None:
+        return None, None
+    ridge = np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows
+    for _ in range(_SAMPLE_ITERATIONS):
+        assert point.information is not None
+        information = point.information.plus_ridge(ridge)
+        score = point.score - ridge * (point.theta - start)
+        step = Inverse(information, held).solve(score)
+        # Close enough: sampling error is as large as what a further step would correct.
+        if np.abs(step).max() < 0.1 * problem.unit:
+            return point.theta + step, information.scaled(problem.rows / sample.rows)
+        trials = (sample.evaluate(point.theta + step / 3**k, "observed") for k in range(8))
+        better = next((trial for trial in trials if trial.value > point.value), None)
+        if better is None:
+            break
+        point = better
+    return point.theta, None

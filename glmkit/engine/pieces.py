@@ -1,0 +1,126 @@
+"""How a block of a design is stored: a constant, dense columns, and factors kept as codes.
+
+Each piece stands for a matrix X of rows × `size` that is never formed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from glmkit.arrays import Floats, Ints
+from glmkit.families.slots import take, weighted
+
+#: From this many columns on, a symmetric product repays the square roots that it needs.
+_SYMMETRIC_FROM = 32
+
+
+class Constant(NamedTuple):
+    """A column of ones."""
+
+    def times(self, coef: Floats) -> Floats:
+        """X @ coef for each row of `coef`. The one value broadcasts over the rows."""
+        return coef
+
+    def totals(self, values: Floats) -> Floats:
+        """values @ X."""
+        return np.asarray(values.sum(axis=-1, keepdims=True))
+
+    def take(self, rows: Any) -> Constant:
+        return self
+
+    def ready(self) -> Constant:
+        return self
+
+
+class Dense(NamedTuple):
+    #: Columns × rows, so that each column is contiguous.
+    columns: Floats
+
+    def times(self, coef: Floats) -> Floats:
+        return coef @ self.columns
+
+    def totals(self, values: Floats) -> Floats:
+        return values @ self.columns.T
+
+    def take(self, rows: Any) -> Dense:
+        return Dense(self.columns[:, rows])
+
+    def ready(self) -> Dense:
+        return self
+
+
+class Indexed(NamedTuple):
+    """One column for each cell. A row has its value, or 1, in the column of its own cell."""
+
+    codes: Ints
+    size: int
+    values: Floats | None = None
+
+    def times(self, coef: Floats) -> Floats:
+        return weighted(self.values, coef.take(self.codes, axis=-1))
+
+    def totals(self, values: Floats) -> Floats:
+        return _cell_totals(self.codes, self.size, weighted(self.values, values))
+
+    def take(self, rows: Any) -> Indexed:
+        return Indexed(self.codes[rows], self.size, take(self.values, rows))
+
+    def ready(self) -> Indexed:
+        """With the codes widened once, for a pass that indexes by them many times."""
+        return Indexed(self.codes.astype(np.intp, copy=False), self.size, self.values)
+
+
+Piece: TypeAlias = Constant | Dense | Indexed
+
+
+def _cell_totals(codes: Ints, size: int, values: Floats) -> Floats:
+    totals = np.zeros((*values.shape[:-1], size))
+    if values.ndim == 1:
+        np.add.at(totals, codes, values)
+    else:
+        for total, row in zip(totals, values, strict=True):
+            np.add.at(total, codes, row)
+    return totals
+
+
+def cross_products(
+    left: Sequence[Piece], right: Sequence[Piece], weights: Floats, *, symmetric: bool
+) -> Iterator[tuple[int, int, Floats]]:
+    """Yield (i, j, left[i]′ diag(weights) right[j]), for i ≤ j only if `symmetric`.
+
+    Two pieces with the same codes give a diagonal matrix, which comes as a vector.
+    """
+    weighted_columns: dict[int, Floats] = {}
+
+    def against(piece: Constant | Dense, other: Piece) -> Floats:
+        if isinstance(piece, Constant):
+            return other.totals(weights)[None]
+        if other is piece and len(piece.columns) >= _SYMMETRIC_FROM and (weights >= 0).all():
+            rooted = piece.columns * np.sqrt(weights)
+            return rooted @ rooted.T
+        if id(piece) not in weighted_columns:
+            weighted_columns[id(piece)] = piece.columns * weights
+        return other.totals(weighted_columns[id(piece)])
+
+    for i, first in enumerate(left):
+        for j in range(i if symmetric else 0, len(right)):
+            second = right[j]
+            if not isinstance(first, Indexed) and not isinstance(second, Constant):
+                yield i, j, against(first, second)
+            elif not isinstance(second, Indexed):
+                yield i, j, against(second, first).T
+            else:
+                assert isinstance(first, Indexed)
+                yield i, j, _table(first, second, weights)
+
+
+def _table(first: Indexed, second: Indexed, weights: Floats) -> Floats:
+    weights = weighted(second.values, weights)
+    if first is second:
+        return first.totals(weights)
+    joint = first.codes.astype(np.intp, copy=False) * second.size + second.codes
+    table = _cell_totals(joint, first.size * second.size, weighted(first.values, weights))
+    return table.reshape(first.size, second.size)

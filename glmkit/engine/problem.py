@@ -1,0 +1,85 @@
+"""A likelihood with its rows: the function that Newton climbs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.constraints import outside
+from glmkit.engine.information import Information
+from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.sums import Sums
+from glmkit.frames.blocks import Blocks
+
+
+class Point(NamedTuple):
+    """The log-likelihood at θ, at unit dispersion and up to a constant."""
+
+    theta: Floats
+    #: Minus infinity if θ gives no valid model.
+    value: float
+    score: Floats
+    information: Information | None = None
+    #: "observed" or "expected".
+    kind: str | None = None
+    #: Whether θ lies beyond an edge that the maximum might rest on.
+    crossed: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    likelihood: Likelihood
+    blocks: Blocks[Block]
+    rows: int
+    #: Valid coefficients, or nearly, that use no predictor.
+    start: Floats
+    #: The size of a typical linear predictor.
+    unit: float = 1.0
+    #: The same problem on some of the rows, if there are enough for that to save time.
+    sample: Problem | None = None
+
+    #: Whether the information is the Hessian of the value, so that Newton converges quadratically.
+    exact = True
+
+    @property
+    def separable(self) -> bool:
+        return self.likelihood.family.separable
+
+    def with_drift(self, drift: Floats | None) -> Self:
+        return replace(self, likelihood=self.likelihood.with_drift(drift))
+
+    def evaluate(self, theta: Floats, information: str | None = None) -> Point:
+        """One pass over the rows, which also forms the information if its kind is given."""
+        likelihood, family = self.likelihood, self.likelihood.family
+        predictors, bounded, unit = likelihood.at(theta), likelihood.bounded, self.unit
+        expected = information == "expected" and not family.canonical
+
+        def totals(block: Block) -> Sums:
+            eta, y = predictors(block), block.outcome.y
+            if bounded and (edge := outside(family.bounds(y, eta), eta, y, unit)):
+                return Sums({"value": -np.inf, edge: 1})
+            loglik, score, curvature = family.derivatives(y, eta)
+            sums = Sums(value=block.total(loglik))
+            sums["score"] = likelihood.first_sums(block, score, block.weights)
+            if expected:
+                sums["information"] = sum(
+                    map(expected_sums, block.chunks(likelihood.equations)), Sums()
+                )
+            elif information:
+                sums["information"] = likelihood.second_sums(block, curvature, block.weights)
+            return sums
+
+        def expected_sums(block: Block) -> Sums:
+            curvature = family.expected_curvature(block.outcome.y, predictors(block))
+            return likelihood.second_sums(block, curvature, block.weights)
+
+        sums = self.blocks.sum(totals)
+        score = likelihood.vector(sums.get("score", Sums()))
+        matrix = likelihood.matrix(sums.get("information", Sums())) if information else None
+        check = sums["value"] + score.sum() + (matrix.dense.sum() if matrix else 0.0)
+        if not np.isfinite(check):
+            return Point(theta, -np.inf, score, crossed="attainable" in sums)
+        return Point(theta, sums["value"], score, matrix, information)

@@ -1,0 +1,187 @@
+"""Separation: directions in which the likelihood rises for ever, found by linear programming.
+
+The directions form a cone, {d : A d ≥ 0}, with one or more constraints for each row. The limiting
+model sends to infinity every constraint that some direction can make positive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from glmkit.arrays import Bools, Floats
+from glmkit.engine.constraints import Chooser, applies, combine, cross_product, select, split_space
+from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.problem import Problem
+from glmkit.engine.sums import Sums
+from glmkit.errors import ConvergenceError
+from glmkit.families.slots import STILL, Constraint, Part
+
+#: A constraint is positive along a direction of unit size if it exceeds this.
+_POSITIVE = 1e-7
+_CONE_ROWS = 4000
+_MAX_ROUNDS = 300
+#: The cone is worked out densely.
+_MAX_COEFFICIENTS = 5000
+
+
+@dataclass(frozen=True)
+class Separation:
+    #: A direction inside the cone.
+    direction: Floats
+    #: Orthonormal columns that span the cone. The limiting likelihood is flat along them.
+    flat: Floats
+    #: The cone's constraints, in the coordinates of `flat`, as unit rows.
+    faces: Floats
+
+    @property
+    def pivots(self) -> Floats:
+        """Unit rows, for coordinates of θ that can be held to make the limiting maximum unique."""
+        order = linalg.qr(self.flat.T, mode="r", pivoting=True)[-1]
+        return np.eye(len(self.flat))[order[: self.flat.shape[1]]]
+
+    def limits(self, gradients: Floats) -> Floats:
+        """Where linear functions of θ go: 0 if nowhere, ±inf, or NaN if the data leave it open."""
+        along = gradients @ self.flat
+        lengths = np.linalg.norm(along, axis=1)
+        moving = lengths > _POSITIVE * np.linalg.norm(np.abs(gradients) @ np.abs(self.flat), axis=1)
+        limits = np.zeros(len(gradients))
+        if moving.any():
+            limits[moving] = np.inf * self.signs(along[moving] / lengths[moving, None])
+        return limits
+
+    def signs(self, along: Floats) -> Floats:
+        """The sign that each unit row has throughout the cone, or NaN if it has both.
+
+        By Farkas's lemma, a row is never negative if it is a non-negative mix of the faces.
+        Otherwise the residual of the best mix is a direction that shows it, and others like it.
+        """
+        from scipy.optimize import nnls
+
+        distinct, back = np.unique(along.round(10), axis=0, return_inverse=True)
+        margins = distinct @ (self.direction @ self.flat)
+        signs = np.where(np.abs(margins) > STILL, np.sign(margins), np.nan)
+        settled = 0
+        # Rows are doubtful only near the cone's surface, so a long run of clear ones ends the search.
+        for index in np.argsort(np.abs(margins)):
+            if settled > 200 + self.flat.shape[1]:
+                break
+            if np.isnan(signs[index]):
+                continue
+            row = signs[index] * distinct[index]
+            mix, distance = nnls(self.faces.T, row, maxiter=30 * len(self.faces))
+            settled = settled + 1 if distance < 1e-6 else 0
+            if not settled:
+                witness = (self.faces.T @ mix - row) / distance
+                signs[signs * (distinct @ witness) < -1e-7] = np.nan
+        return signs[back.ravel()]
+
+
+def _margins(likelihood: Likelihood, direction: Floats, test: Callable[[Floats], Bools]) -> Chooser:
+    family, moved = likelihood.family, likelihood.along(direction)
+
+    def chooser(block: Block) -> Iterable[tuple[Constraint, Bools, Floats]]:
+        eta, y = moved(block), block.outcome.y
+        for constraint in family.recession(y, eta):
+            margin = combine(constraint, eta, y)
+            yield constraint, test(margin), margin
+
+    return chooser
+
+
+def find_separation(problem: Problem, held: Floats) -> Separation | None:
+    """The cone of directions with `held @ d = 0`, or None if the maximum is finite."""
+    likelihood, blocks, size = problem.likelihood, problem.blocks, problem.likelihood.layout.size
+    if size > _MAX_COEFFICIENTS:
+        raise ConvergenceError(
+            "The likelihood seems to have no finite maximum: a predictor separates the levels of "
+            f"the response. The limiting model is found for up to {_MAX_COEFFICIENTS:,} "
+            "coefficients, so group the response into fewer levels, or drop that predictor."
+        )
+    held = np.vstack([held, np.eye(size)[likelihood.layout.parts[Part.SCALE].positions()]])
+    batch = 200 + 4 * size
+    working = select(likelihood, blocks, _margins(likelihood, np.zeros(size), np.isfinite), batch)[
+        0
+    ]
+    direction = np.zeros(size)
+    while (gain := _total_row(problem, direction)).any():
+        found, working = _best_direction(problem, gain, working, held, batch)
+        if gain @ found <= _POSITIVE or np.array_equal(
+            gain, _total_row(problem, direction + found)
+        ):
+            break
+        direction = direction + found
+    if not direction.any():
+        return None
+
+    # The programme is exact to its tolerance only. Linear algebra makes the zeros exact.
+    still = _margins(likelihood, direction, lambda margin: margin <= _POSITIVE)
+    flat = split_space(cross_product(likelihood, blocks, still) + held.T @ held)[1]
+    flat[np.linalg.norm(flat, axis=1) < 1e-8] = 0.0
+    direction = flat @ (direction @ flat)
+    moving = _margins(likelihood, direction, lambda margin: margin > STILL)
+    faces = np.vstack([select(likelihood, blocks, moving, _CONE_ROWS, flat)[0], working]) @ flat
+    lengths = np.linalg.norm(faces, axis=1)
+    if not (real := lengths > _POSITIVE).any():
+        return None
+    return Separation(
+        direction, flat, np.unique((faces[real] / lengths[real, None]).round(12), axis=0)
+    )
+
+
+def _total_row(problem: Problem, direction: Floats) -> Floats:
+    """The sum of the constraints that the direction has not yet made positive."""
+    likelihood = problem.likelihood
+    chooser = _margins(likelihood, direction, lambda margin: margin <= _POSITIVE)
+
+    def totals(block: Block) -> Sums:
+        gradient = Sums()
+        for constraint, chosen, _ in chooser(block):
+            rows = applies(constraint, chosen)
+            gradient += Sums({slot: weight * rows for slot, weight in constraint.weights.items()})
+        return likelihood.first_sums(block, gradient, None)
+
+    return likelihood.vector(problem.blocks.sum(totals))
+
+
+def _best_direction(
+    problem: Problem, gain: Floats, working: Floats, held: Floats, batch: int
+) -> tuple[Floats, Floats]:
+    """Maximise gain @ d over the cone and the unit box, adding constraints as they are broken."""
+    from scipy.optimize import linprog
+
+    for _ in range(_MAX_ROUNDS):
+        solution = linprog(
+            -gain,
+            A_ub=sparse.csr_array(-working),
+            b_ub=np.zeros(len(working)),
+            A_eq=held,
+            b_eq=np.zeros(len(held)),
+            bounds=(-1, 1),
+            options={"primal_feasibility_tolerance": 1e-10},
+        )
+        if solution.x is None:
+            break
+        chooser = _margins(problem.likelihood, solution.x, lambda margin: margin < -10 * STILL)
+        broken = select(problem.likelihood, problem.blocks, chooser, batch).rows
+        if not len(broken):
+            return solution.x, working
+        working = np.vstack([working, broken])
+    raise ConvergenceError(
+        "glmkit could not tell whether the data are separated. Simplify the model, or rescale "
+        "predictors that have extreme values."
+    )
+
+
+def separated_rows(likelihood: Likelihood, block: Block) -> Bools:
+    """The rows in which the limiting model rules out some outcome."""
+    assert likelihood.drift is not None
+    rows = np.zeros(block.rows, bool)
+    for constraint, chosen, _ in _margins(likelihood, likelihood.drift, lambda m: m > STILL)(block):
+        # A constraint on every row keeps the equations in order, and says nothing of this one.
+        if constraint.rows is not None:
+            rows |= applies(constraint, chosen)
+    return rows

@@ -1,0 +1,57 @@
+"""The families: each maps a response and its linear predictors to a likelihood."""
+
+from collections.abc import Callable
+
+from glmkit.errors import GlmkitError, require_choice
+from glmkit.families.base import Family
+from glmkit.families.binomial import binomial, quasibinomial
+from glmkit.families.continuation_ratio import continuation_ratio
+from glmkit.families.cumulative import cumulative
+from glmkit.families.logits import adjacent_category, multinomial
+from glmkit.families.negative_binomial import negative_binomial
+from glmkit.families.power_variance import (
+    gamma,
+    gaussian,
+    inverse_gaussian,
+    poisson,
+    quasipoisson,
+    tweedie,
+)
+from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
+
+#: Every constructor. Listing one here names it for `fit` and enrols it in the common tests.
+FAMILIES: dict[str, Callable[..., Family]] = {
+    constructor.__name__: constructor
+    for constructor in list[Callable[..., Family]](
+        [
+            gaussian,
+            binomial,
+            poisson,
+            gamma,
+            inverse_gaussian,
+            quasibinomial,
+            quasipoisson,
+            negative_binomial,
+            tweedie,
+            cumulative,
+            adjacent_category,
+            continuation_ratio,
+            multinomial,
+            exponential,
+            weibull,
+            lognormal,
+            loglogistic,
+        ]
+    )
+}
+
+
+def resolve_family(family: object) -> Family:
+    """A family from its name, its constructor or itself."""
+    if isinstance(family, Family):
+        return family
+    name = getattr(family, "__name__", family)
+    require_choice("family", name, FAMILIES)
+    if name == "tweedie":
+        raise GlmkitError("The Tweedie family needs its power: family=gk.tweedie(1.5).")
+    return FAMILIES[str(name)]()

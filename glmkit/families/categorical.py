@@ -1,0 +1,312 @@
+"""What the families with a probability for each category have in common."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Bools, Floats, Ints
+from glmkit.errors import DataError, GlmkitError, require_choice
+from glmkit.families.base import Family, Prediction
+from glmkit.families.binomial import log_arrangements, whole_trials
+from glmkit.families.slots import (
+    SHARED,
+    Constraint,
+    Curvature,
+    Derivatives,
+    Gradient,
+    Outcome,
+    Part,
+    Predictors,
+    Slot,
+    unbounded,
+    weighted,
+)
+from glmkit.formula import ResponseInfo
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Categorical(Family):
+    """Single responses are coded as level numbers, and counts as shares: categories × rows."""
+
+    categorical = True
+    estimates_dispersion = False
+    discrete = True
+    default_information = "observed"
+    prediction_types = ("response", "link", "cumulative", "class", "mean")
+
+    #: The positions, among the response's declared levels, of those that have rows.
+    used: Ints = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
+
+    @cached_property
+    def levels(self) -> Sequence[str]:
+        assert self.response
+        declared = self.response.levels
+        return declared if len(declared) == len(self.used) else [declared[k] for k in self.used]
+
+    @cached_property
+    def scores(self) -> Floats:
+        """The numbers that the levels stand for, or 1, 2, ... if they are labels."""
+        assert self.response
+        if self.response.values is None:
+            return np.arange(1.0, len(self.used) + 1)
+        return self.response.values[self.used]
+
+    @cached_property
+    def classes(self) -> Sequence[Any]:
+        assert self.response
+        if self.response.values is None:
+            return list(self.levels)
+        whole = (self.scores == np.rint(self.scores)).all()
+        return (self.scores.astype(np.int64) if whole else self.scores).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return [Slot(Part.CATEGORY, k) for k in range(len(self.used) - 1)]
+
+    def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
+        if response.kind == "survival":
+            raise replace(self, response=response).unfit_response("categories, not Surv()")
+        used = np.flatnonzero(level_totals())
+        if len(used) < 2:
+            raise DataError(
+                f"{response.name} has only one category, {response.levels[used[0]]!r}, in the rows "
+                "used. A model needs at least two."
+            )
+        return replace(self, response=response, used=used)
+
+    def code(self, response: Any, weights: Floats | None) -> Outcome:
+        assert self.response
+        if self.grouped:
+            if (response.columns < 0).any():
+                raise self.unfit_response(f"counts, but it has {response.columns.min():g}")
+            counts = response.columns[self.used]
+            trials = counts.sum(axis=0)
+            return Outcome(counts / trials, weights, trials)
+        codes = response.codes
+        if len(self.used) < len(self.response.levels):
+            codes = np.searchsorted(self.used, codes).astype(codes.dtype)
+        return Outcome(codes, weights)
+
+    def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:
+        if outcome.y.ndim == 2:
+            return np.asarray(weighted(weights, outcome.y).sum(axis=1))
+        return np.bincount(outcome.y, weights, len(self.used)).astype(float)
+
+    def shares(self, y: Any) -> Floats:
+        """The response as categories × rows."""
+        return y if y.ndim == 2 else (y == np.arange(len(self.used))[:, None]).astype(float)
+
+    def seen(self, y: Any, level: int) -> Bools:
+        """Which rows have an observation in a category."""
+        return np.asarray(y[level] > 0 if y.ndim == 2 else y == level)
+
+    @abstractmethod
+    def probabilities(self, eta: Predictors) -> Floats:
+        """Categories × rows."""
+
+    @abstractmethod
+    def mean_gradient(self, values: Floats, eta: Predictors, probabilities: Floats) -> Gradient:
+        """The derivatives of Σ_k values_k P(Y = k)."""
+
+    def with_shared(self, loglik: Floats, scores: Floats, curvature: Curvature) -> Derivatives:
+        """Add the shared slot to derivatives with respect to each equation's α_k − xβ."""
+
+        def completed() -> Curvature:
+            row_sums = np.zeros_like(scores)
+            for first, second, weights in curvature:
+                yield first, second, weights
+                row_sums[first.equation] += weights
+                if first != second:
+                    row_sums[second.equation] += weights
+            if not self.all_specific:
+                yield SHARED, SHARED, row_sums.sum(axis=0)
+                yield from ((slot, SHARED, -row_sums[slot.equation]) for slot in self.slots)
+
+        return Derivatives(loglik, self.gradient(scores), completed())
+
+    def gradient(self, by_equation: Floats) -> Gradient:
+        return {**dict(zip(self.slots, by_equation, strict=True)), SHARED: -by_equation.sum(axis=0)}
+
+    def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
+        kernel = self.derivatives(outcome.y, eta).loglik
+        if outcome.trials is not None:
+            kernel = outcome.trials * kernel + log_arrangements(outcome.trials * outcome.y)
+        return weighted(outcome.weights, kernel)
+
+    def deviance(self, y: Any, eta: Predictors) -> Floats:
+        saturated = special.xlogy(y, y).sum(axis=0) if y.ndim == 2 else 0.0
+        return 2 * (saturated - self.derivatives(y, eta).loglik)
+
+    def pearson(self, y: Any, eta: Predictors) -> Floats:
+        if y.ndim == 1:
+            return np.expm1(-self.derivatives(y, eta).loglik)
+        expected = self.probabilities(eta)
+        return np.asarray(np.where(expected > 0, (y - expected) ** 2 / expected, 0).sum(axis=0))
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
+        return self.recession(self.probabilities(eta).argmax(axis=0), eta)
+
+    def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        if kind == "link":
+            ones = np.ones_like(eta.shared)
+            return Prediction(
+                unbounded(eta.cuts),
+                lambda: ({slot: ones, SHARED: -ones} for slot in self.slots),
+                self.equations,
+            )
+        probabilities, positions = self.probabilities(eta), np.arange(len(self.used))
+
+        def gradients(values: Iterable[Any]) -> Callable[[], Iterable[Gradient]]:
+            return lambda: (self.mean_gradient(v * 1.0, eta, probabilities) for v in values)
+
+        if kind == "mean":
+            mean, reach = self.scores @ probabilities, (self.scores.min(), self.scores.max())
+            return Prediction(mean[None], gradients([self.scores]), valid_range=reach)
+        if kind == "cumulative":
+            below = np.minimum(np.cumsum(probabilities[:-1], axis=0), 1.0)
+            steps = _Indicators(np.less_equal, positions, len(below))
+            return Prediction(below, gradients(steps), self.levels[:-1], (0.0, 1.0))
+        spikes = _Indicators(np.equal, positions, len(positions))
+        return Prediction(probabilities, gradients(spikes), self.levels, (0.0, 1.0))
+
+    def residuals(self, kind: str, y: Any, eta: Predictors) -> Floats:
+        """Response and Pearson residuals have one row a category; deviance ones take the sign of
+        the observed level against the fitted median."""
+        if kind == "working":
+            raise GlmkitError(
+                "A categorical response has no working residuals. "
+                "Use type='quantile', 'deviance', 'pearson' or 'response'."
+            )
+        if kind == "deviance":
+            below, above = self._tails(y, eta)
+            return np.copysign(np.sqrt(np.maximum(self.deviance(y, eta), 0)), below - above)
+        expected = self.probabilities(eta)
+        raw = self.shares(y) - expected
+        return raw if kind == "response" else np.where(raw == 0, 0.0, raw / np.sqrt(expected))
+
+    def _tails(self, y: Any, eta: Predictors) -> tuple[Floats, Floats]:
+        probabilities, shares = self.probabilities(eta), self.shares(y)
+        below = np.cumsum(probabilities[:-1], axis=0) * shares[1:]
+        above = np.cumsum(probabilities[:0:-1], axis=0) * shares[-2::-1]
+        return below.sum(axis=0), above.sum(axis=0)
+
+    def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
+        if self.grouped:
+            raise GlmkitError(
+                "A row of counts has no single quantile residual. "
+                "Use type='pearson', or give one row for each category with freq=."
+            )
+        return self._tails(outcome.y, eta)
+
+    def simulate(
+        self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
+    ) -> Outcome:
+        probabilities = self.probabilities(eta)
+        if outcome.trials is not None:
+            shares = (probabilities / probabilities.sum(axis=0)).T
+            counts = rng.multinomial(whole_trials(outcome.trials), shares).T
+            return replace(outcome, y=counts / outcome.trials)
+        below = np.cumsum(probabilities[:-1], axis=0)
+        return replace(outcome, y=(below < rng.random(below.shape[1])).sum(axis=0))
+
+    def decode(self, outcome: Outcome) -> Any:
+        if self.grouped:
+            return dict(zip(self.levels, np.rint(weighted(outcome.trials, outcome.y)), strict=True))
+        return np.array(self.classes)[outcome.y]
+
+    def unused_note(self) -> tuple[str, ...]:
+        assert self.response
+        if len(self.used) == len(self.response.levels):
+            return ()
+        unused = np.delete(np.array(self.response.levels, dtype=object), self.used)
+        return (f"Dropped from {self.response_name}, having no rows: {', '.join(unused)}.",)
+
+
+@dataclass(frozen=True)
+class _Indicators:
+    """One indicator vector over the categories for each of the first `count`, made on demand."""
+
+    compare: np.ufunc
+    positions: Ints
+    count: int
+
+    def __iter__(self) -> Any:
+        return (self.compare(self.positions, k) for k in range(self.count))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Ordinal(Categorical):
+    """A family with one equation, in α_k − xβ, for each pair of neighbouring levels."""
+
+    has_thresholds = True
+
+    parallel: bool = True
+    sign: str = "-"
+
+    def __post_init__(self) -> None:
+        require_choice("sign", self.sign, ["-", "+"])
+        if not isinstance(self.parallel, bool | np.bool_):
+            raise GlmkitError(
+                f"parallel must be True or False, not {self.parallel!r}. "
+                "To free some terms only, write them as cs(term) in the formula."
+            )
+
+    def arguments(self) -> dict[str, Any]:
+        changed: dict[str, Any] = {} if self.parallel else {"parallel": False}
+        return changed | ({} if self.sign == "-" else {"sign": "+"})
+
+    @cached_property
+    def equations(self) -> Sequence[str]:
+        return [f"{lower}|{upper}" for lower, upper in pairwise(self.levels)]
+
+    @property
+    def all_specific(self) -> bool:
+        return not self.parallel
+
+    @property
+    def slope_signs(self) -> tuple[float, float]:
+        return (-1.0, 1.0) if self.sign == "-" else (1.0, -1.0)
+
+    def nests(self, other: Family) -> int | None:
+        same_link = getattr(other, "link", None) == getattr(self, "link", None)
+        return 0 if type(other) is type(self) and same_link else None
+
+    def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
+        known = super().learn(response, level_totals)
+        # An unordered Categorical column is usually in alphabetical order, and nobody chose that.
+        meant = response.ordered or response.values is not None or response.name.endswith(")")
+        if response.kind == "factor" and not (response.declared and meant):
+            column = re.sub(r"^(?:as\.)?(?:ordered|factor)\((.*)\)$", r"\1", response.name)
+            example = ", ".join(f'"{level}"' for level in known.levels[:8])
+            raise DataError(
+                f"{response.name} has labels with no stated order. Give the order, lowest first: "
+                f"ordered({column}, levels=c({example})) in the formula, or an ordered "
+                "Categorical."
+            )
+        return known
+
+    @property
+    def predictor_text(self) -> str:
+        return f"α_k {'−' if self.sign == '-' else '+'} xβ{'' if self.parallel else '_k'}"
+
+    @property
+    def direction_text(self) -> str:
+        levels = self.levels
+        order = levels if len(levels) <= 8 else [*levels[:2], "...", levels[-1]]
+        return (
+            f"A positive slope means {'higher' if self.sign == '-' else 'lower'} categories of "
+            f"{self.response_name} ({' < '.join(order)})."
+        )

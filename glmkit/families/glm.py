@@ -1,0 +1,189 @@
+"""What the families with one mean for each row have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError, GlmkitError
+from glmkit.families.base import Description, Family, Prediction, Start
+from glmkit.families.links import LOG, Link, PowerLink
+from glmkit.families.slots import (
+    SHARED,
+    Constraint,
+    Curvature,
+    Outcome,
+    Predictors,
+    held_still,
+    unbounded,
+    weighted,
+)
+from glmkit.formula import ResponseInfo
+
+#: A predictor this close to the edge of the valid region, on either side, is on it.
+_EDGE = 1e-9
+
+
+@dataclass(frozen=True, repr=False)
+class GeneralizedLinear(Family):
+    """g(E y) = xβ, with a variance that depends on the mean."""
+
+    has_variance_function = True
+    mean_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
+    #: What exp(slope) is called under a log link.
+    log_ratio: ClassVar[str] = "Mean ratio"
+
+    link: Link
+
+    @abstractmethod
+    def variance(self, mu: Floats, eta: Predictors) -> Floats:
+        """The variance at unit weight and unit dispersion."""
+
+    def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
+        """The response's distribution, as a frozen SciPy one."""
+        raise GlmkitError(
+            f"The {self.name} family gives a mean and a variance but no distribution, so it has "
+            "no quantile residuals, prediction intervals or simulations."
+        )
+
+    def check(self, y: Floats) -> None:
+        """Refuse values that the distribution cannot take."""
+
+    def refuse(self, y: Floats, wrong: Any, needs: str) -> None:
+        if wrong.any():
+            raise DataError(
+                f"The {self.name} family needs {self.response_name} to be {needs}, "
+                f"but it has the value {y[wrong][0]:g}."
+            )
+
+    def arguments(self) -> dict[str, Any]:
+        return {"link": self.link.name}
+
+    def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
+        known = replace(self, response=response)
+        remedies = {
+            "factor": "For categories, use the binomial, cumulative or multinomial family",
+            "counts": "For cbind(), use the binomial, cumulative or multinomial family",
+            "survival": "For Surv(), use a survival family such as weibull",
+        }
+        if response.kind in remedies:
+            raise known.unfit_response(f"numbers. {remedies[response.kind]}")
+        return known
+
+    def code(self, response: Any, weights: Floats | None) -> Outcome:
+        # A copy, so that the fit never shares memory that its caller can write to.
+        y = np.array(response if isinstance(response, np.ndarray) else response.as_floats())
+        self.check(y)
+        return Outcome(y, weights)
+
+    def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:
+        y = weighted(weights, outcome.y)
+        total = len(y) if weights is None else weights.sum()
+        return np.array([total, y.sum(), np.abs(y).sum(), y @ outcome.y])
+
+    def start(self, tally: Floats) -> Start:
+        mean, size = tally[1:3] / tally[0]
+        size = size or 1.0
+        anywhere = self.link.name == "identity" and self.mean_range[0] < 0
+        eta, unit = self.link(np.array([mean if anywhere or mean > 0 else size, size]))
+        return Start(shared=eta, unit=unit if isinstance(self.link, PowerLink) else 1.0)
+
+    def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
+        mu = self.link.mean(eta.location)
+        variance = self.variance(mu.value, eta)
+        # A row with no variance lies on an edge, where a constraint takes its place.
+        yield SHARED, SHARED, np.where(self._on_edge(eta), 0.0, mu.slope**2 / variance)
+
+    def _on_edge(self, eta: Predictors) -> Any:
+        return ~(self.variance(self.mean(eta), eta) > 0)
+
+    @property
+    def bounded(self) -> bool:
+        return isinstance(self.link, PowerLink)
+
+    def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
+        if isinstance(self.link, PowerLink):
+            reaches_zero = (y == 0) & (self.link.degree > 0)
+            yield Constraint({SHARED: 1.0}, reaches_zero, attainable=True)
+            yield Constraint({SHARED: 1.0}, ~reaches_zero)
+
+    def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
+        return [Constraint({SHARED: -1.0}, y == 0), *held_still({SHARED: 1.0}, y != 0)]
+
+    def describe(self) -> Description:
+        falling = isinstance(self.link, PowerLink) and self.link.degree < 0
+        name = self.response_name
+        return Description(
+            title=f"Generalized linear model: {self.name} family, {self.link.name} link",
+            equations=(f"{self.link.written(f'E[{name}]')} = xβ",),
+            direction=f"A positive coefficient means a {'lower' if falling else 'higher'} "
+            f"mean of {name}.",
+            ratio=self.log_ratio if self.link == LOG else None,
+        )
+
+    @property
+    def valid_predictors(self) -> tuple[float, float]:
+        return (0.0 if self.bounded else -np.inf), np.inf
+
+    def mean(self, eta: Predictors) -> Floats:
+        """The mean, or NaN where the predictor gives no valid one."""
+        location = eta.location
+        if self.bounded:
+            reach = _EDGE * np.abs(location).max(initial=0, where=np.abs(location) < 1e50)
+            for edge in filter(np.isfinite, self.valid_predictors):
+                location = np.where(np.abs(location - edge) <= reach, edge, location)
+            low, high = self.valid_predictors
+            location = np.where((location < low) | (location > high), np.nan, location)
+        return self.link.mean(location).value
+
+    def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        location = eta.location
+        if kind == "link":
+            return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
+
+        def limits(reach: Floats) -> tuple[Floats, Floats]:
+            reach = np.where(reach == 0, 0.0, reach / np.abs(self.link.mean(location).slope))
+            ends = np.clip([location - reach, location + reach], *self.valid_predictors)
+            first, second = self.link.mean(ends).value
+            return np.minimum(first, second), np.maximum(first, second)
+
+        return Prediction(
+            self.mean(eta)[None],
+            lambda: [{SHARED: self.link.mean(location).slope}],
+            valid_range=self.mean_range,
+            limits=limits,
+        )
+
+    def residuals(self, kind: str, y: Floats, eta: Predictors) -> Floats:
+        mu = self.mean(eta)
+        raw: Floats = y - mu
+        if kind == "response":
+            return raw
+        if kind == "deviance":
+            return np.copysign(np.sqrt(np.maximum(self.deviance(y, eta), 0)), raw)
+        if kind == "pearson":
+            return np.where(raw == 0, 0.0, raw / np.sqrt(self.variance(mu, eta)))
+        return np.where(raw == 0, 0.0, raw / self.link.mean(eta.location).slope)
+
+    def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
+        distribution = self.distribution(self.mean(eta), outcome, eta, dispersion)
+        y = weighted(outcome.trials, outcome.y)
+        if self.discrete:
+            return distribution.cdf(np.rint(y) - 1), distribution.sf(np.rint(y))
+        return distribution.cdf(y), distribution.sf(y)
+
+    def quantile(self, probability: float, eta: Predictors, dispersion: float) -> Floats:
+        mu = self.mean(eta)
+        return np.asarray(self.distribution(mu, Outcome(mu), eta, dispersion).ppf(probability))
+
+    def simulate(
+        self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
+    ) -> Outcome:
+        distribution = self.distribution(self.mean(eta), outcome, eta, dispersion)
+        y = distribution.rvs(size=len(outcome.y), random_state=rng).astype(float)
+        return replace(outcome, y=y if outcome.trials is None else y / outcome.trials)

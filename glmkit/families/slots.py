@@ -1,0 +1,160 @@
+"""What a family and the engine say to each other: slots, their values and their derivatives.
+
+A slot is a linear predictor that a row's likelihood uses. A model has up to three parts: one
+shared predictor, one predictor for each equation of a categorical response, and one for a scale
+or other ancillary parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glmkit.arrays import Bools, Floats
+
+#: Stands in for an infinite predictor. Every tail is 0 or 1 here, and 0 × FAR is still 0.
+FAR = 1e100
+
+#: A predictor that moves less than this along a unit direction of separation stays finite.
+STILL = 1e-9
+
+
+class Part(IntEnum):
+    """In the order of the coefficient vector."""
+
+    CATEGORY = 0
+    SHARED = 1
+    SCALE = 2
+
+
+class Slot(NamedTuple):
+    part: Part
+    equation: int = 0
+    #: Whether the equation is counted from each row's observed level. Thresholds alone may be.
+    relative: bool = False
+
+
+SHARED = Slot(Part.SHARED)
+SCALE = Slot(Part.SCALE)
+UPPER_CUT = Slot(Part.CATEGORY, 0, relative=True)
+LOWER_CUT = Slot(Part.CATEGORY, -1, relative=True)
+
+#: Each row's derivative with respect to the slots that it depends on.
+Gradient: TypeAlias = Mapping[Slot, Floats]
+
+#: Minus each row's second derivatives. A pair of slots appears once, in either order.
+Curvature: TypeAlias = Iterable[tuple[Slot, Slot, Floats]]
+
+
+class Derivatives(NamedTuple):
+    """For rows of unit weight and unit dispersion.
+
+    `loglik` may leave out terms that are free of the parameters. `curvature` is a generator, so
+    a pass that needs only the score does not pay for it.
+    """
+
+    loglik: Floats
+    score: Gradient
+    curvature: Curvature
+
+
+class Predictors(NamedTuple):
+    """The values of the slots for a block of rows."""
+
+    #: One value a row, with the offset.
+    shared: Floats
+    #: Equations × rows, or one value an equation when only the intercepts differ.
+    category: Floats
+    #: One value a row, or a single value.
+    scale: Floats
+    #: Under separation, the direction in which the predictors go to infinity.
+    drift: Predictors | None = None
+
+    @property
+    def location(self) -> Floats:
+        """The shared predictor, in the limit."""
+        return self.shared if self.drift is None else saturate(self.shared, self.drift.shared)
+
+    @property
+    def differences(self) -> Floats:
+        """Each equation's predictor less the shared one: equations × rows."""
+        category = self.category[:, None] if self.category.ndim == 1 else self.category
+        return category - self.shared
+
+    @property
+    def cuts(self) -> Floats:
+        """`differences`, in the limit."""
+        if self.drift is None:
+            return self.differences
+        return saturate(self.differences, self.drift.differences)
+
+
+def saturate(values: Floats, drift: Floats) -> Floats:
+    """The limit of `values + t × drift` as t grows."""
+    return np.where(np.abs(drift) > STILL, np.copysign(FAR, drift), values)
+
+
+def unbounded(values: Floats) -> Floats:
+    """Saturated predictors as the infinities that they stand for."""
+    return np.where(np.abs(values) > FAR**0.5, np.copysign(np.inf, values), values)
+
+
+def times(weight: Floats, values: Floats) -> Floats:
+    """A product in which a zero weight wins over an infinite or undefined value."""
+    return np.where(weight == 0, 0.0, weight * values)
+
+
+class Constraint(NamedTuple):
+    """`Σ weight × slot ≥ bound`, for some rows."""
+
+    weights: Mapping[Slot, float]
+    #: None for every row.
+    rows: Bools | None = None
+    bound: float = 0.0
+    #: For a bound on the valid region: whether the likelihood is still positive on the edge.
+    attainable: bool = False
+
+
+def held_still(weights: Mapping[Slot, float], rows: Bools | None = None) -> list[Constraint]:
+    """`Σ weight × slot = 0`, as two constraints."""
+    negated = {slot: -weight for slot, weight in weights.items()}
+    return [Constraint(weights, rows), Constraint(negated, rows)]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The coded response of a block. The last axis of each array runs over rows."""
+
+    #: Numbers, level codes, shares of categories × rows, or whatever else the family needs.
+    y: NDArray[Any]
+    weights: Floats | None = None
+    #: The number of trials that a proportion, or a column of shares, is out of.
+    trials: Floats | None = None
+
+    @property
+    def precision(self) -> Floats | None:
+        """Prior weights times trials."""
+        return product(self.weights, self.trials)
+
+    def take(self, rows: Any) -> Outcome:
+        return Outcome(self.y[..., rows], take(self.weights, rows), take(self.trials, rows))
+
+
+def product(first: Floats | None, second: Floats | None) -> Floats | None:
+    """A product of weights, in which None stands for ones."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second
+
+
+def weighted(weights: Floats | None, values: Floats) -> Floats:
+    return values if weights is None else weights * values
+
+
+def take(values: Floats | None, rows: Any) -> Floats | None:
+    return None if values is None else values[rows]

@@ -1,0 +1,245 @@
+"""Accelerated failure time models for right-censored times: log T = xβ + σ ε."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError
+from glmkit.families.base import Ancillary, Description, Family, Prediction, Start
+from glmkit.families.links import CLOGLOG, LOGIT, PROBIT, DistributionLink
+from glmkit.families.location_scale import Chain, through_cuts
+from glmkit.families.slots import (
+    SCALE,
+    SHARED,
+    Constraint,
+    Derivatives,
+    Outcome,
+    Predictors,
+    held_still,
+    unbounded,
+    weighted,
+)
+from glmkit.formula import ResponseInfo
+
+
+class Survival(Family):
+    """The response is coded as two rows: log time, and 1 for an event or 0 for censoring."""
+
+    estimates_dispersion = False
+    discrete = False
+    default_information = "observed"
+    prediction_types = ("response", "link", "quantile", "survival")
+
+    #: The distribution of ε, and its name.
+    error: ClassVar[DistributionLink]
+    error_name: ClassVar[str]
+
+    @property
+    def ancillary(self) -> Ancillary | None:
+        return Ancillary("scale", _scale)
+
+    def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
+        known = replace(self, response=response)
+        if response.kind != "survival":
+            raise known.unfit_response("Surv(time, status), or Surv(time) if no time is censored")
+        return known
+
+    def code(self, response: Any, weights: Floats | None) -> Outcome:
+        if (response.time <= 0).any():
+            raise self.unfit_response(f"positive times, but it has {response.time.min():g}")
+        return Outcome(np.array([np.log(response.time), response.status]), weights)
+
+    def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:
+        log_time, event = outcome.y
+        sums = weighted(weights, np.array([np.ones_like(event), log_time, log_time**2, event]))
+        return np.asarray(sums.sum(axis=1))
+
+    def start(self, tally: Floats) -> Start:
+        if tally[3] == 0:
+            raise self.unfit_response("times with at least one event, but all are censored")
+        mean, square = tally[1:3] / tally[0]
+        spread = math.sqrt(max(square - mean**2, 1e-4))
+        return Start(shared=mean + 0.5 * spread, scale=math.log(spread))
+
+    def _standardised(self, log_time: Floats, eta: Predictors) -> Floats:
+        return (log_time - eta.location) * np.exp(-eta.scale)
+
+    def derivatives(self, y: Floats, eta: Predictors) -> Derivatives:
+        z, event = self._standardised(y[0], eta), y[1]
+        dies, lives, died = self.error.log_density(z), self.error.log_complement(z), event > 0
+        loglik, score, curvature = through_cuts(
+            np.where(died, dies.value - eta.scale - y[0], lives.value),
+            (),
+            [z],
+            [np.where(died, dies.slope, lives.slope)],
+            lambda: Chain([np.where(died, dies.bend, lives.bend)]),
+            eta.scale if self.ancillary else None,
+        )
+        if self.ancillary:
+            score = {**score, SCALE: score[SCALE] - event}
+        return Derivatives(loglik, score, curvature)
+
+    def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
+        return weighted(outcome.weights, self.derivatives(outcome.y, eta).loglik)
+
+    def deviance(self, y: Floats, eta: Predictors) -> Floats:
+        return -2 * self.derivatives(y, eta).loglik
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
+        return [Constraint({SHARED: 1.0}, y[1] == 0), *held_still({SHARED: 1.0}, y[1] > 0)]
+
+    def describe(self) -> Description:
+        spread = "σ " if self.ancillary else ""
+        return Description(
+            title=f"Accelerated failure time model: {self.name} distribution",
+            equations=(f"log T = xβ + {spread}ε, with ε {self.error_name}",),
+            direction="A positive coefficient means a longer time to the event.",
+            ratio="Time ratio",
+        )
+
+    @property
+    def proportional_hazards(self) -> bool:
+        return self.error == CLOGLOG
+
+    def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        location, spread = eta.location, np.exp(eta.scale)
+        if kind == "link":
+            return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
+        if kind == "survival":
+            return self._survival_curve(eta, at)
+        errors, labels = np.zeros(1), None
+        if kind == "quantile":
+            at = np.array([0.5]) if at is None else at
+            if not ((at > 0) & (at < 1)).all():
+                raise GlmkitError("For type='quantile', at= takes probabilities between 0 and 1.")
+            errors, labels = self.error(at), [f"{p:g}" for p in at]
+        times = np.exp(location + errors[:, None] * spread)
+        return Prediction(
+            times,
+            lambda: (
+                {SHARED: t, SCALE: t * spread * e} for t, e in zip(times, errors, strict=True)
+            ),
+            labels,
+            (0.0, np.inf),
+        )
+
+    def _survival_curve(self, eta: Predictors, times: Floats | None) -> Prediction:
+        if times is None or not (times >= 0).all():
+            raise GlmkitError("For type='survival', give the times, zero or more, as at=[...].")
+        z = np.maximum(self._standardised(np.log(times)[:, None], eta), -1e100)
+        density = self.error.mean(z).slope
+        shrink = np.exp(-eta.scale)
+        return Prediction(
+            np.exp(self.error.log_complement(z).value),
+            lambda: ({SHARED: f * shrink, SCALE: f * u} for f, u in zip(density, z, strict=True)),
+            [f"{time:g}" for time in times],
+            (0.0, 1.0),
+        )
+
+    def residuals(self, kind: str, y: Floats, eta: Predictors) -> Floats:
+        """As survreg defines them, except that `pearson` is the standardised log time."""
+        if kind == "response":
+            return np.asarray(np.exp(y[0]) - np.exp(eta.location))
+        if kind == "pearson":
+            return self._standardised(y[0], eta)
+        loglik, score, curvature = self.derivatives(y, eta)
+        if kind == "working":
+            return score[SHARED] / next(iter(curvature))[2]
+        # Each of these densities peaks at zero, and a censored time is best explained by no event.
+        best = y[1] * (self.error.log_density(np.zeros(1)).value - eta.scale - y[0])
+        return np.copysign(np.sqrt(2 * np.maximum(best - loglik, 0)), score[SHARED])
+
+    def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
+        z = self._standardised(outcome.y[0], eta)
+        return self.error.cdf(z), outcome.y[1] * np.exp(self.error.log_complement(z).value)
+
+    def quantile(self, probability: float, eta: Predictors, dispersion: float) -> Floats:
+        return np.asarray(self.predict("quantile", eta, np.array([probability])).values[0])
+
+    def simulate(
+        self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
+    ) -> Outcome:
+        """A censored row keeps its censoring time. The others are followed until their event."""
+        drawn = eta.location + np.exp(eta.scale) * self.error(rng.random(len(eta.shared)))
+        censored = (outcome.y[1] == 0) & (drawn > outcome.y[0])
+        return replace(outcome, y=np.array([np.where(censored, outcome.y[0], drawn), ~censored]))
+
+    def decode(self, outcome: Outcome) -> Any:
+        return {"time": np.exp(outcome.y[0]), "status": outcome.y[1]}
+
+
+def _scale(log_scale: float) -> tuple[float, float]:
+    return math.exp(log_scale), math.exp(log_scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Weibull(Survival):
+    name, error, error_name = "weibull", CLOGLOG, "extreme-value"
+
+    def nests(self, other: Family) -> int | None:
+        return 0 if isinstance(other, Weibull | Exponential) else None
+
+
+@dataclass(frozen=True, repr=False)
+class Exponential(Survival):
+    name, error, error_name = "exponential", CLOGLOG, "extreme-value"
+
+    @property
+    def ancillary(self) -> Ancillary | None:
+        return None
+
+
+@dataclass(frozen=True, repr=False)
+class Lognormal(Survival):
+    name, error, error_name = "lognormal", PROBIT, "normal"
+
+
+@dataclass(frozen=True, repr=False)
+class Loglogistic(Survival):
+    name, error, error_name = "loglogistic", LOGIT, "logistic"
+
+
+def exponential() -> Exponential:
+    """Survival with a constant hazard, exp(−xβ). In R: `survreg(dist = "exponential")`.
+
+    >>> exponential()
+    exponential()
+    """
+    return Exponential()
+
+
+def weibull() -> Weibull:
+    """Survival with S(t) = exp(−(t / exp(xβ))^(1/σ)). In R: `survreg(dist = "weibull")`.
+
+    >>> weibull()
+    weibull()
+    """
+    return Weibull()
+
+
+def lognormal() -> Lognormal:
+    """Survival with S(t) = 1 − Φ((log t − xβ) / σ). In R: `survreg(dist = "lognormal")`.
+
+    >>> lognormal()
+    lognormal()
+    """
+    return Lognormal()
+
+
+def loglogistic() -> Loglogistic:
+    """Survival with S(t) = 1 / (1 + (t / exp(xβ))^(1/σ)). In R: `survreg(dist = "loglogistic")`.
+
+    >>> loglogistic()
+    loglogistic()
+    """
+    return Loglogistic()

@@ -1,0 +1,113 @@
+"""`fit`, and the `Fit` that it returns."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from glmkit.errors import FormulaError, require_choice
+from glmkit.families import resolve_family
+from glmkit.families.base import Family
+from glmkit.formula import build_model, update_formula
+from glmkit.frames import read_frame
+from glmkit.inference.estimation import estimate
+from glmkit.inference.storing import portable
+from glmkit.result.checks import Checks
+from glmkit.result.predictions import Predictions
+from glmkit.result.summaries import Summaries
+from glmkit.result.tests import Testing
+
+_ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
+
+
+class Fit(Summaries, Testing, Predictions, Checks):
+    """A fitted model, of any family. `glmkit.fit` makes one.
+
+    Later edits to the data do not reach it. It pickles, for the same version of glmkit, with the
+    columns that the model uses and no others.
+    """
+
+    def update(self, formula: str | None = None, **arguments: Any) -> Fit:
+        """Fit again with changes. In the formula, `.` is the same side of the old one.
+
+        In R: `update(m, formula, ...)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.update(". ~ . - contact", family=gk.cumulative("probit")).formula
+        'rating ~ temp'
+        """
+        for name in arguments:
+            require_choice("argument", name, ["data", "family", *_ARGUMENTS])
+        formula = self.formula if formula is None else update_formula(self.formula, formula)
+        return fit(formula, **{"data": self._data, **self._arguments, **arguments})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, portable(self._model, self._data, self._arguments)
+
+
+def fit(
+    formula: str,
+    data: Any,
+    family: str | Family | Callable[[], Family] = "gaussian",
+    *,
+    weights: Any = None,
+    freq: Any = None,
+    offset: Any = None,
+    subset: Any = None,
+    information: str | None = None,
+    method: str = "ml",
+    correlation: Any = None,
+    env: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Fit a model by maximum likelihood. In R: `glm`, `clm`, `multinom`, `glm.nb`, `survreg`.
+
+    `formula` is an R formula, and `data` a pandas, Polars, Arrow or Dask frame or a mapping of
+    columns. `weights`, `freq`, `offset` and `subset` take an array or an expression in the data.
+    `weights` are prior weights, and `freq` says how many identical rows a row stands for.
+    `information`, `"expected"` or `"observed"`, affects standard errors only. `method="firth"`
+    reduces bias. `correlation` asks for GEE. `env` holds further values and functions.
+
+    >>> import glmkit as gk
+    >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), family="cumulative")
+    >>> m.coef[["tempwarm", "contactyes"]].round(3).tolist()
+    [2.503, 1.528]
+    """
+    family = resolve_family(family)
+    require_choice("method", method, ["ml", "firth"])
+    if information is not None:
+        require_choice("information", information, ["expected", "observed"])
+    frames = read_frame(data)
+    spec, rows = build_model(
+        formula,
+        frames,
+        env=env,
+        weights=weights,
+        freq=freq,
+        offset=offset,
+        subset=subset,
+        scale=family.scale_formula,
+        categorical_response=family.categorical,
+        force_intercept=family.has_thresholds,
+    )
+    if not spec.response.name:
+        raise FormulaError(f"The formula has no response. Write it as 'y {formula.strip()}'.")
+    model = estimate(spec, rows, family, information or family.default_information, method)
+    given = (
+        weights,
+        freq,
+        offset,
+        subset,
+        information,
+        method != "ml" and method,
+        correlation,
+        env,
+    )
+    # Copies, so that later edits to an array do not reach `update`.
+    arguments = {
+        name: copy.copy(value)
+        for name, value in zip(_ARGUMENTS, given, strict=True)
+        if value is not None and value is not False
+    }
+    return Fit(model, frames, {"family": family, **arguments})

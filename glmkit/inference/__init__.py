@@ -1,0 +1,1 @@
+"""Tests, intervals, predictions and diagnostics, written once for every family."""

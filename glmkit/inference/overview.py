@@ -1,0 +1,86 @@
+"""What a summary says about a model, beyond its coefficients."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from glmkit.engine.likelihood import Block
+from glmkit.engine.maximise import Restriction
+from glmkit.engine.separation import separated_rows
+from glmkit.inference.anova import term_label
+from glmkit.inference.model import Model
+from glmkit.inference.restricted import judged, wald_statistic
+
+_NAMED_ROWS = 8
+
+
+def least_squares_statistics(model: Model) -> dict[str, Any]:
+    """What `summary.lm` adds: the residual standard error, R-squared and the overall F test."""
+    statistics: dict[str, Any] = {"sigma": math.sqrt(model.dispersion)}
+    df = model.df_null - model.df_residual
+    if df <= 0 or not model.null_deviance > 0:
+        return statistics
+    unexplained = model.deviance / model.null_deviance
+    statistics["r_squared"] = 1 - unexplained
+    if model.df_residual > 0:
+        statistics["adj_r_squared"] = 1 - unexplained * model.df_null / model.df_residual
+        if model.sandwich:
+            slopes = model.coefficients.testable(np.flatnonzero(~model.coefficients.is_intercept))
+            chi_square = wald_statistic(model, Restriction.of(slopes))
+            f, df, p_value = judged(model, "wald", chi_square, len(slopes))
+        else:
+            f, _, p_value = judged(model, "f", model.null_deviance - model.deviance, df)
+        statistics["f_test"] = (f, df, model.wald_df, p_value)
+    return statistics
+
+
+def status_notes(model: Model) -> list[str]:
+    """Why the maximum is not an ordinary one, and what follows from that."""
+    notes = []
+    if model.maximum.separation:
+        notes.append(_separation_note(model))
+    if any(math.isinf(estimate) for estimate, _ in model.ancillary.values()):
+        notes.append(
+            "Boundary: the counts vary no more than Poisson counts do, so theta is infinite and "
+            "this is the Poisson fit. Theta has no standard error."
+        )
+    elif len(model.maximum.tight):
+        edge = (
+            "cumulative curves touch at an observed row, and would otherwise cross"
+            if model.family.can_cross
+            else "a fitted mean is at the end of its range"
+        )
+        notes.append(
+            f"Boundary: the maximum lies on the edge of the valid region, where {edge}. The "
+            "estimates are the best valid ones. Standard errors treat that edge as fixed, so they "
+            "and the Wald tests and intervals understate the uncertainty, and likelihood-ratio "
+            "p-values are approximate. Prefer profile or bootstrap intervals."
+        )
+    return notes
+
+
+def _separation_note(model: Model) -> str:
+    coefficients, likelihood = model.coefficients, model.likelihood
+    infinite = ~model.finite & ~coefficients.aliased
+    involved = [model.spec.terms[k] for k in np.unique(coefficients.term[infinite])]
+    terms = [term_label(term) for term in involved if term.variables] or ["the intercept"]
+
+    def found(block: Block) -> tuple[int, list[Any]]:
+        rows = np.flatnonzero(separated_rows(likelihood, block))
+        return len(rows), block.origin.slice(rows[:_NAMED_ROWS]).index.tolist()
+
+    count, labels = model.blocks.reduce(
+        found, lambda a, b: (a[0] + b[0], (a[1] + b[1])[:_NAMED_ROWS])
+    )
+    rows = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
+    remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
+    return (
+        f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} ({rows}) "
+        f"the fit rules out some outcome, so {int(infinite.sum())} of the estimates "
+        f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
+        "other results are those of the limiting model. Use confint() for one-sided limits, and "
+        f"likelihood-ratio tests{remedy}."
+    )

@@ -1,0 +1,24 @@
+"""A progress bar for long work, shown only to someone who is watching."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Collection, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_DELAY_SECONDS = 2.0
+
+
+def progress(items: Collection[Item], description: str) -> Iterator[Item]:
+    """Yield the items. After two seconds, show a bar if this is a terminal or a notebook."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    deadline, remaining = time.monotonic() + _DELAY_SECONDS, iter(items)
+    for done, item in enumerate(remaining, 1):
+        yield item
+        if watched and time.monotonic() > deadline and done < len(items):
+            from tqdm import tqdm
+
+            yield from tqdm(remaining, description, total=len(items), initial=done, leave=False)

@@ -1,0 +1,1 @@
+"""The `Fit` that users hold: a thin front over `inference` and `report`, one file a subject."""

@@ -1,0 +1,225 @@
+"""A fit's tables: `tidy`, `summary` and `compare`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import GlmkitError
+from glmkit.families.slots import Part
+from glmkit.inference.model import Model
+from glmkit.inference.overview import least_squares_statistics, status_notes
+from glmkit.inference.wald import wald_table
+from glmkit.report.compare import ComparedFit, Comparison, comparison
+from glmkit.report.document import Document
+from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
+from glmkit.result.intervals import Intervals
+
+_ESTIMATES = ["estimate", "conf_low", "conf_high"]
+
+
+class Summaries(Intervals):
+    def tidy(
+        self, exponentiate: bool = False, level: float = 0.95, ci: str = "wald"
+    ) -> pd.DataFrame:
+        """`estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
+
+        `ci` is `"wald"` or `"profile"`. `exponentiate` gives exp(β) and its limits for the slopes,
+        and for a single intercept; thresholds and the other columns stay as they are.
+        In R: `broom::tidy(m, conf.int = TRUE)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
+        >>> m.tidy(exponentiate=True).loc["smoke", ["estimate", "p_value"]].round(3).tolist()
+        [2.022, 0.028]
+        """
+        model, coefficients = self._model, self._model.coefficients
+        table = wald_table(model.coef, model.se, coefficients.names, level, model.wald_df)
+        if ci != "wald":
+            table[["conf_low", "conf_high"]] = self.confint(level, ci).to_numpy()
+        if exponentiate:
+            ratios = ~(coefficients.is_intercept & model.family.has_thresholds)
+            with np.errstate(over="ignore"):
+                table.loc[ratios, _ESTIMATES] = np.exp(table.loc[ratios, _ESTIMATES].to_numpy())
+        return table
+
+    def summary(self, exponentiate: bool = False) -> Summary:
+        """The call, the model's equation, the coefficients and the fit statistics.
+
+        It prints as text, shows as HTML in a notebook, and has `to_markdown`, `to_latex` and
+        `to_html`. `exponentiate` shows the slopes as ratios with intervals. In R: `summary(m)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp", gk.datasets.load("wine"), "cumulative")
+        >>> "logit(P(rating ≤ k)) = α_k − xβ" in str(m.summary())
+        True
+        """
+        model = self._model
+        description = model.description
+        return Summary(
+            self._call(),
+            description.title,
+            description.equations,
+            description.direction,
+            list(_sections(model, self.tidy(), exponentiate)),
+            "z" if math.isinf(model.wald_df) else "t",
+            _statistics(model),
+            [*description.notes, *_method_notes(model), *status_notes(model)],
+        )
+
+    def _call(self) -> str:
+        shown = [f'"{self.formula}"', "data", f"family={self.family!r}".replace("'", '"')]
+        given = {k: v for k, v in self._arguments.items() if k not in ("family", "env")}
+        shown += [f"{name}={_shown(name, value)}" for name, value in given.items()]
+        return f"fit({', '.join(shown)})"
+
+    def _brief(self) -> Document:
+        model = self._model
+        statistics = FitStatistics(
+            nobs=model.nobs,
+            deviance=model.deviance if model.has_deviance else None,
+            df_residual=model.df_residual,
+            aic=self.aic if model.has_likelihood else None,
+            dropped=model.spec.dropped,
+        )
+        notes = status_notes(model)
+        return brief(self._call(), model.description.title, self.coef, statistics, notes)
+
+    def __repr__(self) -> str:
+        return repr(self._brief())
+
+    def _repr_html_(self) -> str:
+        return self._brief().to_html()
+
+
+def _shown(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return f'"{value}"'
+    return repr(value).replace("'", '"') if name == "correlation" else "[...]"
+
+
+def _sections(
+    model: Model, table: pd.DataFrame, exponentiate: bool
+) -> Iterator[CoefficientSection]:
+    coefficients, family = model.coefficients, model.family
+    ratio = (model.description.ratio or "exp(Estimate)") if exponentiate else None
+
+    def section(title: str, rows: Any, ratio: str | None) -> CoefficientSection:
+        frame = table[rows & ~coefficients.is_intercept] if ratio else table[rows]
+        if ratio:
+            frame = _exponentiated(frame)
+        return CoefficientSection(
+            title, frame, ratio=ratio, aliased=int(coefficients.aliased[rows].sum())
+        )
+
+    thresholds = coefficients.is_intercept & family.has_thresholds
+    location = (coefficients.part != Part.SCALE) & ~thresholds
+    if family.categorical and not family.has_thresholds:
+        for k, outcome in enumerate(family.equations):
+            yield section(f"Outcome {outcome}", coefficients.equation == k, ratio)
+    else:
+        yield section("Coefficients", location, ratio)
+    if exponentiate and family.proportional_hazards:
+        yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
+    yield section(
+        "Scale coefficients (log scale)" if not ratio else "Scale coefficients",
+        coefficients.part == Part.SCALE,
+        ratio and "Scale ratio",
+    )
+    yield CoefficientSection("Thresholds", table[thresholds], tests=False)
+    for name, (estimate, error) in model.ancillary.items():
+        row = wald_table(np.array([estimate]), np.array([error]), [name], 0.95)
+        yield CoefficientSection(name.capitalize(), row.assign(statistic=np.nan), tests=False)
+
+
+def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        return frame.assign(**{name: np.exp(frame[name]) for name in _ESTIMATES})
+
+
+def hazard_ratios(model: Model, level: float = 0.95) -> pd.DataFrame:
+    """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
+    slopes = np.flatnonzero(~model.coefficients.is_intercept)
+    scale = model.ancillary["scale"][0] if model.ancillary else 1.0
+    log_ratios, gradients = (
+        -model.coef[slopes] / scale,
+        -model.coefficients.gradients(slopes) / scale,
+    )
+    if model.ancillary:
+        gradients[:, -1] = -np.where(model.finite[slopes], log_ratios, 0)
+    errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
+    return _exponentiated(wald_table(log_ratios, errors, model.coefficients.names[slopes], level))
+
+
+def _statistics(model: Model) -> FitStatistics:
+    family = model.family
+    fields: dict[str, Any] = {"nobs": model.nobs, "df_residual": model.df_residual}
+    if family.has_variance_function and not family.least_squares:
+        fields |= {"dispersion": model.dispersion, "dispersion_label": family.name}
+    if model.has_deviance:
+        fields |= {"deviance": model.deviance, "null_deviance": model.null_deviance}
+        fields |= {"df_null": model.df_null, "aic": model.criterion(2)}
+        fields |= {"bic": model.criterion(math.log(model.nobs))}
+        if family.least_squares:
+            fields |= least_squares_statistics(model)
+        if not family.has_variance_function:
+            fields["loglik"] = model.loglik
+    iterations = None if family.least_squares else model.maximum.iterations
+    return FitStatistics(
+        **fields | model.extra_statistics, dropped=model.spec.dropped, iterations=iterations
+    )
+
+
+def _method_notes(model: Model) -> Iterator[str]:
+    if model.method == "firth":
+        yield (
+            "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
+            "and drop1() give penalised intervals and tests, which are better than Wald's here."
+        )
+    if model.sandwich:
+        yield f"Standard errors: {model.sandwich.description}."
+    elif model.information != model.family.default_information:
+        yield f"Standard errors: {model.information} information."
+
+
+def compare(
+    fits: Mapping[str, Summaries], exponentiate: bool = False, level: float = 0.95, ci: str = "wald"
+) -> Comparison:
+    """Set fits side by side: estimates or ratios with intervals, and fit statistics.
+
+    In R: `modelsummary::modelsummary(list(...))`.
+
+    >>> import glmkit as gk
+    >>> crude = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
+    >>> table = gk.compare({"Crude": crude, "Adjusted": crude.update(". ~ . + race")}, True)
+    >>> table.frame.loc[("Adjusted", "smoke"), "estimate"].round(2).item()
+    3.05
+    """
+    if not isinstance(fits, Mapping) or not all(isinstance(f, Summaries) for f in fits.values()):
+        raise GlmkitError('compare takes a dict of fits by label: {"Crude": m0, "Adjusted": m1}.')
+    return comparison(
+        {label: _compared(fit, level, ci) for label, fit in fits.items()}, exponentiate
+    )
+
+
+def _compared(fit: Summaries, level: float, ci: str) -> ComparedFit:
+    model = fit._model
+    coefficients, spec = model.coefficients, model.spec
+    slopes = np.flatnonzero(~coefficients.is_intercept)
+    terms = {coefficients.names[k]: spec.terms[coefficients.term[k]].label for k in slopes}
+    references = {}
+    for term in spec.terms:
+        if term.factors and len(term.variables) == 1:
+            baseline = np.flatnonzero(~term.coding.any(axis=1))
+            if len(baseline) == 1 and set(np.unique(term.coding)) == {0, 1}:
+                references[term.label] = spec.levels[term.factors[0]][baseline[0]]
+    statistics = _statistics(model)
+    if model.has_likelihood:
+        statistics = replace(statistics, loglik=model.loglik)
+    ratio = model.description.ratio or "exp(Estimate)"
+    return ComparedFit(fit.tidy(False, level, ci), terms, references, statistics, ratio, level)
