@@ -14,6 +14,7 @@ from glmkit.frames import read_frame
 from glmkit.inference.estimation import estimate
 from glmkit.inference.storing import portable
 from glmkit.result.checks import Checks
+from glmkit.result.parallel import ParallelCheck
 from glmkit.result.predictions import Predictions
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
@@ -21,7 +22,7 @@ from glmkit.result.tests import Testing
 _ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
 
 
-class Fit(Summaries, Testing, Predictions, Checks):
+class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
     Later edits to the data do not reach it. It pickles, for the same version of glmkit, with the
