@@ -73,10 +73,15 @@ class Layout:
     parts: tuple[PartLayout, PartLayout, PartLayout]
 
     @classmethod
-    def of(cls, maps_by_part: Sequence[Sequence[Floats]], equations: int) -> Layout:
+    def of(cls, maps_by_part: Sequence[Sequence[Floats]], equations: int, lead: int = 0) -> Layout:
+        """`lead` leaves room at the front for absorbed effects."""
         category = PartLayout.of(maps_by_part[Part.CATEGORY], equations, 0)
-        shared = PartLayout.of(maps_by_part[Part.SHARED], 1, category.stop)
+        shared = PartLayout.of(maps_by_part[Part.SHARED], 1, category.stop + lead)
         return cls((category, shared, PartLayout.of(maps_by_part[Part.SCALE], 1, shared.stop)))
+
+    def with_shared(self, shared: PartLayout) -> Layout:
+        category, _, scale = self.parts
+        return Layout((category, shared, scale._replace(start=shared.stop)))
 
     @property
     def size(self) -> int:

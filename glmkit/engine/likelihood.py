@@ -45,6 +45,8 @@ class Block(NamedTuple):
     origin: Any = None
     #: How many of its partition's rows come before the block. `take` does not keep it.
     first: int = 0
+    #: The absorbed factors, the one with most levels first.
+    groups: Sequence[Indexed] = ()
 
     def take(self, rows: Any) -> Block:
         """The block of a slice or an array of positions."""
@@ -56,6 +58,7 @@ class Block(NamedTuple):
             take(self.weights, rows),
             take(self.freq, rows),
             None if self.origin is None else self.origin.slice(rows),
+            groups=[group.take(rows) for group in self.groups],
         )
 
     def chunks(self, width: int) -> Iterator[Block]:
@@ -92,11 +95,16 @@ class Likelihood:
 
     def at(self, theta: Floats) -> Callable[[Block], Predictors]:
         """The function that gives a block's predictors."""
-        layout, coefs = self.layout, self.layout.expand(theta)
+        finite = self.finite_at(theta)
         if self.drift is None:
-            return lambda block: layout.predictors(coefs, block.pieces, block.rows, block.offset)
-        finite, drift = self.with_drift(None).at(theta), self.along(self.drift)
+            return finite
+        drift = self.along(self.drift)
         return lambda block: finite(block)._replace(drift=drift(block))
+
+    def finite_at(self, theta: Floats) -> Callable[[Block], Predictors]:
+        """The same, leaving out any drift."""
+        layout, coefs = self.layout, self.layout.expand(theta)
+        return lambda block: layout.predictors(coefs, block.pieces, block.rows, block.offset)
 
     def along(self, direction: Floats) -> Callable[[Block], Predictors]:
         """The function that gives the change in a block's predictors for a change in θ."""

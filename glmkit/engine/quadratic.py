@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats
+from glmkit.engine.absorbed import AbsorbedLikelihood
 from glmkit.engine.information import Covariance, Tridiagonal
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.pieces import Constant, Dense, Indexed, Piece
 from glmkit.engine.sums import in_columns
-from glmkit.families.slots import Curvature, Gradient, Part, Slot
+from glmkit.families.slots import SHARED, Curvature, Gradient, Part, Slot
 
 
 class RowCovariance:
@@ -24,6 +25,8 @@ class RowCovariance:
 
     def between(self, block: Block, first: Slot, second: Slot) -> Floats:
         """The covariance of two slots in each row."""
+        if isinstance(self._likelihood, AbsorbedLikelihood):
+            return self._likelihood.row_variances(block, self._covariance)
         first, second = sorted([first, second])
         if (first, second) not in self._tables:
             self._tables[first, second] = self._by_piece(first, second)
@@ -47,7 +50,7 @@ class RowCovariance:
 
         def variance(gradient: Gradient) -> Floats:
             parts = self._likelihood.layout.parts
-            slots = sorted(slot for slot in gradient if parts[slot.part].size)
+            slots = sorted(slot for slot in gradient if parts[slot.part].size or slot == SHARED)
             if len(slots) > 8 or (self._covariance.leading and len(slots) > 4):
                 return self._through_jacobian(block, gradient)
             total = np.zeros(block.rows)

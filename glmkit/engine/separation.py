@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import singledispatch
 
 import numpy as np
 from scipy import linalg, sparse
@@ -41,7 +42,7 @@ class Separation:
     def pivots(self) -> Floats:
         """Unit rows, for coordinates of θ that can be held to make the limiting maximum unique."""
         order = linalg.qr(self.flat.T, mode="r", pivoting=True)[-1]
-        return np.eye(len(self.flat))[order[: self.flat.shape[1]]]
+        return (order[: self.flat.shape[1], None] == np.arange(len(self.flat))).astype(float)
 
     def limits(self, gradients: Floats) -> Floats:
         """Where linear functions of θ go: 0 if nowhere, ±inf, or NaN if the data leave it open."""
@@ -92,6 +93,7 @@ def _margins(likelihood: Likelihood, direction: Floats, test: Callable[[Floats],
     return chooser
 
 
+@singledispatch
 def find_separation(problem: Problem, held: Floats) -> Separation | None:
     """The cone of directions with `held @ d = 0`, or None if the maximum is finite."""
     likelihood, blocks, size = problem.likelihood, problem.blocks, problem.likelihood.layout.size

@@ -11,6 +11,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from glmkit.frames.threads import in_order
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -61,14 +63,15 @@ class LocalBlocks(Blocks[Item]):
         self.items = items
 
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
-        with np.errstate(all="ignore"):
-            return LocalBlocks([new for block in self.items for new in function(block)])
+        return LocalBlocks(self.sum(lambda block: list(function(block))))
 
     def reduce(
         self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         with np.errstate(all="ignore"):
-            return functools.reduce(merge, map(function, self.items))
+            if len(self.items) == 1:
+                return function(self.items[0])
+            return functools.reduce(merge, in_order(function, self.items))
 
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         pieces = self.collect(function)

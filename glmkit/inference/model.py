@@ -87,6 +87,10 @@ class Model:
 
     # Estimates.
 
+    @property
+    def status(self) -> str:
+        return self.maximum.status
+
     @cached_property
     def coef(self) -> Floats:
         """NaN if aliased. Under separation, ±inf, or NaN if the data leave even the sign open."""
@@ -221,7 +225,10 @@ class Model:
     @cached_property
     def null_layout(self) -> Layout:
         """The intercepts, if the model has them, and any ancillary parameter."""
-        equations, intercept = len(self.family.equations), self.spec.has_intercept
+        equations, intercept = (
+            len(self.family.equations),
+            self.spec.has_intercept or self.spec.absorbed,
+        )
         present = [intercept and equations, intercept and not equations, self.family.ancillary]
         return Layout.of([[np.ones((1, int(bool(part))))] for part in present], equations)
 

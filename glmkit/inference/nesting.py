@@ -82,20 +82,24 @@ class Nesting(NamedTuple):
     scale: Floats
     #: The number of parameters that the smaller model puts on the edge of their range.
     on_edge: int
+    same_effects: bool
 
     def restriction(self) -> Restriction:
         """The smaller model, as a restriction on the larger one's θ."""
         layout = self.larger.likelihood.layout
         category, shared, scale = layout.parts
         self.larger.require_dense("This test", "Use test='lrt'")
-        common = np.zeros((layout.size, self.shared.shape[1]))
+        if not self.same_effects:
+            raise GlmkitError("Fits that absorb different factors need test='lrt' or test='f'.")
+        effects = shared.start - category.stop
+        common = np.zeros((layout.size - effects, self.shared.shape[1]))
         # The shared predictor is subtracted from the by-category one.
         common[: category.stop] = -np.tile(self.shared[: category.size], (category.equations, 1))
-        common[shared.positions()] = self.shared[category.size :]
+        common[category.stop : shared.stop - effects] = self.shared[category.size :]
         specific = np.kron(np.eye(category.equations), self.specific)
         apart = linalg.block_diag(specific, np.zeros((shared.size, 0)), self.scale)
         rows = linalg.null_space(np.hstack([apart, common[:, :-1]]).T, rcond=1e-9).T
-        return Restriction(rows, rows @ common[:, -1])
+        return Restriction(np.pad(rows, [(0, 0), (effects, 0)]), rows @ common[:, -1])
 
 
 def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
@@ -130,9 +134,12 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     scale = _within(small.parts[Part.SCALE], large.parts[Part.SCALE])
     same_groups = smaller.spec.strata == larger.spec.strata
     same_groups &= set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
+    same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)
     if specific is None or shared is None or scale is None or not same_groups:
         raise GlmkitError(
             f"{both} are not nested: each can fit something that the other cannot, or their rows "
             "differ. Compare their AIC, or test each against a model that holds them both."
         )
-    return Nesting(larger, specific, shared[: len(shared) - len(implicit)], scale, on_edge)
+    return Nesting(
+        larger, specific, shared[: len(shared) - len(implicit)], scale, on_edge, same_effects
+    )

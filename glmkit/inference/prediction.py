@@ -48,7 +48,7 @@ class Predictor:
 
     def undetermined(self, block: Block, eta: Predictors) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
-        unknown = ~self.encoder.design.estimable(block.pieces, block.rows)
+        unknown = ~self.encoder.estimable(block)
         if self.separation is None:
             return unknown
         directions = [self.likelihood.along(flat)(block) for flat in self.separation.flat.T]

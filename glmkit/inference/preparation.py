@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats
-from glmkit.engine.design import Design, Encoded, first_design, full_rank, is_strong
+from glmkit.arrays import Bools, Floats
+from glmkit.engine.design import Design, Encoded, Survey, first_design
 from glmkit.engine.information import Inverse
 from glmkit.engine.layout import Layout, Reporting
 from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.pieces import Indexed
 from glmkit.engine.problem import Problem
+from glmkit.engine.rank import full_rank, is_strong
 from glmkit.engine.storage import CellRecipe, DenseRecipe, TermCoding
 from glmkit.errors import DataError, FormulaError, LimitError
 from glmkit.families.base import Family, Start
 from glmkit.families.slots import SHARED, Part, product
 from glmkit.formula import Counts, ModelFrame, Spec, Term
 from glmkit.frames import Blocks
+from glmkit.frames.threads import in_order
 
 #: The most coefficients whose information is held as a dense matrix.
 MAX_COEFFICIENTS = 5_000
@@ -46,13 +50,22 @@ class Encoder:
 
     def predictors(self, rows: ModelFrame) -> Block:
         """A block with no response."""
-        offset = rows.offset
+        offset, factors = rows.offset, rows.groups if self.spec.absorbed else {}
+        groups = [Indexed(factors[name].codes, factors[name].count) for name in self.spec.absorbed]
         return Block(
             self.design.build(_encoded(self.spec, rows)),
             rows.nrows,
             None if offset is None else offset * self.family.offset_sign,
             origin=rows,
+            groups=sorted(groups, key=lambda group: -group.size),
         )
+
+    def estimable(self, block: Block) -> Bools:
+        """The new rows whose predictions do not depend on which aliased columns gave way."""
+        estimable = np.ones(block.rows, bool)
+        for combinations in self.design.vanishing:
+            estimable &= (np.abs(combinations.columns(block.pieces, block.rows)) < 1e-6).all(axis=0)
+        return estimable
 
     def block(self, rows: ModelFrame, first: int = 0) -> Block:
         outcome, freq = self.family.code(rows.response, _copy(rows.weights)), _copy(rows.freq)
@@ -63,14 +76,10 @@ class Encoder:
 
     def windows(self, rows: ModelFrame) -> Iterator[tuple[ModelFrame, int]]:
         """Runs of rows that fit the processor's cache, and where each starts. There is always one."""
-        if rows.nrows <= self.block_rows:
-            yield rows, 0
-            return
-        for first in range(0, rows.nrows, self.block_rows):
-            yield rows.slice(slice(first, first + self.block_rows)), first
+        return _runs(rows, self.block_rows)
 
     def blocks(self, rows: ModelFrame) -> Iterator[Block]:
-        return (self.block(*window) for window in self.windows(rows))
+        return in_order(lambda window: self.block(*window), list(self.windows(rows)))
 
 
 class Prepared(NamedTuple):
@@ -93,10 +102,11 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     equations, rows = len(family.equations), spec.rows_used
     size = _check_size(spec, terms, family)
 
-    step = _sample_step(rows, size + equations)
+    step = 0 if spec.absorbed else _sample_step(rows, size + equations)
     sampled = frames.map(partial(_every, step)) if step else None
-    design = first_design(terms, (sampled or frames).map(partial(_encoded, spec)), rows)
-    encoder = Encoder(spec, family, design, _block_rows(design, family))
+    survey = (sampled or frames).reduce(partial(_survey, spec), Survey.merge)
+    design = first_design(terms, survey, rows, absorbing=bool(spec.absorbed))
+    encoder = Encoder(spec, family, design, _block_rows(spec, design, family))
     blocks = frames.split(encoder.blocks)
     sample = sampled and sampled.split(encoder.blocks)
     if not is_strong(design, sample or blocks):
@@ -187,7 +197,7 @@ def _check_size(spec: Spec, terms: list[TermCoding], family: Family) -> int:
     return sum(sizes)
 
 
-def _block_rows(design: Design, family: Family) -> int:
+def _block_rows(spec: Spec, design: Design, family: Family) -> int:
     """Short enough for the cache, and long enough to outweigh the totals that a block returns."""
     equations = len(family.equations)
     dense = sum(r.size for r in design.storage.recipes if isinstance(r, DenseRecipe))
@@ -196,6 +206,9 @@ def _block_rows(design: Design, family: Family) -> int:
     )
     tables = equations if not family.windowed or (design.parts == Part.CATEGORY).sum() > 1 else 0
     cached = min(_BLOCK_ROWS, _BLOCK_NUMBERS // max(dense, 8 * tables, 1))
+    if spec.absorbed:
+        cells = sorted((spec.factors["group", name].count for name in spec.absorbed), reverse=True)
+        return max(cached, 8 * cells[0], min(int(np.prod(cells[:2])), spec.rows_used) // 2)
     return max(cached, 2048, 4 * dense, 4 * equations, int(np.prod(cells[:2])) // 2)
 
 
@@ -211,6 +224,20 @@ def _every(step: int, rows: ModelFrame) -> ModelFrame:
     """One row at random from each run, which neither sorted nor periodic data can mislead."""
     runs = rows.nrows // step
     return rows.slice(step * np.arange(runs) + np.random.default_rng(0).integers(step, size=runs))
+
+
+def _runs(rows: ModelFrame, longest: int) -> Iterator[tuple[ModelFrame, int]]:
+    if rows.nrows <= longest:
+        yield rows, 0
+        return
+    length = -(rows.nrows // -math.ceil(rows.nrows / longest))
+    for first in range(0, rows.nrows, length):
+        yield rows.slice(slice(first, first + length)), first
+
+
+def _survey(spec: Spec, rows: ModelFrame) -> Survey:
+    runs = [run for run, _ in _runs(rows, _BLOCK_ROWS // 4)]
+    return reduce(Survey.merge, in_order(lambda run: Survey.of(_encoded(spec, run)), runs))
 
 
 def _encoded(spec: Spec, rows: ModelFrame) -> Encoded:

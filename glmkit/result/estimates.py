@@ -59,7 +59,7 @@ class Estimates:
     @property
     def status(self) -> str:
         """`"converged"`, `"separated"` or `"boundary"`."""
-        return self._model.maximum.status
+        return self._model.status
 
     @property
     def loglik(self) -> float:

@@ -1,0 +1,85 @@
+"""Work on several blocks at once, with as many threads as the user allows BLAS.
+
+While that lasts BLAS itself gets one thread: its own pool gains nothing on a block, and would
+compete for the same cores. Its limit is put back afterwards.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: Python's share of a block's time leaves nothing to gain from more.
+_MAX_THREADS = 8
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Workers:
+    """One pool and one BLAS limit, shared by overlapping users and undone by the last to leave."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+        self.count = 1
+        self.pool: ThreadPoolExecutor | None = None
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                allowed = (library.num_threads for library in _blas().lib_controllers)
+                self.count = min(min(allowed, default=1), _MAX_THREADS)
+                self._undo.enter_context(_blas().limit(limits=1))
+                self.pool = self._undo.enter_context(ThreadPoolExecutor(self.count, "glmkit"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+
+_WORKERS = _Workers()
+
+#: Keeps the threads between passes, so that BLAS's own do not wake in the gaps.
+holding_threads = _WORKERS.hold
+
+
+def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """The function's results in the items' order, with only a few of them waiting at a time."""
+
+    def quietly(item: Item) -> Result:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    if len(items) < 2 or threading.current_thread().name.startswith("glmkit"):
+        yield from map(quietly, items)
+        return
+    with holding_threads():
+        if _WORKERS.count == 1 or _WORKERS.pool is None:
+            yield from map(quietly, items)
+            return
+        waiting: deque[Future[Result]] = deque()
+        for item in items:
+            waiting.append(_WORKERS.pool.submit(quietly, item))
+            if len(waiting) > 3 * _WORKERS.count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
