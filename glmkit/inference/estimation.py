@@ -11,6 +11,7 @@ from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.formula import ModelFrame, Spec
 from glmkit.frames import Blocks
+from glmkit.inference.absorbed import estimate_absorbed
 from glmkit.inference.coefficients import Coefficients
 from glmkit.inference.model import Model
 from glmkit.inference.preparation import MAX_COEFFICIENTS, prepare
@@ -21,6 +22,10 @@ def estimate(
     spec: Spec, rows: Blocks[ModelFrame], family: Family, information: str, method: str
 ) -> Model:
     """The model at its maximum, with the information that its standard errors need."""
+    if spec.absorbed:
+        if spec.strata:
+            raise GlmkitError("A model takes strata() or absorbed factors, not both. Remove one.")
+        return estimate_absorbed(spec, rows, family, information, method)
     encoder, problem, reporting, start, nobs = prepare(spec, rows, family)
     if information == "expected" and problem.likelihood.equations > MAX_COEFFICIENTS:
         raise LimitError(
