@@ -11,7 +11,7 @@ from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.types import Factor, OrderedSet, Term
 
 from glmkit.errors import FormulaError, LimitError
-from glmkit.formula.limits import MAX_TERM_PRODUCTS, MAX_TERMS
+from glmkit.formula.limits import MAX_ORDER, MAX_TERM_PRODUCTS, MAX_TERMS
 from glmkit.formula.syntax import Call, Chain, Name, Node, Number, Text, Unary, deparse, shorten
 
 Terms: TypeAlias = OrderedSet[Term]
@@ -122,6 +122,11 @@ def _combine(operator: str, left: Terms, right: Terms, node: Node) -> Terms:
         _check_size(len(left) * len(right), MAX_TERM_PRODUCTS, node)
     terms: Terms = _OPERATORS[operator][0].to_terms(left, right)
     _check_size(len(terms), MAX_TERMS, node)
+    if any(len(term.factors) > MAX_ORDER for term in terms):
+        raise LimitError(
+            f"{shorten(deparse(node))} has an interaction of more than {MAX_ORDER} variables. "
+            "Use lower orders, or write a product of numbers inside I()."
+        )
     return terms
 
 

@@ -52,3 +52,10 @@ def match_arguments(function: Callable[..., Any], call: Call) -> tuple[list[Node
     if unnamed:
         raise FormulaError(f"{call.function}() is given too many unnamed arguments.")
     return positional, {name: node for name, node in given.items() if node not in _NULL}
+
+
+def call_with(function: Callable[..., Any], keywords: tuple[str | None, ...], *values: Any) -> Any:
+    """Call a function, passing by name the values that have a keyword."""
+    pairs = list(zip(keywords, values, strict=True))
+    positional = [value for keyword, value in pairs if keyword is None]
+    return function(*positional, **{keyword: value for keyword, value in pairs if keyword})

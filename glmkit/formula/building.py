@@ -21,7 +21,7 @@ from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, names_in
-from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, code_terms
+from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, check_size, code_terms
 from glmkit.formula.values import Matrix, Value, categories, column, missing_rows
 from glmkit.frames import Blocks, Factor, Frame, Logical, read_frame
 from glmkit.frames.columns import as_index
@@ -54,7 +54,9 @@ def build_model(
     overrides a `- 1`.
     """
     columns = data.reduce(lambda frame: frame.names, lambda first, _: first)
-    parsed = parse(formula, columns)
+    # The frequencies describe the rows and are no variable, so `.` leaves them out.
+    counts = freq if isinstance(freq, str) else None
+    parsed = parse(formula, tuple(name for name in columns if name != counts))
     scaled = None if scale is None else _scale_formula(scale)
     arguments = {"freq": freq, "weights": weights, "offset": offset, "subset": subset}
     arguments = {part: given for part, given in arguments.items() if given is not None}
@@ -81,6 +83,7 @@ def build_model(
         if categorical_response and outcome and isinstance(outcome.kind, np.ndarray | Logical):
             trimmed.append(response)
             vectors[response] = to_factor(outcome)
+    _refuse_wide_bases(parsed, vectors)
     survival = _is_call(expressions.get(response), "Surv")
     steps = {key: vector.step for key, vector in vectors.items()}
     evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))
@@ -225,6 +228,17 @@ def _learn_variables(scope: Scope, expressions: Mapping[Key, Node]) -> dict[Key,
             scope.freq = vector.step
         vectors[key] = vector
     return vectors
+
+
+def _refuse_wide_bases(parsed: Formula, vectors: Mapping[Key, Vector]) -> None:
+    """Refuse, before they are computed, bases that would be too wide with any factors."""
+    if any(isinstance(vector.kind, Matrix) for vector in vectors.values()):
+        shapes = {
+            label: _shape(vector.kind, None) if isinstance(vector.kind, Matrix) else NUMBER
+            for (part, label), vector in vectors.items()
+            if part == "predictor"
+        }
+        check_size(parsed, shapes, [set()] * len(parsed.products))
 
 
 def _is_call(node: Node | None, *functions: str) -> bool:

@@ -8,11 +8,17 @@ import numpy as np
 from formulaic.transforms.contrasts import HelmertContrasts, PolyContrasts, SumContrasts
 
 from glmkit.arrays import Floats
-from glmkit.errors import DataError, LimitError
+from glmkit.errors import DataError, FormulaError, LimitError
+from glmkit.formula.arguments import match_arguments
 from glmkit.formula.limits import MAX_DEGREE
+from glmkit.formula.syntax import Call, Node, Number, Text, deparse
 from glmkit.frames.text import examples
 
-SCHEMES = ("treatment", "SAS", "sum", "helmert", "poly")
+_SCHEMES = ("treatment", "SAS", "sum", "helmert", "poly")
+# R writes `contr.sum` or `sum`, and Python's formulas write `Sum`.
+_SPELLINGS = {
+    spelt: scheme for scheme in _SCHEMES for spelt in (scheme, scheme.title(), f"contr.{scheme}")
+}
 _MATRICES = {"sum": SumContrasts, "helmert": HelmertContrasts, "poly": PolyContrasts}
 
 
@@ -23,7 +29,7 @@ class Contrast:
     scheme: str = "treatment"
     #: The reference level of treatment contrasts, if it is not the first.
     base: str | None = None
-    #: Whether columns take the number of their level, as when R is given the function itself.
+    #: Whether columns take the number of their level, as after `contr.treatment(4)`.
     numbered: bool = False
 
     def coding(self, levels: tuple[str, ...], label: str) -> tuple[Floats, list[str]]:
@@ -50,3 +56,37 @@ class Contrast:
         matrix = np.zeros((count, count - 1))
         matrix[np.delete(np.arange(count), base), np.arange(count - 1)] = 1
         return matrix, names[:base] + names[base + 1 :]
+
+
+def read_contrast(call: Call) -> tuple[Contrast | None, dict[str, Node]]:
+    """The scheme that a call of `C` names, and its arguments `x`, `levels` and `base`."""
+    _, arguments = match_arguments(_c, call)
+    choice = arguments.pop("contr", None)
+    if choice is None:
+        return None, arguments
+    spelt = choice.function if isinstance(choice, Call) else deparse(choice).strip('"')
+    if spelt not in _SPELLINGS:
+        raise FormulaError(
+            f"Unknown contrasts {spelt!r}. "
+            f"The choices are: {', '.join(f'contr.{scheme}' for scheme in _SCHEMES)}."
+        )
+    if not isinstance(choice, Call):
+        return Contrast(_SPELLINGS[spelt]), arguments
+    _, settings = match_arguments(_python_scheme if spelt.istitle() else _r_scheme, choice)
+    if "base" in settings:
+        arguments["base"] = settings["base"]
+    if level := settings.get("reference"):
+        arguments["base"] = Text(deparse(level)) if isinstance(level, Number) else level
+    return Contrast(_SPELLINGS[spelt], numbered=isinstance(settings.get("n"), Number)), arguments
+
+
+def _c(x: Node, contr: None = None, *, base: None = None, levels: None = None) -> None:
+    """The parameters of `C`."""
+
+
+def _r_scheme(n: None = None, base: None = None) -> None:
+    """The parameters of `contr.treatment`."""
+
+
+def _python_scheme(reference: None = None) -> None:
+    """The parameters of `Treatment`."""

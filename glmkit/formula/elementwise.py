@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -47,10 +46,17 @@ def operate(operators: tuple[str, ...], left: Value, *rest: Value) -> Value:
             # A scalar power lets NumPy square by multiplying, which is many times quicker.
             left = base ** (float(power[0]) if len(power) == 1 else power)
         elif operator in _COMPARISONS:
-            left = _compare(operator, column(left), column(right))
+            left = _compare(operator, _like(left, right), _like(right, left))
         else:
             left = _connect(logical(left), logical(right), decisive=int(operator[0] == "|"))
     return left
+
+
+def _like(value: Value, other: Value) -> Value:
+    """Round numbers as the other side is stored, so that a float32 column can equal 0.1."""
+    if isinstance(other, np.ndarray) and other.dtype == np.float32:
+        return value.astype(np.float32) if isinstance(value, np.ndarray) else column(value)
+    return column(value)
 
 
 def _connect(left: Logical, right: Logical, decisive: int) -> Logical:
@@ -95,7 +101,7 @@ def is_in(value: Value, choices: Value) -> Logical:
         factor = categories(value)
         found = match_levels(factor, categories(choices)) >= 0
         return Logical.of(np.append(found, missing_rows(choices).any())[factor.codes])
-    floats = numbers(value)
+    floats, choices = numbers(value), _like(choices, value)
     matches_missing = np.isnan(floats) & missing_rows(choices).any()
     return Logical.of(np.isin(floats, numbers(choices)) | matches_missing)
 
@@ -144,8 +150,10 @@ def _qnorm(p: Value, mean: Value = _ZERO, sd: Value = _ONE) -> Floats:
 def _extreme(
     strict: np.ufunc, lenient: np.ufunc, first: Value, *rest: Value, na_rm: Value = _ZERO
 ) -> Floats:
-    function = lenient if numbers(na_rm).any() else strict
-    return functools.reduce(function, map(numbers, rest), numbers(first))
+    extreme = numbers(first)
+    for other in map(numbers, rest):
+        extreme = np.where(numbers(na_rm), lenient(extreme, other), strict(extreme, other))
+    return extreme
 
 
 def _clip(x: Value, low: Value, high: Value) -> Floats:

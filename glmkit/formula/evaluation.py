@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmkit.errors import DataError, FormulaError, GlmkitError, suggestion
 from glmkit.formula import bases, elementwise, factors, statistics, vectors
-from glmkit.formula.arguments import match_arguments
-from glmkit.formula.contrasts import SCHEMES, Contrast
+from glmkit.formula.arguments import call_with, match_arguments
+from glmkit.formula.contrasts import read_contrast
+from glmkit.formula.env import user_function
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.steps import Constant, Read, Step, Vector, combine
 from glmkit.formula.syntax import (
@@ -30,13 +30,11 @@ from glmkit.formula.syntax import (
 )
 from glmkit.formula.values import (
     NO_NUMBERS,
-    Matrix,
     Value,
     categories,
     column,
     kind_if_present,
     merge_kinds,
-    numbers,
 )
 from glmkit.frames import Blocks, Column, Factor, Frame, LocalBlocks, Logical
 from glmkit.frames.frame import unknown_column
@@ -54,11 +52,6 @@ _CONSTANTS: dict[str, Value] = {
     **dict.fromkeys(["NaN", "NA_real_", "np.nan"], np.array([np.nan])),
     **dict.fromkeys(["Inf", "np.inf"], np.array([np.inf])),
     **dict.fromkeys(["pi", "np.pi"], np.array([np.pi])),
-}
-_CONTRASTS = {
-    **{scheme: Contrast(scheme) for scheme in SCHEMES},
-    **{scheme.title(): Contrast(scheme) for scheme in SCHEMES},
-    **{f"contr.{scheme}": Contrast(scheme, numbered=True) for scheme in SCHEMES},
 }
 
 
@@ -100,7 +93,7 @@ class Scope:
             raise DataError(f"{name} has {len(stored)} values, for {ends[-1]} rows of data.")
         self.data = LocalBlocks(
             [
-                replace(frame, added={**frame.added, name: stored[end - frame.nrows : end]})
+                frame.attach({name: stored[end - frame.nrows : end]})
                 for frame, end in zip(frames, ends, strict=True)
             ]
         )
@@ -125,8 +118,8 @@ class Scope:
                 "A variable must use a column of the data."
             )
         if not grouping:
-            while isinstance(node, Unary) or (isinstance(node, Call) and node.function == "I"):
-                node = node.operand if isinstance(node, Unary) else node.operands[0]
+            while isinstance(node, Unary):
+                node = node.operand
             self._refuse_disguised([node])
         return vector
 
@@ -187,7 +180,10 @@ class Scope:
                 parts = [Vector.of(np.zeros(1)), self._learn(operand)]
                 return partial(combine, partial(elementwise.operate, (sign,)), parts, label)
             case Chain(operands, operators):
-                return partial(_chain, [*map(self._learn, operands)], operators, label)
+                parts = [*map(self._learn, operands)]
+                if any(isinstance(part.kind, np.ndarray) for part in parts):
+                    self._refuse_disguised(operands)
+                return partial(_chain, parts, operators, label)
         assert isinstance(node, Call)
         return self._plan_call(node, label)
 
@@ -195,10 +191,12 @@ class Scope:
         name = call.function.rpartition("::")[2].replace("numpy.", "np.")
         learn = partial(self._learn, trusting=name in _TRUSTING)
         if name == "C":
-            return self._plan_contrast(call)
+            contrast, named = read_contrast(call)
+            keywords = {key: learn(node) for key, node in named.items()}
+            return partial(factors.with_contrast, contrast, **keywords)
         if name == "cbind":
-            keys = zip(call.keywords, call.operands, strict=True)
-            names = tuple(key or (n.name if isinstance(n, Name) else deparse(n)) for key, n in keys)
+            pairs = zip(call.keywords, call.operands, strict=True)
+            names = tuple(key or deparse(node).strip("`") for key, node in pairs)
             return partial(vectors.bind_columns, [*map(learn, call.operands)], names, label)
         if name in _LEARNERS:
             positional, named = match_arguments(_LEARNERS[name], call)
@@ -206,14 +204,13 @@ class Scope:
             return partial(_LEARNERS[name], *map(learn, positional), **keywords)
         if name in elementwise.FUNCTIONS:
             positional, named = match_arguments(elementwise.FUNCTIONS[name], call)
-            keys_ = (None,) * len(positional) + tuple(named)
+            keys = (None,) * len(positional) + tuple(named)
+            function = partial(call_with, elementwise.FUNCTIONS[name], keys)
             parts = [*map(learn, positional), *map(learn, named.values())]
-            return partial(
-                combine, partial(_call, elementwise.FUNCTIONS[name], keys_), parts, label
-            )
+            return partial(self._elementwise, function, parts, call, label)
         if callable(self.env.get(call.function)):
             parts = [*map(learn, call.operands)]
-            return partial(_user_function, self.env[call.function], call.keywords, parts, label)
+            return partial(user_function, self.env[call.function], call.keywords, parts, label)
         if name in ("offset", "strata", "cs"):
             raise FormulaError(f"{shorten(label)} must be a term of its own, added with +.")
         known = [*_LEARNERS, *elementwise.FUNCTIONS, "C", "cbind", "offset", "strata", *self.env]
@@ -222,43 +219,15 @@ class Scope:
             f"Pass your own as env={{{call.function!r}: function}}."
         )
 
-    def _plan_contrast(self, call: Call) -> Callable[[], Vector]:
-        _, named = match_arguments(_contrast_call, call)
-        choice = named.pop("contr", None)
-        contrast = None
-        if choice is not None:
-            spelt = deparse(choice).strip('"').partition("(")[0]
-            if spelt not in _CONTRASTS:
-                raise FormulaError(
-                    f"Unknown contrasts {spelt!r} in {shorten(deparse(call))}. "
-                    f"The choices are: {', '.join(f'contr.{scheme}' for scheme in SCHEMES)}."
-                )
-            contrast = _CONTRASTS[spelt]
-            if isinstance(choice, Text):
-                contrast = replace(contrast, numbered="base" in named)
-            if isinstance(choice, Call):
-                signature = _patsy_scheme if spelt.istitle() else _r_scheme
-                for key, node in match_arguments(signature, choice)[1].items():
-                    if key == "reference" and isinstance(node, Number):
-                        node = Text(deparse(node))
-                    named.update({} if key == "n" else {"base": node})
-        parts = {key: self._learn(node, trusting=True) for key, node in named.items()}
-        levels, base = parts.get("levels"), parts.get("base")
-        return partial(factors.with_contrast, parts["object"], contrast, levels, base)
-
-
-def _contrast_call(
-    object: Node, contr: None = None, *, base: None = None, levels: None = None
-) -> None:
-    """The parameters of `C`."""
-
-
-def _r_scheme(n: None = None, base: None = None) -> None:
-    """The parameters of `contr.treatment`."""
-
-
-def _patsy_scheme(reference: None = None) -> None:
-    """The parameters of `Treatment`."""
+    def _elementwise(
+        self, function: Callable[..., Value], parts: list[Vector], call: Call, label: str
+    ) -> Vector:
+        vector = combine(function, parts, label)
+        if not isinstance(vector.kind, Factor):
+            return vector
+        self._refuse_disguised(call.operands)
+        # Text that a function makes has levels which only the rows can tell.
+        return combine(function, parts, label, probe=True)
 
 
 def _merge_columns(
@@ -288,69 +257,6 @@ def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Ve
         else:
             left = vectors.sequence(left, right)
     return left
-
-
-def _call(function: Callable[..., Any], keywords: tuple[str | None, ...], *values: Any) -> Any:
-    pairs = list(zip(keywords, values, strict=True))
-    positional = [value for keyword, value in pairs if keyword is None]
-    return function(*positional, **{keyword: value for keyword, value in pairs if keyword})
-
-
-def _user_function(
-    function: Callable[..., Any], keywords: tuple[str | None, ...], parts: list[Vector], label: str
-) -> Vector:
-    constants = {
-        at: _plain_constant(part.constant())
-        for at, part in enumerate(parts)
-        if isinstance(part.step, Constant)
-    }
-    varying = [part for at, part in enumerate(parts) if at not in constants]
-    return combine(partial(_run, function, keywords, constants), varying, label, probe=True)
-
-
-def _plain(value: Value) -> Any:
-    """A value as the NumPy array that a user's function expects."""
-    if isinstance(value, Factor):
-        return np.array([*value.labels, None], dtype=object)[value.codes]
-    if isinstance(value, Matrix):
-        return value.columns.T.copy()
-    if isinstance(value, Logical) and not (value.codes < 0).any():
-        return value.codes == 1
-    return numbers(value).copy()
-
-
-def _plain_constant(value: Value) -> Any:
-    plain = _plain(value)
-    if plain.shape != (1,):
-        return plain
-    single = plain.item()
-    return int(single) if isinstance(single, float) and single.is_integer() else single
-
-
-def _run(
-    function: Callable[..., Any],
-    keywords: tuple[str | None, ...],
-    constants: dict[int, Any],
-    *columns: Value,
-) -> Value:
-    remaining = map(_plain, columns)
-    values = [constants[at] if at in constants else next(remaining) for at in range(len(keywords))]
-    try:
-        result = _call(function, keywords, *values)
-    except Exception as error:
-        if columns and not len(columns[0]):
-            return NO_NUMBERS
-        raise DataError(f"The function raised {type(error).__name__}: {error}") from error
-    value: Value
-    if np.ndim(result) == 2:
-        value = Matrix.numbered(np.asarray(result, dtype=np.float64).T)
-        if isinstance(result, pd.DataFrame):
-            value = replace(value, names=tuple(map(str, result.columns)))
-    else:
-        value = read_values(result if np.ndim(result) else [result])
-    if columns and len(value) != len(columns[0]):
-        raise DataError(f"The function must return one value for each row, not {len(value)}.")
-    return value
 
 
 def evaluate_on(expression: str, frame: Frame, env: Mapping[str, Any] | None = None) -> Column:

@@ -24,7 +24,7 @@ from glmkit.formula.values import (
     known_levels,
     numbers,
 )
-from glmkit.frames import Factor
+from glmkit.frames import Factor, Logical
 from glmkit.frames.labels import Labels
 from glmkit.frames.levels import (
     NO_CODES,
@@ -42,7 +42,7 @@ _POLYNOMIAL = Contrast("poly")
 
 def levels_of(x: Vector) -> Factor:
     """The levels that a vector has, or would have as a factor."""
-    if not isinstance(x.kind, np.ndarray):
+    if isinstance(x.kind, Factor | Logical):
         return categories(x.kind)
     if isinstance(x.step, Read):
         name = x.step.name
@@ -167,14 +167,14 @@ def _relevel(x: Vector, ref: Vector) -> Vector:
 
 
 def with_contrast(
-    x: Vector, contrast: Contrast | None, levels: Vector | None, base: Vector | None
+    contrast: Contrast | None, x: Vector, levels: Vector | None = None, base: Vector | None = None
 ) -> Vector:
     """R's `C`, which also makes a factor of anything else, as in Python's formulas."""
     x = _as_factor(x) if levels is None else _factor(x, levels)
     if base is not None:
         found = levels_of(x)
         reference = found.labels[_level_position(found, base)]
-        contrast = replace(contrast or Contrast(numbered=True), base=reference)
+        contrast = replace(contrast or Contrast(), base=reference)
         if contrast.scheme != "treatment":
             raise FormulaError("Only treatment contrasts have a base level.")
     return replace(x, contrast=contrast or x.contrast)

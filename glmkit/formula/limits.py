@@ -4,6 +4,8 @@ MAX_CHARACTERS = 250_000
 MAX_NESTING = 60
 MAX_TERMS = 5_000
 MAX_COLUMNS = 5_000
+#: Variables in one interaction.
+MAX_ORDER = 50
 #: Pairs of terms that one `:`, `*` or `^` multiplies out, before repeats are removed.
 MAX_TERM_PRODUCTS = 12 * MAX_TERMS
 #: Combinations of levels in one term.

@@ -57,7 +57,7 @@ def parse_expression(text: str) -> Node:
     `=` is an operator of the lowest precedence, so an equation parses too.
 
     >>> parse_expression("a = 2")
-    Chain(operands=(Name(name='a'), Number(value=2.0, integer=False)), operators=('=',))
+    Chain(operands=(Name(name='a'), Number(value=2.0)), operators=('=',))
     """
     if not isinstance(text, str):
         raise FormulaError(
@@ -149,9 +149,7 @@ class _Parser:
         token = self.advance()
         if token.kind == "number":
             value = float(token.text.removesuffix("L"))
-            if math.isinf(value):
-                return Name("Inf")
-            return Number(value, token.text.endswith("L") and value.is_integer())
+            return Name("Inf") if math.isinf(value) else Number(value)
         if token.kind == "text":
             return Text(_unquote(token.text))
         if token.kind == "quoted":

@@ -84,6 +84,8 @@ def extremes(x: Vector) -> tuple[float, float]:
 
 def quantiles(x: Vector, probabilities: Floats) -> Floats:
     """R's default quantiles, of type 7."""
+    if not len(probabilities):
+        return probabilities
     (count,) = totals(x, lambda _: [])
     position = (count - 1) * probabilities
     ranks = np.concatenate([np.floor(position), np.ceil(position)]).astype(np.int64)

@@ -12,10 +12,9 @@ from glmkit.frames.labels import format_number
 
 @dataclass(frozen=True)
 class Number:
-    """A number. `integer` records R's suffix, as in `2L`."""
+    """A number."""
 
     value: float
-    integer: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,8 +75,8 @@ def deparse(node: Node) -> str:
             return (
                 name if _PLAIN_NAME.fullmatch(name) and name not in _RESERVED else _quote(name, "`")
             )
-        case Number(value, integer):
-            return f"{value:.0f}L" if integer else format_number(value)
+        case Number(value):
+            return format_number(value)
         case Text(text):
             return _quote(text, '"')
         case Unary(operator, operand):

@@ -95,7 +95,7 @@ def _code_terms(
 ) -> tuple[Term, ...]:
     shapes = dict(labelled)
     contrasted = _contrasted_factors(formula, shapes, intercept)
-    _check_size(formula, shapes, contrasted)
+    check_size(formula, shapes, contrasted)
     available = frozenset(columns)
     terms = []
     for (variables, specific), reduced in zip(formula.products, contrasted, strict=True):
@@ -149,7 +149,8 @@ def _contrasted_factors(
     return contrasted
 
 
-def _check_size(formula: Formula, shapes: Mapping[str, Shape], contrasted: list[set[str]]) -> None:
+def check_size(formula: Formula, shapes: Mapping[str, Shape], contrasted: list[set[str]]) -> None:
+    """Refuse a factor with one level, and a design past the limits."""
     widths = {}
     for (variables, _), reduced in zip(formula.products, contrasted, strict=True):
         sizes = {label: len(shapes[label].names) for label in variables}

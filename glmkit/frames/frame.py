@@ -84,12 +84,12 @@ class Frame:
     def assign(self, columns: Mapping[str, Any]) -> Frame:
         """Add or replace columns. A single number, truth value or label fills its column."""
         names = tuple(name for name in columns if name not in self.names)
-        return replace(self.attach(columns), names=self.names + names)
+        filled = {name: self._fill(name, values) for name, values in columns.items()}
+        return replace(self.attach(filled), names=self.names + names)
 
-    def attach(self, columns: Mapping[str, Any]) -> Frame:
+    def attach(self, columns: Mapping[str, Stored]) -> Frame:
         """Add columns that follow the rows, but are not in `names` and outlast `select`."""
-        added = {name: self._fill(name, values) for name, values in columns.items()}
-        return replace(self, added={**self.added, **added})
+        return replace(self, added={**self.added, **columns})
 
     def _fill(self, name: str, values: Any) -> Stored:
         if isinstance(values, str) or not (

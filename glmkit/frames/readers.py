@@ -14,8 +14,8 @@ from pandas.api.types import infer_dtype
 
 from glmkit.arrays import Floats, Ints
 from glmkit.errors import DataError
-from glmkit.frames.columns import Factor, Logical, Stored
-from glmkit.frames.labels import number_label
+from glmkit.frames.columns import Factor, Logical, Stored, code_type
+from glmkit.frames.labels import SECONDS_PER_DAY, number_label
 from glmkit.frames.levels import LOGICAL_LEVELS, keep_levels, renumber, text_factor
 from glmkit.frames.text import label_or_missing
 
@@ -51,15 +51,15 @@ def read_pandas(array: Any) -> Stored:
         if kind == "b":
             return Logical.of(array)
     elif kind == "b":
-        return Logical(array.to_numpy(dtype=np.int8, na_value=-1))
+        return Logical.of(array.to_numpy(dtype=bool, na_value=False), np.asarray(array.isna()))
     elif kind in "iu" and not array.isna().any():
-        return np.asarray(array, dtype=f"{kind}{array.dtype.itemsize}")
+        return np.asarray(array)
     elif kind in "fiu":
         return np.asarray(array.to_numpy(dtype=np.float64, na_value=np.nan))
     elif isinstance(array.dtype, pd.ArrowDtype) and array.dtype.name.startswith("dictionary"):
         return read_pandas(array.__arrow_array__().to_pandas().array)
     if kind in "mM":
-        return _days(pd.to_datetime(array, utc=True) if kind == "M" else pd.to_timedelta(array))
+        return _days(array, dates=kind == "M")
     try:
         codes, found = pd.factorize(array)
     except (TypeError, NotImplementedError):
@@ -78,7 +78,7 @@ def read_narwhals(series: nw.Series[Any]) -> Stored:
     """A column of a Polars or Arrow frame."""
     dtype = series.dtype
     if series.implementation.is_pyarrow():
-        return read_pandas(series.to_pandas().array)
+        return read_pandas(series.to_native().to_pandas().array)
     if dtype == nw.Boolean:
         return Logical(series.cast(nw.Int8).fill_null(-1).to_numpy())
     if dtype == nw.Enum:
@@ -89,6 +89,8 @@ def read_narwhals(series: nw.Series[Any]) -> Stored:
         labels = series.unique().drop_nulls().to_list()
         factor = text_factor(_positions(series, labels), [*map(label_or_missing, labels)])
         return replace(factor, text=dtype == nw.String)
+    if dtype in (nw.Int128, nw.UInt128):
+        series = series.cast(nw.Float64)
     if dtype.is_nested():
         raise DataError("It holds lists or other containers. Give each row one value.")
     return read_pandas(pd.Series(series.to_numpy(), copy=False).array)
@@ -98,13 +100,17 @@ def _positions(series: nw.Series[Any], labels: list[str]) -> Ints:
     if not labels:
         return np.full(len(series), -1)
     codes = series.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32)
-    return codes.fill_null(-1).to_numpy()
+    return codes.fill_null(-1).to_numpy().astype(code_type(len(labels)))
 
 
-def _days(times: Any) -> Floats:
-    if isinstance(times, pd.DatetimeIndex):
-        times = times.tz_localize(None) - pd.Timestamp(0).as_unit("s")
-    return np.asarray(times / pd.Timedelta(days=1).as_unit("s"), dtype=np.float64)
+def _days(times: Any, *, dates: bool) -> Floats:
+    """Durations in days, or dates in days since 1970 (in UTC, if they have a time zone)."""
+    series = pd.Series(times)
+    if dates:
+        series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    durations = series if series.dtype.kind == "m" else pd.to_timedelta(series)
+    seconds = durations.dt.total_seconds().to_numpy(dtype=np.float64, na_value=np.nan)
+    return seconds / SECONDS_PER_DAY
 
 
 def _from_distinct(codes: Ints, found: list[Any]) -> Stored:
@@ -117,10 +123,8 @@ def _from_distinct(codes: Ints, found: list[Any]) -> Stored:
         return np.array(found, dtype=np.int64)[codes]
     if kind in _NUMBERS:
         numbers = np.array(found, dtype=np.float64)
-    elif kind in _DATES:
-        numbers = _days(pd.to_datetime(found, utc=True))
-    elif kind in _DURATIONS:
-        numbers = _days(pd.to_timedelta(found))
+    elif kind in _DATES | _DURATIONS:
+        numbers = _days(found, dates=kind in _DATES)
     elif kind == "complex":
         raise DataError("It holds complex numbers. Use their real part or their modulus.")
     else:

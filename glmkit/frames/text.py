@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[-+]?[iI]nf", re.
 _SEPARATED = re.compile(
     r"[-+]?(\d*,\d+([eE][-+]?\d+)?|\d{1,3}([,.'\u2019 \xa0\u202f]\d{3})+([.,]\d+)?)"
 )
-_DECORATED = re.compile(r"[-+\u2212(\"'<>]*[$€£¥]?\s*[-\d.,]*\d\s*[%$€£¥)\"'*]*")
+_DECORATED = re.compile(r"[-+\u2212(\"'<>]*[$€£¥]?\s*[-\d.,]*\d(\s*[%$€£¥)\"'*]*|\s[^\d\s]{1,6})")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{2,4})([ T]\d\d?:\d\d.*)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _ZERO_PADDED = re.compile(r"0\d+")
