@@ -1,7 +1,26 @@
 """A fit's check of proportional odds."""
 
+from __future__ import annotations
+
+from glmkit.inference.parallel import parallel_test
+from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
 
 
 class ParallelCheck(Estimates):
-    pass
+    def parallel_test(self, method: str | None = None) -> TestTable:
+        """Test that an ordinal model's shared slopes are the same at every cut: β_k = β.
+
+        The row `Omnibus` frees every shared term, and each other row frees one. `.frame` has
+        `statistic`, `df`, `p_value` and `max_change`, the largest change in any fitted
+        probability. `method` is `"lrt"` (the default), `"score"`, `"wald"` (the default for a
+        robust fit) or, for a cumulative model, `"brant"`.
+
+        In R: `ordinal::nominal_test(m)`, `car::poTest(m)`. The score test is that of SAS.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.parallel_test().frame.p_value[["temp", "contact"]].round(3).tolist()
+        [0.365, 0.904]
+        """
+        return TestTable(*parallel_test(self._model, method))
