@@ -15,7 +15,7 @@ from glmkit.families.slots import Constraint
 #: A row this close to an edge, in units of a typical predictor, is on it.
 _TIGHT = 1e-9
 _BATCH = 40
-_MAX_ROUNDS = 200
+_MAX_ROWS = 2000
 
 
 def _near_edges(problem: Problem, theta: Floats, reach: float, *, barriers: bool) -> Chooser:
@@ -31,21 +31,39 @@ def _near_edges(problem: Problem, theta: Floats, reach: float, *, barriers: bool
 
 
 class WorkingSet:
-    """The bounds that steps have run into so far: rows @ θ ≥ floors."""
+    """The bounds that steps have run into so far, rows @ θ ≥ floors, while `held @ θ` is fixed."""
 
-    def __init__(self, size: int) -> None:
-        self.rows, self.floors = np.zeros((0, size)), np.zeros(0)
+    def __init__(self, held: Floats) -> None:
+        self._held = held
+        self.rows, self.floors = held[:0], np.zeros(0)
         #: The rows that held back the last step.
         self.active = self.rows
 
-    def add_violated(self, problem: Problem, theta: Floats, margin: float = 0.0) -> bool:
-        """Add bounds that θ breaks. With a margin, θ must clear every kind of bound by that."""
+    def free(self, steps: Floats) -> Floats:
+        """The part of a step, or of each column of them, that leaves `held @ θ` alone."""
+        if not len(self._held):
+            return steps
+        return steps - self._held.T @ np.linalg.lstsq(self._held.T, steps)[0]  # type: ignore[no-any-return]
+
+    def add_violated(self, problem: Problem, theta: Floats, margin: float = 0.0) -> int | None:
+        """Add the bounds that θ breaks, and count the new ones. None if it breaks none.
+
+        With a margin, θ must clear every kind of bound by that much.
+        """
         reach = 0.5 * margin or -SLACK * problem.unit
         chooser = _near_edges(problem, theta, reach, barriers=margin > 0)
         rows, slack, _ = select(problem.likelihood, problem.blocks, chooser, _BATCH)
-        self.rows = np.vstack([self.rows, rows])
-        self.floors = np.concatenate([self.floors, rows @ theta - slack + margin])
-        return len(rows) > 0
+        if not len(rows):
+            return None
+        rows = self.free(rows.T).T
+        floors, size = rows @ theta - slack + margin, max(np.abs(theta).max(), problem.unit)
+        new = np.abs(rows).max(axis=1) > 1e-9
+        for k in np.flatnonzero(new):
+            alike = np.abs(self.rows - rows[k]).max(axis=1) < 1e-12
+            new[k] = not (self.floors[alike] > floors[k] - 1e-12 * size).any()
+        self.rows = np.vstack([self.rows, rows[new]])
+        self.floors = np.concatenate([self.floors, floors[new]])
+        return int(new.sum())
 
     def restrain(
         self, theta: Floats, step: Floats, solve: Callable[[Floats], Floats]
@@ -55,48 +73,48 @@ class WorkingSet:
         None if there is none. This is a least-distance programme, which Lawson and Hanson reduce
         to non-negative least squares.
         """
-        shortfall = self.floors - self.rows @ (theta + step)
-        self.active = self.rows[:0]
+        room = self.floors - self.rows @ theta
+        shortfall, self.active = room - self.rows @ step, self.rows[:0]
         if not (shortfall > 0).any():
             return step
         from scipy.optimize import nnls
 
         pushes = solve(self.rows.T)
         coupling = self.rows @ pushes
-        # A bound that no permitted step can move is kept or broken already.
-        movable = coupling.diagonal() > 1e-13 * np.abs(solve(np.ones(len(step)))).max()
-        lengths = np.sqrt(np.where(movable, coupling.diagonal(), np.inf))
+        lengths = np.sqrt(np.abs(coupling.diagonal()))
         coupling, needed = coupling / lengths / lengths[:, None], shortfall / lengths
-        if not (needed > 0).any():
-            return step if shortfall.max() < 1e-9 * (1 + np.abs(theta).max()) else None
+        if not np.isfinite(coupling).all():
+            return None
         values, vectors = np.linalg.eigh(coupling)
         real = values > 1e-14 * values[-1]
         system = np.vstack([(vectors[:, real] * np.sqrt(values[real])).T, needed / needed.max()])
         weights, residual = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(needed))
-        if residual < 1e-7:
+        if residual < 1e-9:
             return None
         active = weights > 0
         forces = np.linalg.lstsq(coupling[np.ix_(active, active)], needed[active], rcond=1e-14)[0]
+        step = step + pushes[:, active] @ (forces / lengths[active])
         self.active = self.rows[active]
-        return step + pushes[:, active] @ (forces / lengths[active])
+        # A poorly conditioned metric leaves the step a little off the edges. Put it on them.
+        for _ in range(3):
+            missed = room - self.rows @ step
+            active |= missed > 0
+            step = step + np.linalg.lstsq(self.rows[active], missed[active], rcond=1e-10)[0]
+        return step
 
 
-def interior_point(
-    problem: Problem, theta: Floats, solve: Callable[[Floats], Floats]
-) -> Iterable[Floats]:
+def interior_points(problem: Problem, theta: Floats, held: Floats) -> Iterable[Floats]:
     """Points near θ that clear every bound, by a wide margin first and then by narrower ones."""
     for margin in problem.unit * np.array([1e-1, 1e-3, 1e-6]):
-        working = WorkingSet(len(theta))
-        step: Floats | None = np.zeros_like(theta)
-        for _ in range(_MAX_ROUNDS):
-            if step is None:
-                break
-            if not working.add_violated(problem, theta + step, margin):
+        working, still = WorkingSet(held), np.zeros_like(theta)
+        step: Floats | None = still
+        while step is not None:
+            added = working.add_violated(problem, theta + step, margin)
+            if added is None:
                 yield theta + step
+            if not added or len(working.rows) > _MAX_ROWS:
                 break
-            previous, step = step, working.restrain(theta, np.zeros_like(theta), solve)
-            if step is not None and np.array_equal(step, previous):
-                break
+            step = working.restrain(theta, still, working.free)
 
 
 def tight_bounds(problem: Problem, theta: Floats) -> Floats:

@@ -18,6 +18,8 @@ from glmkit.arrays import Floats
 
 #: A Cholesky pivot below this share of its diagonal entry is taken for zero.
 _SINGULAR = 1e-12
+#: Information this small comes only from rows that are infinitely far out.
+_NIL = 1e-90
 #: What stands in for the curvature of a flat direction, as a share of the diagonal.
 _FLOOR = 1e-8
 
@@ -80,6 +82,11 @@ class Information:
         """The size of the leading block."""
         return 0 if self.border is None else len(self.border)
 
+    @property
+    def _typical(self) -> float:
+        diagonal = np.abs(self.dense.diagonal())
+        return float(diagonal.mean()) if diagonal.max(initial=0) > _NIL else 1.0
+
     def scaled(self, factor: float) -> Information:
         if self.leading is None or self.border is None:
             return Information(self.dense * factor)
@@ -89,13 +96,20 @@ class Information:
         leading = self.leading and self.leading.plus(np.full(self.lead, ridge))
         return Information(self.dense + ridge * np.eye(len(self.dense)), leading, self.border)
 
+    def on_face(self, rows: Floats) -> Information:
+        """With the curvature across constraints, which may be negative, replaced."""
+        rows = rows[~rows[:, : self.lead].any(axis=1), self.lead :]
+        free = np.eye(len(self.dense)) - np.linalg.pinv(rows) @ rows
+        border = None if self.border is None else self.border @ free
+        across = self._typical * (np.eye(len(free)) - free)
+        return Information(free @ self.dense @ free + across, self.leading, border)
+
     def stiffened(self, rows: Floats) -> Information:
         """Add curvature across constraints, which changes nothing on their face.
 
         It makes the matrix definite when a constraint is all that holds a direction.
         """
-        diagonal = np.abs(self.dense.diagonal())
-        weight = (diagonal.mean() if len(diagonal) else 0.0) or 1.0
+        weight = self._typical
         head, tail = rows[:, : self.lead], rows[~rows[:, : self.lead].any(axis=1), self.lead :]
         single = head[np.count_nonzero(rows, axis=1) == 1]
         leading = self.leading and self.leading.plus(weight * (single**2).sum(axis=0))
@@ -131,11 +145,13 @@ class Inverse:
 
     def _cholesky(self, matrix: Floats) -> Floats:
         root, failed = lapack.dpotrf(matrix)
-        if not failed and (root.diagonal() ** 2 > _SINGULAR * matrix.diagonal()).all():
+        if not failed and (root.diagonal() ** 2 > _SINGULAR * matrix.diagonal() + _NIL).all():
             return root  # type: ignore[no-any-return]
         self.singular = True
         diagonal = np.abs(matrix.diagonal())
-        unit = np.sqrt(np.maximum(diagonal, _FLOOR * (diagonal.max() or 1.0)))
+        unit = np.sqrt(
+            np.maximum(diagonal, _FLOOR * (diagonal.max() if diagonal.max() > _NIL else 1.0))
+        )
         values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
         values = np.maximum(np.abs(values), _FLOOR * max(np.abs(values).max(), 1.0))
         return lapack.dpotrf((vectors * values) @ vectors.T)[0] * unit  # type: ignore[no-any-return]

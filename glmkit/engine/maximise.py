@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.engine.constraints import independent
-from glmkit.engine.edges import interior_point, tight_bounds
+from glmkit.engine.edges import interior_points, tight_bounds
 from glmkit.engine.information import Information, Inverse
 from glmkit.engine.newton import newton
 from glmkit.engine.problem import Point, Problem
@@ -79,7 +79,8 @@ class Maximum:
     def inverse(self, kind: str) -> Inverse:
         """The inverse information, on the face of the valid region where the maximum lies."""
         held = independent(np.vstack([self.held, self.tight])) if len(self.tight) else self.held
-        return Inverse(self.information(kind), held)
+        information = self.information(kind)
+        return Inverse(information.on_face(held) if len(self.tight) else information, held)
 
     def refit(self, restriction: Restriction, finish: str | None = None) -> Maximum:
         """The maximum under a restriction, from a warm start."""
@@ -154,7 +155,7 @@ class NoValidModel(ConvergenceError):
 
 def _cold_starts(problem: Problem, theta: Floats, held: Floats) -> Iterator[Floats]:
     yield theta
-    yield from interior_point(problem, theta, lambda values: values - held.T @ (held @ values))
+    yield from interior_points(problem, theta, held)
 
 
 def _from_sample(

@@ -54,7 +54,7 @@ def newton(
     `finish` names the information that the caller wants at the maximum, so that the last pass can
     form it. A `watchful` climb gives up as soon as the iterates look like those of separation.
     """
-    family, working = problem.likelihood.family, WorkingSet(len(point.theta))
+    family, working = problem.likelihood.family, WorkingSet(held)
     thrifty = problem.sample is not None or family.least_squares
     secants: list[tuple[Floats, Floats]] = []
     inverse, last_size, last_decrement, formed = None, np.inf, np.inf, 0
@@ -65,8 +65,7 @@ def newton(
             secants = [] if problem.exact else secants
         assert guide is not None
         if fresh or inverse is None:
-            stiffened = guide.stiffened(working.active) if len(working.active) else guide
-            inverse = Inverse(stiffened, held)
+            inverse = _metric(problem, point, guide, held, working)
         solve = partial(_secant_solve, inverse, secants)
         step = _step(point, solve, working)
         unit = problem.unit if problem.unit == 1 else max(problem.unit, _largest(point.theta))
@@ -114,6 +113,21 @@ def _largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0))
 
 
+def _metric(
+    problem: Problem, point: Point, information: Information, held: Floats, working: WorkingSet
+) -> Inverse:
+    """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
+    across the edges in use, and failing that a little everywhere, keeps the step accurate."""
+    if len(working.active):
+        information = information.stiffened(working.active)
+    inverse = Inverse(information, held)
+    if inverse.singular and problem.likelihood.bounded:
+        typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)
+        inverse = Inverse(information.plus_ridge(1e-6 * typical), held)
+        inverse.singular = True
+    return inverse
+
+
 def _diverging(
     inverse: Inverse, information: Information, formed: int, size: float, decrement: float
 ) -> bool:
@@ -159,9 +173,8 @@ def _search(
             share = longest / length
         trial = problem.evaluate(point.theta + share * step, information)
         if trial.crossed and working.add_violated(problem, trial.theta):
-            previous, step = step, _step(point, solve, working)
-            if _largest(step - previous) > 1e-9 * length:
-                continue
+            step = _step(point, solve, working)
+            continue
         gain = trial.value - point.value
         if gain >= 1e-4 * share * (step @ point.score) - 1e-13 * abs(point.value):
             return trial

@@ -93,6 +93,8 @@ class Family(ABC):
 
     #: What `learn` found out about the response.
     response: ResponseInfo | None = None
+    #: `Start.unit`, once the response has been seen.
+    unit: float = 1.0
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items())

@@ -186,8 +186,8 @@ class Cumulative(Ordinal):
         # Each difference is taken in the tail where it keeps its digits.
         probabilities = np.where(z[:-1] > 0, above[:-1] - above[1:], below[1:] - below[:-1])
         if eta.category.ndim == 2:
-            gaps = np.diff(z, axis=0)
-            probabilities[gaps < _TOUCHING] = 0.0
+            gaps = np.diff(eta.cuts, axis=0)
+            probabilities[1:-1][gaps < _TOUCHING] = 0.0
             probabilities[:, (gaps < -_TOUCHING).any(axis=0)] = np.nan
         return probabilities
 

@@ -25,7 +25,7 @@ from glmkit.families.slots import (
 )
 from glmkit.formula import ResponseInfo
 
-#: A predictor this close to the edge of the valid region, on either side, is on it.
+#: A predictor within this many units of the edge of the valid region, on either side, is on it.
 _EDGE = 1e-9
 
 
@@ -94,13 +94,9 @@ class GeneralizedLinear(Family):
         return Start(shared=eta, unit=unit if isinstance(self.link, PowerLink) else 1.0)
 
     def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
-        mu = self.link.mean(eta.location)
-        variance = self.variance(mu.value, eta)
-        # A row with no variance lies on an edge, where a constraint takes its place.
-        yield SHARED, SHARED, np.where(self._on_edge(eta), 0.0, mu.slope**2 / variance)
-
-    def _on_edge(self, eta: Predictors) -> Any:
-        return ~(self.variance(self.mean(eta), eta) > 0)
+        slope, variance = self.link.mean(eta.location).slope, self.variance(self.mean(eta), eta)
+        # A row whose variance is zero or infinite lies on an edge, where a constraint takes its place.
+        yield SHARED, SHARED, np.where((variance > 0) & (variance < np.inf), slope**2 / variance, 0)
 
     @property
     def bounded(self) -> bool:
@@ -108,20 +104,20 @@ class GeneralizedLinear(Family):
 
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         if isinstance(self.link, PowerLink):
-            reaches_zero = (y == 0) & (self.link.degree > 0)
+            reaches_zero = (y == 0) & (not self.link.falling)
             yield Constraint({SHARED: 1.0}, reaches_zero, attainable=True)
             yield Constraint({SHARED: 1.0}, ~reaches_zero)
 
     def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
-        return [Constraint({SHARED: -1.0}, y == 0), *held_still({SHARED: 1.0}, y != 0)]
+        towards_zero = 1.0 if self.link.falling else -1.0
+        return [Constraint({SHARED: towards_zero}, y == 0), *held_still({SHARED: 1.0}, y != 0)]
 
     def describe(self) -> Description:
-        falling = isinstance(self.link, PowerLink) and self.link.degree < 0
         name = self.response_name
         return Description(
             title=f"Generalized linear model: {self.name} family, {self.link.name} link",
             equations=(f"{self.link.written(f'E[{name}]')} = xβ",),
-            direction=f"A positive coefficient means a {'lower' if falling else 'higher'} "
+            direction=f"A positive coefficient means a {'lower' if self.link.falling else 'higher'} "
             f"mean of {name}.",
             ratio=self.log_ratio if self.link == LOG else None,
         )
@@ -134,9 +130,8 @@ class GeneralizedLinear(Family):
         """The mean, or NaN where the predictor gives no valid one."""
         location = eta.location
         if self.bounded:
-            reach = _EDGE * np.abs(location).max(initial=0, where=np.abs(location) < 1e50)
             for edge in filter(np.isfinite, self.valid_predictors):
-                location = np.where(np.abs(location - edge) <= reach, edge, location)
+                location = np.where(np.abs(location - edge) <= _EDGE * self.unit, edge, location)
             low, high = self.valid_predictors
             location = np.where((location < low) | (location > high), np.nan, location)
         return self.link.mean(location).value

@@ -38,6 +38,11 @@ class Link(ABC):
     #: Whether 1 − μ(η) = μ(−η).
     symmetric = False
 
+    @property
+    def falling(self) -> bool:
+        """Whether the mean falls as η rises."""
+        return False
+
     @abstractmethod
     def __call__(self, mu: Floats) -> Floats:
         """η for a mean."""
@@ -75,6 +80,10 @@ class PowerLink(Link):
 
     degree: float
     template: str
+
+    @property
+    def falling(self) -> bool:
+        return self.degree < 0
 
     def __call__(self, mu: Floats) -> Floats:
         return np.power(mu, 1 / self.degree)

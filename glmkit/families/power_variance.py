@@ -53,7 +53,7 @@ class PowerVariance(GeneralizedLinear):
 
     @property
     def separable(self) -> bool:
-        return self.link == LOG and 1 <= self.power < 2
+        return (self.link == LOG or self.link.falling) and 1 <= self.power < 2
 
     @property
     def absorbing_refusal(self) -> str | None:

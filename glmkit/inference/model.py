@@ -271,6 +271,9 @@ class Model:
                 f"has {len(self.coefficients):,}. {remedy}."
             )
 
+    def require_independent_rows(self, what: str) -> None:
+        """Models of matched sets or clusters refuse here."""
+
     def require_likelihood(self, what: str) -> None:
         if not self.has_likelihood:
             raise GlmkitError(f"{what} needs a likelihood, and this model has none.")

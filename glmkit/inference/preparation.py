@@ -122,7 +122,9 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     totals = blocks.sum(partial(_totals, family))
     start, mean_offset = family.start(totals[2:]), totals[1] / rows
     start = start._replace(shared=start.shared - mean_offset, category=start.category + mean_offset)
-    likelihood = Likelihood(family, layout)
+    if start.unit != family.unit:
+        encoder = replace(encoder, family=replace(family, unit=start.unit))
+    likelihood = Likelihood(encoder.family, layout)
     problem = Problem(likelihood, blocks, rows, start_vector(layout, start), start.unit)
     if not spec.has_intercept and not equations and not spec.absorbed and not spec.strata:
         problem = replace(problem, start=_projected_start(problem, start))

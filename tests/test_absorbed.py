@@ -1,0 +1,105 @@
+"""Absorbed factors give the fit with dummies."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+from glmkit.engine import effects
+
+SLOPES = ["x", "z"]
+
+
+@pytest.fixture(params=["factorised", "iterative"])
+def panel(request, monkeypatch):
+    if request.param == "iterative":
+        monkeypatch.setattr(effects, "_FACTORISED", 0)
+    rng, rows = np.random.default_rng(0), 500
+    frame = pd.DataFrame({"id": rng.integers(40, size=rows), "site": rng.integers(4, size=rows)})
+    # Two halves that share no year, and a region that the ids determine.
+    frame["year"] = rng.integers(5, size=rows) + 5 * (frame.id >= 20)
+    frame["region"], frame["w"] = frame.id // 10, rng.uniform(0.5, 2, rows)
+    frame["x"], frame["z"] = rng.normal(size=rows) + frame.id / 20, 2000 + rng.normal(size=rows)
+    mean = np.exp(0.3 * frame.x + np.sin(frame.id) + 0.1 * frame.year)
+    return frame.assign(count=rng.poisson(mean), amount=rng.gamma(3, mean))
+
+
+def both(response, groups, frame, family, terms="x + z", **arguments):
+    dummies = " + ".join(f"factor({name})" for name in groups)
+    formulas = [f"{response} ~ {terms} | {' + '.join(groups)}", f"{response} ~ {dummies} + {terms}"]
+    return [gk.fit(formula, frame, family, **arguments) for formula in formulas]
+
+
+@pytest.mark.parametrize(
+    "groups", [["id"], ["year", "id"], ["id", "region"], ["id", "year", "site"]], ids="+".join
+)
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("amount", "gaussian"), ("count", "poisson"), ("amount", gk.gamma("log"))],
+)
+def test_every_result_is_that_of_dummies(panel, response, family, groups):
+    absorbed, dummies = both(response, groups, panel, family, weights="w", offset="x^2/9")
+    assert list(absorbed.coef.index) == SLOPES
+    assert_allclose(absorbed.tidy(), dummies.tidy().loc[SLOPES], rtol=1e-5, atol=1e-12)
+    for name in ["deviance", "null_deviance", "df_residual", "aic", "dispersion"]:
+        assert getattr(absorbed, name) == pytest.approx(getattr(dummies, name), rel=1e-7), name
+    stored, new = pickle.loads(pickle.dumps(absorbed)), panel.head(9).assign(x=1.0)
+    assert_allclose(*(m.predict(new, interval="confidence") for m in (stored, dummies)), rtol=1e-6)
+    assert_allclose(*(m.drop1().frame.statistic[SLOPES] for m in (absorbed, dummies)), rtol=1e-6)
+    assert_allclose(*(m.confint(terms=SLOPES) for m in (absorbed, dummies)), rtol=1e-5)
+    assert_allclose(*(m.robust(cluster="id").se[SLOPES] for m in (absorbed, dummies)), rtol=1e-6)
+    assert_allclose(*(m.influence().hat for m in (absorbed, dummies)), rtol=1e-6)
+
+
+def test_a_predictor_constant_within_groups_is_aliased(panel):
+    fit = gk.fit("count ~ region + x + I(x + year) | id + year", panel, "poisson")
+    assert fit.coef.isna().tolist() == [True, False, True]
+    assert fit.coef["x"] == pytest.approx(
+        gk.fit("count ~ x | id + year", panel, "poisson").coef["x"]
+    )
+    with pytest.warns(gk.GlmkitWarning, match="do not determine"):
+        assert fit.predict(panel.head(1).assign(region=9)).isna().all()
+
+
+def test_levels_that_were_never_connected_are_not_predicted(panel):
+    fit = gk.fit("amount ~ x | id + year", panel)
+    with pytest.warns(gk.GlmkitWarning, match="do not determine"):
+        assert fit.predict({"x": [0, 0], "id": [3, 3], "year": [1, 7]}).isna().tolist() == [
+            False,
+            True,
+        ]
+
+
+def test_groups_of_zeros_and_a_separating_slope(panel):
+    panel["flag"] = (panel["count"] == 0) & (panel.site == 0)
+    panel.loc[panel.id.isin([0, 21]), "count"] = 0
+    absorbed, dummies = both("count", ["id", "year"], panel, "poisson", "x + z + flag")
+    assert absorbed.status == "separated" and absorbed.coef["flagTRUE"] == -np.inf
+    assert_allclose(absorbed.tidy().loc[SLOPES], dummies.tidy().loc[SLOPES], rtol=1e-5)
+    assert_allclose(absorbed.predict(), dummies.predict(), rtol=1e-6)
+    assert absorbed.df_residual == dummies.df_residual
+    assert "2 of those levels" in " ".join(str(absorbed.summary()).split())
+
+
+@pytest.mark.parametrize("test", ["lrt", "score", "wald"])
+def test_nested_fits(panel, test):
+    small, large = (
+        both("count", ["id"], panel, "poisson", "x"),
+        both("count", ["id"], panel, "poisson"),
+    )
+    got, want = (gk.anova(*pair, test=test).frame for pair in zip(small, large, strict=True))
+    assert_allclose(got, want, rtol=1e-6)
+
+
+def test_effects_alone_and_more_effects(panel):
+    one, two = (gk.fit(f"amount ~ 1 | {groups}", panel) for groups in ["id", "id + year"])
+    assert_allclose(one.predict(), panel.groupby("id").amount.transform("mean"))
+    assert gk.anova(one, two).frame.df.iloc[1] == 8
+
+
+def test_a_binomial_model_is_pointed_to_strata(panel):
+    with pytest.raises(gk.GlmkitError, match="strata"):
+        gk.fit("I(count > 1) ~ x | id", panel, "binomial")

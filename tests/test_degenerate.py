@@ -1,0 +1,72 @@
+"""On small, sparse data a fit is a verified maximum, a verified limit or a clear error."""
+
+import warnings
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+from variants import degenerate_data, every_variant
+
+import glmkit as gk
+
+
+def fit_or_none(variant, data):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gk.GlmkitWarning)
+        try:
+            return variant.fit(data)
+        except gk.GlmkitError:
+            return None
+
+
+@every_variant
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**32 - 1), rows=st.integers(3, 25))
+def test_a_fit_is_a_maximum_or_a_limit(variant, seed, rows):
+    rng = np.random.default_rng(seed)
+    data = degenerate_data(rng, rows)
+    if (fit := fit_or_none(variant, data)) is None:
+        return
+    maximum = fit._model.maximum
+    problem, theta = maximum.problem.with_drift(None), maximum.theta
+    with np.errstate(all="ignore"):
+        if fit.status == "separated":
+            # Finite models come as close as one likes to the limit.
+            far = [theta + t * maximum.separation.direction for t in 10.0 ** np.arange(2, 13)]
+            gaps = [abs(problem.evaluate(at).value - maximum.value) for at in far]
+            assert min(gaps) < 1e-3
+            theta = far[1]
+        else:
+            assert np.isfinite(fit.coef.dropna()).all()
+        for size in np.repeat(10.0 ** np.arange(-4, 0), 4):
+            rival = problem.evaluate(theta + size * problem.unit * rng.normal(size=len(theta)))
+            assert rival.value <= maximum.value + 1e-7 * (1 + abs(maximum.value))
+    predicted = fit.predict()
+    assert not np.isnan(predicted.to_numpy()).any()
+    assert_allclose(fit.predict(data.loc[predicted.index]), predicted, atol=1e-8)
+    assert fit.status.removesuffix("ed").title() in str(fit.summary()) or fit.status == "converged"
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    rows=st.integers(5, 30),
+    link=st.sampled_from(["logit", "probit", "cloglog", "cauchit"]),
+)
+def test_separation_agrees_with_a_plain_linear_programme(seed, rows, link):
+    data = degenerate_data(np.random.default_rng(seed), rows)
+    if data.g.nunique() < 2:
+        return
+    signed = gk.model_matrix("~ x + g", data).to_numpy() * (2 * data.event.to_numpy()[:, None] - 1)
+    # The most rows that one direction can put strictly on their own side, with none on the other.
+    count = -linprog(
+        np.r_[np.zeros(signed.shape[1]), -np.ones(rows)],
+        A_ub=np.hstack([-signed, np.eye(rows)]),
+        b_ub=np.zeros(rows),
+        bounds=[(None, None)] * signed.shape[1] + [(0, 1)] * rows,
+    ).fun
+    fit = gk.fit("event ~ x + g", data, gk.binomial(link))
+    assert (fit.status == "separated") == (count > 0.5)
+    assert (np.abs(fit.predict(type="link")) == np.inf).sum() == round(count)
