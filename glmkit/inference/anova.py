@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,18 @@ import pandas as pd
 from glmkit.engine.maximise import Maximum, Restriction
 from glmkit.errors import GlmkitError
 from glmkit.formula import Term
+from glmkit.inference.balanced import balanced_rows
+from glmkit.inference.bootstrap import bootstrap_p_value
 from glmkit.inference.model import Model
 from glmkit.inference.nesting import nesting
+from glmkit.inference.replicates import generator, require_count
 from glmkit.inference.restricted import (
     Tested,
     choose_test,
     headers,
     judged,
     refit,
+    restriction_test,
     score_statistic,
     wald_statistic,
 )
@@ -97,7 +101,7 @@ class Submodels:
         return Tests(title, frame, [described, *heading], notes, headers(model, self.test))
 
 
-def _frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
+def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
     values = np.array(results, float).reshape(-1, 3)[:, [1, 0, 2]]
     return pd.DataFrame(values, list(index), ["df", "statistic", "p_value"])
 
@@ -108,7 +112,7 @@ def sequential(model: Model, test: str | None) -> Tests:
     order = list(fits.terms)
     absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
     results = [fits.tested(order[k], absent[k + 1]) for k in progress(range(len(order)), "anova")]
-    frame = _frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
+    frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
     if fits.shows_deviance:
         deviance = model.deviance + np.array([fits.loss(terms) for terms in absent])
         freed = [len(fits.restriction(terms).rows) for terms in absent]
@@ -128,8 +132,19 @@ def marginal(model: Model, test: str | None) -> Tests:
     for k in progress(fits.terms, "anova"):
         containing = (j for j, other in fits.terms.items() if contains(other, fits.terms[k]))
         results.append(fits.tested(k, frozenset(containing)))
-    frame = _frame(results, [term_label(term) for term in fits.terms.values()])
+    frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
     return fits.table("Analysis of Deviance Table (Type II tests)", frame)
+
+
+def balanced(model: Model, test: str | None) -> Tests:
+    """Type 3: each term's average effect, with all the others in the model."""
+    fits = Submodels(model, test)
+    results = [
+        restriction_test(model, fits.test, Restriction.of(balanced_rows(model, k)))
+        for k in progress(fits.terms, "anova")
+    ]
+    frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
+    return fits.table("Analysis of Deviance Table (Type III tests)", frame)
 
 
 def single_deletions(model: Model, test: str | None) -> Tests:
@@ -138,7 +153,7 @@ def single_deletions(model: Model, test: str | None) -> Tests:
     terms = fits.terms
     outer = [k for k in terms if not any(contains(other, terms[k]) for other in terms.values())]
     results = [fits.tested(k) for k in progress(outer, "drop1")]
-    frame = _frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
+    frame = tests_frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
     if fits.test != "wald" and model.method == "ml":
         losses = np.array([0.0, *(fits.loss(frozenset([k])) for k in outer)])
         if model.has_likelihood and not model.family.estimates_dispersion:
@@ -180,7 +195,7 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
                 f"p-value is from an equal mixture of chi-squares on {df - 1} and {df} df."
             )
         results.append(result)
-    frame = _frame(results, range(1, len(models) + 1))
+    frame = tests_frame(results, range(1, len(models) + 1))
     frame.insert(0, "df_residual", [model.df_residual for model in models])
     if test != "wald":
         frame.insert(1, "deviance", [model.deviance for model in models])
@@ -194,6 +209,31 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         for number, model in enumerate(models, 1)
     ]
     return Tests("Analysis of Deviance Table", frame, heading, notes, headers(largest, test))
+
+
+def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: Any) -> Tests:
+    """`between`, with a p-value from responses drawn from the smaller fit of each pair."""
+    require_count("bootstrap", count, 1)
+    if any(model.sandwich for model in models) or choose_test(models[-1], test) not in ("lrt", "f"):
+        raise GlmkitError(
+            "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
+            "neither robust nor GEE."
+        )
+    table, rng, p_values, failed = between(models, test), generator(seed), [math.nan], 0
+    for pair in pairwise(models):
+        smaller, larger = sorted(pair, key=lambda model: model.rank)
+        alike = smaller.rank == larger.rank
+        p_value, lost = (math.nan, 0) if alike else bootstrap_p_value(smaller, larger, count, rng)
+        p_values.append(p_value)
+        failed += lost
+    note = f"Pr(boot) is from {count:,} responses drawn from the smaller model."
+    if failed:
+        note += f" The refit failed for {failed:,}, which count as extreme."
+    return table._replace(
+        frame=table.frame.assign(p_bootstrap=p_values),
+        notes=[*table.notes, note],
+        labels={**table.labels, "p_bootstrap": "Pr(boot)"},
+    )
 
 
 def _mixture_tail(statistic: float, df: int) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,7 @@ def refit(model: Model, restriction: Restriction) -> Maximum:
     return model.maximum.refit(restriction) if len(restriction.rows) else model.maximum
 
 
+@singledispatch
 def wald_statistic(model: Model, restriction: Restriction, given: Floats | None = None) -> float:
     """The chi-square for a restriction, beyond that for the rows `given`, which it includes.
 
@@ -90,6 +92,17 @@ def score_statistic(model: Model, null: Maximum, given: Floats | None = None) ->
             if not inverse.singular or null.separation or not model.family.categorical:
                 break
     return float(point.score @ inverse.solve(point.score))
+
+
+def restriction_test(model: Model, test: str, restriction: Restriction) -> Tested:
+    """A test of a restriction against the whole model."""
+    if test == "wald":
+        statistic = wald_statistic(model, restriction)
+    elif test == "score":
+        statistic = score_statistic(model, refit(model, restriction))
+    else:
+        statistic = 2 * (model.maximum.value - refit(model, restriction).value)
+    return judged(model, test, statistic, len(restriction.rows))
 
 
 def judged(model: Model, test: str, chi_square: float, df: float) -> Tested:

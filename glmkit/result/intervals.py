@@ -1,7 +1,68 @@
 """A fit's intervals and resampling."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from glmkit.inference.bootstrap import bootstrap_coefficients, cluster_codes
+from glmkit.inference.profile import confidence_limits
+from glmkit.inference.simulation import simulations
+from glmkit.report.bootstrap import Bootstrap
 from glmkit.result.estimates import Estimates
 
 
 class Intervals(Estimates):
-    pass
+    def confint(
+        self,
+        level: float = 0.95,
+        method: str = "profile",
+        *,
+        terms: str | Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """`conf_low` and `conf_high` for each coefficient. In R: `confint(m)`.
+
+        Profile limits are the roots of 2(ℓ̂ − ℓ(b)) / φ = z², with t for z where the dispersion φ
+        is estimated. They are one-sided under separation, and penalised for a Firth fit.
+        `method="wald"` gives b ± z × se, as do robust and GEE fits. `terms` names the
+        coefficients or terms wanted. More than 100 thresholds at a time get Wald limits.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.confint(terms="temp").round(3)
+                  conf_low  conf_high
+        tempwarm      1.51      3.595
+        """
+        return confidence_limits(self._model, level, method, terms)
+
+    def simulate(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
+        """`n` new responses from the fitted model, one to a column. In R: `simulate(m, n, seed)`.
+
+        They are coded as the response is. With `cbind()` or `Surv()`, each `sim_k` holds several
+        columns. A row appears `freq` times, with a draw of its own each time.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("breaks ~ tension", gk.datasets.load("warpbreaks"), "poisson")
+        >>> m.simulate(3, seed=1).shape
+        (54, 3)
+        """
+        return simulations(self._model, n, seed)
+
+    def bootstrap(
+        self, n: int = 1000, seed: Any = None, *, kind: str = "case", cluster: Any = None
+    ) -> Bootstrap:
+        """Refit to `n` resamples. The result has `samples`, `se` and `confint`. In R: `car::Boot`.
+
+        `kind="case"` draws rows with replacement, or whole clusters if `cluster` is a column, an
+        expression or an array. `kind="parametric"` draws new responses from the fitted model.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("breaks ~ tension", gk.datasets.load("warpbreaks"), "poisson")
+        >>> m.bootstrap(50, seed=1).samples.shape
+        (50, 3)
+        """
+        model, env = self._model, self._arguments.get("env")
+        clusters = None if cluster is None else cluster_codes(model, cluster, self._data, env)
+        return Bootstrap(*bootstrap_coefficients(model, n, seed, kind, clusters))

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
 from glmkit.errors import GlmkitError
 from glmkit.inference import anova as tables
+from glmkit.inference.hypotheses import estimates, hypotheses
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
 
 
 class Testing(Estimates):
+    __test__ = False
+
     def drop1(self, test: str | None = None) -> TestTable:
         """Test each term that no interaction contains, by dropping it. In R: `drop1(m, test)`.
 
@@ -19,13 +27,48 @@ class Testing(Estimates):
         """
         return TestTable(*tables.single_deletions(self._model, test))
 
+    def hypothesis(self, *equations: str) -> TestTable:
+        """Wald tests of equations in the coefficients. The last row tests them jointly.
 
-def anova(*fits: Estimates, test: str | None = None, type: int = 1) -> TestTable:
+        For h(b) = 0 with gradient H, the statistic is h′(HVH′)⁻¹h, or that over its df as an F
+        where the dispersion is estimated. In R: `car::linearHypothesis(m, equations)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.hypothesis("tempwarm = contactyes", "2|3 - 1|2 = 3|4 - 2|3").frame.df.tolist()
+        [1.0, 1.0, 2.0]
+        """
+        listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
+        return TestTable(*hypotheses(self._model, listed))
+
+    def estimate(self, expression: str | Iterable[str], level: float = 0.95) -> pd.DataFrame:
+        """One or several functions of the coefficients, with the columns of `tidy`.
+
+        The variance of g(b) is g′Vg′ᵀ, by the delta method. In R: `car::deltaMethod(m, g)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("cbind(Menarche, Total - Menarche) ~ Age", gk.datasets.load("menarche"),
+        ...            "binomial")
+        >>> m.estimate("-(Intercept) / Age").iloc[0, :2].round(3).tolist()
+        [13.007, 0.039]
+        """
+        return estimates(self._model, expression, level)
+
+
+def anova(
+    *fits: Estimates,
+    test: str | None = None,
+    type: int = 1,
+    bootstrap: int | None = None,
+    seed: Any = None,
+) -> TestTable:
     """Test the terms of one fit, or compare nested fits, each with the one before it.
 
     `test` is `"lrt"`, `"f"`, `"score"` or `"wald"`. The default is F where the dispersion is
     estimated, Wald for robust and GEE fits, and otherwise the likelihood ratio. For one fit,
-    `type` 1 adds the terms in order, and 2 tests each after all that do not contain it.
+    `type` 1 adds the terms in order, 2 tests each after all that do not contain it, and 3 tests
+    each after all the others, as under sum contrasts. For several fits, `bootstrap` adds the column
+    `p_bootstrap`, from that many responses drawn from the smaller fit.
     In R: `anova(m0, m1, test = "LRT")`, `car::Anova(m, type)`.
 
     >>> import glmkit as gk
@@ -36,9 +79,13 @@ def anova(*fits: Estimates, test: str | None = None, type: int = 1) -> TestTable
     if not fits or not all(isinstance(fit, Estimates) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]
-    by_type = {1: tables.sequential, 2: tables.marginal}
-    if type not in by_type or (type != 1 and len(models) > 1):
+    by_type = {1: tables.sequential, 2: tables.marginal, 3: tables.balanced}
+    if type not in list(by_type) or (type != 1 and len(models) > 1):
         raise GlmkitError(f"type is 1, 2 or 3, and applies to a single fit. It is {type!r} here.")
+    if bootstrap is not None:
+        if len(models) == 1:
+            raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
+        return TestTable(*tables.bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
         return TestTable(*tables.between(models, test))
     return TestTable(*by_type[type](models[0], test))

@@ -1,0 +1,71 @@
+"""The result of a bootstrap."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from glmkit.inference.wald import critical_value
+from glmkit.report.document import Document
+from glmkit.report.table import Heading, Note
+from glmkit.report.tests import frame_table
+
+#: Stands in for infinity between order statistics, where inf − inf would give NaN.
+_FAR = 1e300
+_HEADERS = {
+    "estimate": "Estimate",
+    "std_error": "Std. Error",
+    "conf_low": "2.5 %",
+    "conf_high": "97.5 %",
+    "infinite": "Infinite",
+    "missing": "Missing",
+}
+
+
+class Bootstrap(Document):
+    """Refitted coefficients. In R: the result of `boot::boot`.
+
+    `samples` has a row for every replicate: ±inf under separation, and NaN where the replicate
+    gives no estimate. `status` says why, and `separated`, `incomplete` and `failed` count them.
+    `se` is the standard deviation of each coefficient's finite replicates.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        estimate: pd.Series[float],
+        samples: pd.DataFrame,
+        status: pd.Series[str],
+    ) -> None:
+        self.samples, self.status = samples, status
+        self.se = samples.where(np.isfinite(samples)).std()
+        self.separated, self.incomplete, self.failed = (
+            int((status == kind).sum()) for kind in ("separated", "incomplete", "failed")
+        )
+        table = self.confint()
+        table.insert(0, "estimate", estimate.to_numpy())
+        table.insert(1, "std_error", self.se.to_numpy())
+        notes = [
+            f"{len(samples):,} replicates: {self.separated:,} separated, {self.incomplete:,} "
+            f"without some level, {self.failed:,} failed. The limits are percentiles."
+        ]
+        if self.separated or self.incomplete or self.failed:
+            table["infinite"] = np.isinf(samples.to_numpy()).sum(axis=0)
+            table["missing"] = samples.isna().to_numpy().sum(axis=0)
+            notes.append(
+                "Standard errors use the finite replicates. The limits use the infinite ones too."
+            )
+        super().__init__(
+            [Heading(description), frame_table(table, "", _HEADERS), *map(Note, notes)]
+        )
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Percentile limits, the (n + 1)p-th smallest replicates. In R: `boot.ci(type="perc")`."""
+        critical_value(level)
+        samples = np.clip(self.samples.to_numpy(), -_FAR, _FAR)
+        limits, known = np.full((samples.shape[1], 2), np.nan), ~np.isnan(samples).all(axis=0)
+        if known.any():
+            tails = [(1 - level) / 2, (1 + level) / 2]
+            limits[known] = np.nanquantile(samples[:, known], tails, axis=0, method="weibull").T
+        limits = np.where(np.abs(limits) > _FAR**0.5, np.copysign(np.inf, limits), limits)
+        return pd.DataFrame(limits, self.samples.columns, ["conf_low", "conf_high"])
