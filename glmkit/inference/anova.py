@@ -27,6 +27,7 @@ from glmkit.inference.restricted import (
     refit,
     restriction_test,
     score_statistic,
+    term_label,
     wald_statistic,
 )
 from glmkit.inference.wald import chi_square_tail
@@ -44,10 +45,6 @@ class Tests(NamedTuple):
     notes: Sequence[str] = ()
     labels: dict[str, str] = {}  # noqa: RUF012
     extra: Sequence[tuple[str, pd.DataFrame]] = ()
-
-
-def term_label(term: Term) -> str:
-    return f"{term.label}[scale]" if term.role == "scale" else term.label
 
 
 def contains(outer: Term, inner: Term) -> bool:

@@ -13,8 +13,8 @@ from glmkit.arrays import Floats, Ints
 from glmkit.engine.information import Inverse
 from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice, suggestion, warn
-from glmkit.inference.anova import term_label
 from glmkit.inference.model import Model
+from glmkit.inference.restricted import term_label
 from glmkit.inference.wald import critical_value
 from glmkit.progress import progress
 
