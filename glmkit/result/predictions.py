@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from glmkit.frames import read_frame
 from glmkit.inference.prediction import predict
+from glmkit.inference.robust import SlopeCovariance, robust
 from glmkit.result.estimates import Estimates
 
 
@@ -19,7 +20,7 @@ class Predictions(Estimates):
         level: float = 0.95,
         at: Any = None,
     ) -> Any:
-        """Predict the rows fitted, or every row of `newdata`, with NaN where a predictor is missing.
+        """Predict the rows fitted, or every row of `newdata`, with NaN where a value is missing.
 
         `type` is `"response"` (the mean, or a column for each category) or `"link"`. Categorical
         models add `"cumulative"`, `"class"` and `"mean"`. Survival models add `"quantile"` and
@@ -33,5 +34,23 @@ class Predictions(Estimates):
               1     2     3     4     5
         0  0.01  0.13  0.41  0.26  0.18
         """
+        if interval is not None and isinstance(self._model.covariance, SlopeCovariance):
+            raise SlopeCovariance.refusal()
         data = None if newdata is None else read_frame(newdata)
         return predict(self._model, data, type, interval, level, at)
+
+    def robust(self, type: str = "HC0", cluster: Any = None, lags: int | None = None) -> Self:
+        """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.
+
+        `type` is `"HC0"`, `"HC1"` (times n/(n − k)), or `"HC2"` or `"HC3"`, which divide a row's
+        s s′ by 1 − leverage or by its square. `cluster` is a column, an expression or an array, or
+        a list of two: scores are summed within clusters, and the result multiplied by G/(G − 1).
+        `lags` gives Newey–West errors for rows in time order, with Bartlett weights.
+        In R: `sandwich::vcovHC`, `vcovCL` and `NeweyWest(prewhite = FALSE)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.robust(cluster="judge").se[["tempwarm", "contactyes"]].round(2).tolist()
+        [0.35, 0.43]
+        """
+        return self._with(robust(self._model, type, cluster, lags, self._arguments.get("env")))
