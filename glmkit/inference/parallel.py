@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,26 +39,28 @@ class _Row(NamedTuple):
     max_change: float
     #: The status of the freed fit, "undetermined" if there is none, or "aliased".
     status: str
-    #: Estimates and their errors, each coefficients × cuts.
-    slopes: tuple[Floats, Floats]
+    #: Coefficients × cuts.
+    slopes: Floats
 
 
 def parallel_test(model: Model, method: str | None) -> Tests:
     """A row for all the shared terms freed at once, and one for each freed alone."""
     terms, method = shared_terms(model), _chosen(model, method)
-    binary = BinaryFits.of(model) if method == "brant" else None
+    brant = method == "brant"
+    test = partial(_brant_row, BinaryFits.of(model)) if brant else partial(_row, model, method)
     groups = {"Omnibus": tuple(terms)} | {_label(model, k): (k,) for k in terms}
     distinct = list(dict.fromkeys(groups.values()))
-    found = {group: _row(model, group, method, binary) for group in progress(distinct, "parallel")}
+    found = {group: test(group) for group in progress(distinct, "parallel")}
     rows = {label: found[group] for label, group in groups.items()}
 
     frame = pd.DataFrame([row[:3] for row in rows.values()], list(rows), _Row._fields[:3])
     frame.insert(2, "p_value", chi_square_tail(frame["statistic"], frame["df"]))
     positions = estimable(model, terms)
-    estimates = np.vstack([found[k,].slopes[0] for k in terms])
-    slopes = pd.DataFrame(estimates, model.coefficients.names[positions], model.family.equations)
+    estimates = np.vstack([found[k,].slopes for k in terms])
+    cuts = list(model.family.equations)
+    slopes = pd.DataFrame(estimates, model.coefficients.names[positions], cuts)
     slopes.insert(0, "shared", model.coef[positions])
-    source = "from a binary fit at each" if binary else "with each term freed alone"
+    source = "from a binary fit at each" if brant else "with each term freed alone"
     heading = [
         f"Model: {model.spec.formula}, {model.family!r}",
         "A small p-value says that slopes differ between cuts.",
@@ -111,15 +114,29 @@ def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats,
     return freed.slopes(positions) if freed else (unknown, unknown)
 
 
-def _row(model: Model, terms: Sequence[int], method: str, binary: BinaryFits | None) -> _Row:
+def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
     positions, freed = estimable(model, terms), _freed(model, terms)
-    df = len(positions) * (len(model.family.equations) - 1)
-    status = freed.model.status if freed else "undetermined" if df else "aliased"
-    change = freed.largest_change() if freed else math.nan
-    if binary and df:
-        return _Row(binary.statistic(positions), df, change, status, binary.by_cut(positions))
-    statistic, df = (_statistic(freed, method), freed.df) if freed else (math.nan, df)
-    return _Row(statistic, df, change, status, _slopes(model, freed, positions))
+    slopes = _slopes(model, freed, positions)[0]
+    if freed is None:
+        status = "undetermined" if len(positions) else "aliased"
+        return _Row(math.nan, slopes[:, 1:].size, math.nan, status, slopes)
+    change = freed.largest_change()
+    return _Row(_statistic(freed, method), freed.df, change, freed.model.status, slopes)
+
+
+def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
+    model, positions = binary.model, estimable(binary.model, terms)
+    slopes = binary.slopes(positions)
+    if not len(positions):
+        return _Row(math.nan, 0, math.nan, "aliased", slopes)
+    if binary.separated:
+        # Infinite slopes cannot be pooled.
+        freed = _freed(model, terms)
+        change = freed.largest_change() if freed else math.nan
+    else:
+        change = binary.largest_change(positions, estimable(model, shared_terms(model)))
+    status = "converged" if np.isfinite(slopes).all() else "separated"
+    return _Row(binary.statistic(positions), slopes[:, 1:].size, change, status, slopes)
 
 
 def _statistic(freed: Freed, method: str) -> float:
@@ -137,7 +154,7 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
     fitted = having("converged", "separated", "boundary")
     sparse = [k for k, counts in expected_counts(model, terms).items() if is_sparse(counts)]
     remarks = {
-        "Sparse cells make the chi-square doubtful for {}: expected counts by category fall below "
+        "Sparse cells make the chi-square doubtful for {}: some expected counts are below "
         "5. Merging neighbouring categories helps.": [_label(model, k) for k in sparse],
         "Some freed slopes are infinite (separation) for {}, so the limiting model is used.": (
             having("separated")
@@ -156,6 +173,8 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
     notes = [
         "Max change is the largest change in any fitted probability when the slopes are freed."
     ]
+    if method == "brant":
+        notes[0] += " Brant's method approximates it from the binary fits."
     if model.sandwich:
         notes.append(f"The tests use the {model.sandwich.description}.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

@@ -17,6 +17,7 @@ from glmkit.inference.coefficients import Coefficients
 from glmkit.inference.model import Model
 from glmkit.inference.prediction import Predictor
 from glmkit.inference.preparation import part_of, prepare
+from glmkit.inference.robust import Robust
 
 #: The most categories for which every cut is given slopes of its own.
 MAX_LEVELS = 50
@@ -54,11 +55,6 @@ def estimable(model: Model, terms: Collection[int]) -> Ints:
     return np.flatnonzero(np.isin(coefficients.term, list(terms)) & ~coefficients.aliased)
 
 
-def differences(columns: int, cuts: int) -> Floats:
-    """The contrasts between neighbouring cuts, for slopes laid out column by column."""
-    return np.kron(np.eye(columns), np.diff(np.eye(cuts), axis=0))
-
-
 @dataclass(frozen=True)
 class Freed:
     """The alternative to a fit's parallel slopes in some terms."""
@@ -87,6 +83,8 @@ class Freed:
             _ = model.inverse
         except ConvergenceError:
             return None
+        if isinstance(shared.sandwich, Robust):
+            model = model.changed(sandwich=shared.sandwich.apply(model))
         return cls(shared, model, terms)
 
     @property
@@ -98,8 +96,8 @@ class Freed:
         """That the freed slopes are equal after all."""
         coefficients, cuts = self.model.coefficients, len(self.model.family.equations)
         positions = np.flatnonzero(np.isin(coefficients.term, list(self.terms)))
-        contrasts = differences(len(positions) // cuts, cuts)
-        return Restriction.of(coefficients.testable(positions, contrasts))
+        contrasts = np.kron(np.eye(len(positions) // cuts), np.diff(np.eye(cuts), axis=0))
+        return Restriction.of(coefficients.testable(positions, contrasts.astype(float)))
 
     def null_maximum(self) -> Maximum:
         """The shared fit, as a point of the alternative."""
@@ -132,7 +130,7 @@ def _embedded(shared: Model, freed: Coefficients) -> Floats:
     firsts = old.column.searchsorted(freed.column)
     sources = firsts + np.where(old.part[firsts] == Part.CATEGORY, freed.equation, 0)
     values, kept = old.of(shared.maximum.theta)[sources], ~freed.aliased
-    return np.linalg.solve(freed.gradients(kept), values[kept])
+    return np.asarray(np.linalg.solve(freed.gradients(kept), values[kept]), float)
 
 
 def slope_table(model: Model, positions: Ints, estimates: Floats, errors: Floats) -> pd.DataFrame:
