@@ -17,12 +17,13 @@ from glmkit.errors import DataError, GlmkitError
 from glmkit.formula import parse_expression
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
-from glmkit.formula.syntax import Name, names_in
+from glmkit.formula.syntax import Name, Node, names_in
 from glmkit.formula.values import categories
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
 from glmkit.frames.columns import as_index
 from glmkit.frames.readers import read_values
 from glmkit.inference.scores import Scores
+from glmkit.inference.variables import frame_of
 
 #: The most numbers in a table of clusters × scores. More clusters take further passes.
 _TABLE_SIZE = 2**24
@@ -34,6 +35,9 @@ class Grouping:
 
     name: str
     labels: Factor | None = None
+
+    def node(self, columns: tuple[str, ...]) -> Node:
+        return Name(self.name) if self.name in columns else parse_expression(self.name)
 
 
 def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
@@ -118,13 +122,13 @@ def _coder(
     if not blocks.in_memory:
         if grouping.labels is not None:
             raise DataError("With partitioned data, cluster must be a column, not an array.")
-        vector = _learn(grouping.name, blocks.map(_own_rows), env)
+        vector = _learn(grouping, blocks.map(frame_of), env)
         step = vector.step
-        return lambda b: categories(step(_own_rows(b))).codes.astype(np.intp), vector.kind.count
+        return lambda b: categories(step(frame_of(b))).codes.astype(np.intp), vector.kind.count
     # Blocks share their source, whose labels are matched once.
     sources = list(dict.fromkeys(blocks.collect(lambda block: block.origin.source)))
     if grouping.labels is None:
-        vector = _learn(grouping.name, LocalBlocks(sources), env)
+        vector = _learn(grouping, LocalBlocks(sources), env)
         factors = vector.data.collect(vector.step)
     else:
         edges = np.cumsum([0, *(source.nrows for source in sources)])
@@ -141,14 +145,9 @@ def _coder(
     )
 
 
-def _own_rows(block: Block) -> Frame:
-    frame: Frame = block.origin.source.take(as_index(block.origin.rows))
-    return frame
-
-
-def _learn(expression: str, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
+def _learn(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
     columns = data.reduce(lambda frame: frame.names, lambda first, _: first)
-    node = Name(expression) if expression in columns else parse_expression(expression)
+    node = grouping.node(columns)
     return to_factor(Scope(data, columns, env, names_in(node)).variable(node, grouping=True))
 
 

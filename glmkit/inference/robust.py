@@ -16,6 +16,7 @@ from glmkit.engine.likelihood import Block
 from glmkit.engine.sums import Sums
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.slots import product, weighted
+from glmkit.formula.syntax import names_in
 from glmkit.inference.clusters import Grouping, cluster_meat, find_clusters, read_groupings
 from glmkit.inference.model import Model
 from glmkit.inference.scores import ParameterScores, ProjectedScores, Scores, SlotScores
@@ -58,6 +59,11 @@ class Estimator:
             if (lags := int(lags)) > MAX_LAGS:
                 raise LimitError(f"lags may be at most {MAX_LAGS:,}. Cluster by period instead.")
         return cls(kind, () if cluster is None else read_groupings(cluster), lags, env)
+
+    def columns(self, available: tuple[str, ...]) -> list[str]:
+        """Those of the data's columns that the clusters read."""
+        nodes = [grouping.node(available) for grouping in self.groupings if grouping.labels is None]
+        return [name for node in nodes for name in names_in(node) if name in available]
 
     def apply(self, model: Model) -> Robust:
         """The sandwich of a model."""

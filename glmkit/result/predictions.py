@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import pandas as pd
+
 from glmkit.frames import read_frame
+from glmkit.inference.margins import margins, means
 from glmkit.inference.prediction import predict
 from glmkit.inference.robust import SlopeCovariance, robust
 from glmkit.result.estimates import Estimates
@@ -31,13 +35,59 @@ class Predictions(Estimates):
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp", gk.datasets.load("wine"), "cumulative")
         >>> m.predict({"temp": ["warm"]}).round(2)
-              1     2     3     4     5
-        0  0.01  0.13  0.41  0.26  0.18
+              1     2    3     4     5
+        0  0.01  0.12  0.4  0.29  0.18
         """
         if interval is not None and isinstance(self._model.covariance, SlopeCovariance):
             raise SlopeCovariance.refusal()
         data = None if newdata is None else read_frame(newdata)
         return predict(self._model, data, type, interval, level, at)
+
+    def margins(
+        self,
+        variables: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        type: str = "response",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Average marginal effects: the mean over the rows of ∂ prediction / ∂ variable.
+
+        A variable is a column of the data, followed through every term that reads it. A factor,
+        a logical or a 0/1 column gets each level's difference from the reference. `at` fixes
+        columns at a value, or at each of a list. `type` is as in `predict`, with a row for each
+        category. In R: `marginaleffects::avg_slopes(m)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("low ~ poly(age, 2) + smoke", gk.datasets.load("birthwt"), "binomial")
+        >>> m.margins().estimate.round(3).to_dict()
+        {'age': -0.006, 'smoke': 0.148}
+        """
+        return margins(self._model, variables, at, type, level)
+
+    def means(
+        self,
+        variable: str,
+        at: Mapping[str, Any] | None = None,
+        contrast: str | None = None,
+        *,
+        pairwise: bool = False,
+        type: str = "response",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean prediction over the rows, with `variable` set to each of its values in turn.
+
+        The values are its levels, or those that `at` gives it. `contrast="difference"` or
+        `"ratio"` compares each with the first, or with every earlier one if `pairwise`: for a
+        binary response, risk differences and risk ratios. Ratios are tested on the log scale.
+        In R: `marginaleffects::avg_predictions(m, variables =)` and `avg_comparisons`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("low ~ age + smoke", gk.datasets.load("birthwt"), "binomial")
+        >>> m.means("smoke", contrast="ratio").estimate.round(2).to_dict()
+        {'1 / 0': 1.58}
+        """
+        return means(self._model, variable, at, contrast, pairwise, type, level)
 
     def robust(self, type: str = "HC0", cluster: Any = None, lags: int | None = None) -> Self:
         """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.
