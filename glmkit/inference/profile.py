@@ -207,18 +207,21 @@ def profile_curve(
         )
     if np.isnan(model.coef[position]) or not model.dispersion > 0:
         raise GlmkitError(f"{name} has no profile: it is aliased, or the data do not limit it.")
-    profile = Profile(model, position)
     if isinstance(points, int | np.integer):
-        values = np.linspace(*_span(model, profile, position), points)
+        values = np.linspace(*_span(model, position), points)
     else:
         values = np.array(points, float)
-    roots = np.array([profile.at(value).root for value in progress(values, "profile")])
+    # Outwards from the estimate, so that each refit starts beside the last and stays on its ridge.
+    roots, below = np.empty(len(values)), values < model.coef[position]
+    sides = [Profile(model, position), Profile(model, position)]
+    for k in progress(np.argsort(np.where(below, -values, values)), "profile"):
+        roots[k] = sides[int(below[k])].at(values[k]).root
     return values, roots**2 / 2
 
 
-def _span(model: Model, profile: Profile, position: int) -> tuple[float, float]:
+def _span(model: Model, position: int) -> tuple[float, float]:
     """The 99.9% interval. An open end is closed well past the bend of the curve."""
-    critical = critical_value(0.999, model.wald_df)
+    profile, critical = Profile(model, position), critical_value(0.999, model.wald_df)
     ends = {side: profile.limit(side, critical) for side in (-1, 1)}
     closed = [side for side, end in ends.items() if math.isfinite(end)]
     if not closed:

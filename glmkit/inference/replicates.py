@@ -164,7 +164,8 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     start = model.maximum.theta if model.status == "converged" else problem.start
     rows = sum(block.rows for block in blocks)
     problem = replace(problem, blocks=LocalBlocks(blocks), rows=rows, start=start, sample=None)
-    source, beyond = np.arange(len(start)), np.zeros(0)
+    source: Ints = np.arange(len(start))
+    beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood
     if family.windowed and not family.grouped and not likelihood.layout.has_specific:
         seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
@@ -183,7 +184,8 @@ def _without_empty_categories(
     if not equations:
         raise ConvergenceError("The replicate has only one category.")
     assert family.response
-    response = replace(family.response, levels=family.response.levels[: equations + 1], values=None)
+    levels = family.response.levels[: equations + 1]
+    response = replace(family.response, levels=levels, values=np.arange(equations + 1.0))
     family = family.learn(response, lambda: np.ones(equations + 1))
     category, shared, scale = layout.parts
     shared, scale = (part._replace(start=part.start - lost) for part in (shared, scale))

@@ -44,7 +44,7 @@ def _labels(model: Model) -> pd.CategoricalDtype | None:
     if response.kind != "factor" or (family.categorical and response.values is not None):
         return None
     if family.categorical:
-        return pd.CategoricalDtype(family.classes, response.ordered or family.has_thresholds)
+        return pd.CategoricalDtype(list(family.classes), response.ordered or family.has_thresholds)
     # A binary response: the family's own coding says which label is the event.
     found: dict[bool, Any] = {}
     for block in local_blocks(model, "simulate()"):
