@@ -193,8 +193,12 @@ def test_clusters_are_drawn_whole_and_a_seed_repeats():
     m = gk.fit("resp ~ smoke", data, "binomial", subset="age < 1")
     result = m.bootstrap(200, seed=1, cluster="id")
     assert_allclose(result.se, m.robust(cluster="id").se, 0.15)
+    percentiles = np.quantile(result.samples, [0.05, 0.95], axis=0, method="weibull")
+    assert_allclose(result.confint(0.9), percentiles.T)
     again = m.bootstrap(5, seed=1, cluster=data["id"].to_numpy())
     pd.testing.assert_frame_equal(again.samples, result.samples.iloc[:5])
+    inherited = m.robust(cluster="id").bootstrap(5, seed=1)
+    pd.testing.assert_frame_equal(inherited.samples, again.samples)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +212,8 @@ def test_clusters_are_drawn_whole_and_a_seed_repeats():
         (lambda m: m.simulate(seed="a"), "seed"),
         (lambda m: m.update(family="quasipoisson").simulate(), "no distribution"),
         (lambda m: m.bootstrap(kind="parametric", cluster="g"), "independent rows"),
-        (lambda m: m.bootstrap(cluster=[1, 2]), "each of the 150 rows"),
+        (lambda m: m.bootstrap(cluster=[1, 2]), "for 150 rows"),
+        (lambda m: m.robust(lags=2).bootstrap(), "autocorrelation"),
         (lambda m: m.update(weights="amount").bootstrap(kind="parametric"), "not whole"),
         (lambda m: gk.anova(m, bootstrap=9), "compares nested fits"),
     ],
@@ -216,3 +221,16 @@ def test_clusters_are_drawn_whole_and_a_seed_repeats():
 def test_bad_requests_are_refused(call, message):
     with pytest.raises(gk.GlmkitError, match=message):
         call(gk.fit("count ~ x", ordinary_data(), "poisson"))
+
+
+def test_matched_sets_are_profiled_and_gee_gets_wald_limits():
+    data = load("infert")
+    matched = gk.fit("case ~ spontaneous + induced + strata(stratum)", data, "binomial")
+    limit = matched.confint().loc["induced", "conf_high"]
+    held = matched.update(". ~ . - induced", offset=limit * data["induced"])
+    assert 2 * (matched.loglik - held.loglik) == pytest.approx(CHI_SQUARE)
+    gee = gk.fit("resp ~ smoke", load("ohio"), "binomial", correlation=gk.exchangeable("id"))
+    assert_allclose(gee.confint(), gee.tidy()[["conf_low", "conf_high"]])
+    for call in (matched.simulate, matched.bootstrap, gee.simulate, gee.bootstrap):
+        with pytest.raises(gk.GlmkitError, match="independent"):
+            call()

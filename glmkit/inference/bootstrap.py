@@ -12,10 +12,8 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Maximum
-from glmkit.errors import ConvergenceError, DataError, GlmkitError, LimitError, require_choice, warn
-from glmkit.formula import evaluate_on
-from glmkit.formula.values import categories
-from glmkit.frames import Blocks, Frame
+from glmkit.errors import ConvergenceError, GlmkitError, LimitError, require_choice, warn
+from glmkit.inference.clusters import find_clusters, read_groupings
 from glmkit.inference.model import Model
 from glmkit.inference.nesting import nesting
 from glmkit.inference.prediction import MAX_TABLE
@@ -29,6 +27,7 @@ from glmkit.inference.replicates import (
     with_counts,
     with_outcome,
 )
+from glmkit.inference.robust import Robust
 from glmkit.progress import progress
 
 
@@ -99,27 +98,23 @@ def _scheme(
     return f"Bootstrap of {size:,} clusters", by_cluster
 
 
-def cluster_codes(
-    model: Model, cluster: Any, data: Blocks[Frame], env: Mapping[str, Any] | None
-) -> Ints:
-    """The cluster of each row used, from an expression or a value for each row of the data."""
-    blocks, frame = refittable_blocks(model), data.collect(lambda frame: frame)[0]
-    name = cluster if isinstance(cluster, str) else "cluster"
-    if not isinstance(cluster, str):
-        if np.shape(cluster) != (frame.nrows,):
-            raise DataError(
-                f"cluster is one column's name, or a value for each of the {frame.nrows:,} rows "
-                "of the data."
+def cluster_codes(model: Model, cluster: Any, env: Mapping[str, Any] | None) -> Ints | None:
+    """The cluster of each row used: as given, or else as in a robust fit's covariance."""
+    groupings = () if cluster is None else read_groupings(cluster)
+    if cluster is None and isinstance(model.sandwich, Robust):
+        groupings = model.sandwich.estimator.groupings
+        if model.sandwich.estimator.lags:
+            raise GlmkitError(
+                "Drawing single rows would ignore the autocorrelation that this fit allows for. "
+                "Give cluster=, with one label for each run of consecutive rows."
             )
-        frame = Frame.of({name: cluster})
-    used = np.concatenate([np.asarray(block.origin.rows, np.intp) for block in blocks])
-    codes = categories(evaluate_on(name, frame, env)).codes[used]
-    if (codes < 0).any():
-        raise DataError(f"{name} is missing in {(codes < 0).sum():,} rows used. Fill or drop them.")
-    distinct, codes = np.unique(codes, return_inverse=True)
-    if len(distinct) < 2:
-        raise DataError(f"{name} has one value in the rows used. A bootstrap needs many clusters.")
-    return codes
+    if not groupings:
+        return None
+    if len(groupings) > 1:
+        raise GlmkitError("The bootstrap draws clusters of one kind. Give cluster= one column.")
+    refittable_blocks(model)
+    coded = find_clusters(model.blocks, groupings, env)[0].blocks.collect(lambda pair: pair[1])
+    return np.unique(np.concatenate(coded), return_inverse=True)[1]
 
 
 def bootstrap_p_value(

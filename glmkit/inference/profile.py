@@ -122,7 +122,7 @@ class Profile:
                 root, slope = math.nan, math.nan
             if not root < critical:
                 outer, failed = value, math.isnan(root)
-            elif math.isinf(outer) and root > 1e-3 and abs(root - inner_root) < _TOLERANCE:
+            elif math.isinf(outer) and value - inner > stride / 2 and _levelled(inner_root, root):
                 return side * math.inf
             else:
                 inner, inner_root = value, root
@@ -145,6 +145,11 @@ class Profile:
             "method='wald'."
         )
         return math.nan
+
+
+def _levelled(before: float, after: float) -> bool:
+    """Whether the root has risen from zero and then stopped rising."""
+    return after > 1e-3 and abs(after - before) < _TOLERANCE
 
 
 @np.errstate(all="ignore")

@@ -12,6 +12,7 @@ from glmkit.report.tests import frame_table
 
 #: Stands in for infinity between order statistics, where inf − inf would give NaN.
 _FAR = 1e300
+_MOST_SHOWN = 100
 _HEADERS = {
     "estimate": "Estimate",
     "std_error": "Std. Error",
@@ -55,6 +56,9 @@ class Bootstrap(Document):
             notes.append(
                 "Standard errors use the finite replicates. The limits use the infinite ones too."
             )
+        if len(table) > _MOST_SHOWN:
+            notes.append(f"The last {_MOST_SHOWN} of {len(table):,} coefficients are shown.")
+            table = table.iloc[-_MOST_SHOWN:]
         super().__init__(
             [Heading(description), frame_table(table, "", _HEADERS), *map(Note, notes)]
         )
@@ -62,10 +66,13 @@ class Bootstrap(Document):
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Percentile limits, the (n + 1)p-th smallest replicates. In R: `boot.ci(type="perc")`."""
         critical_value(level)
-        samples = np.clip(self.samples.to_numpy(), -_FAR, _FAR)
-        limits, known = np.full((samples.shape[1], 2), np.nan), ~np.isnan(samples).all(axis=0)
-        if known.any():
-            tails = [(1 - level) / 2, (1 + level) / 2]
-            limits[known] = np.nanquantile(samples[:, known], tails, axis=0, method="weibull").T
+        ordered = np.sort(np.clip(self.samples.to_numpy(), -_FAR, _FAR), axis=0)
+        # NaN sorts last, so each coefficient's known replicates lead.
+        known, tails = (~np.isnan(ordered)).sum(axis=0), [(1 - level) / 2, (1 + level) / 2]
+        ranks = np.maximum(np.minimum(np.outer(tails, known + 1), known).round(9) - 1, 0)
+        below, above = (
+            np.take_along_axis(ordered, f(ranks).astype(int), 0) for f in (np.floor, np.ceil)
+        )
+        limits = (below + ranks % 1 * (above - below)).T
         limits = np.where(np.abs(limits) > _FAR**0.5, np.copysign(np.inf, limits), limits)
         return pd.DataFrame(limits, self.samples.columns, ["conf_low", "conf_high"])

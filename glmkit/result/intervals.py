@@ -56,13 +56,13 @@ class Intervals(Estimates):
         """Refit to `n` resamples. The result has `samples`, `se` and `confint`. In R: `car::Boot`.
 
         `kind="case"` draws rows with replacement, or whole clusters if `cluster` is a column, an
-        expression or an array. `kind="parametric"` draws new responses from the fitted model.
+        expression or an array, or the fit is cluster-robust. `kind="parametric"` draws new
+        responses from the fitted model.
 
         >>> import glmkit as gk
         >>> m = gk.fit("breaks ~ tension", gk.datasets.load("warpbreaks"), "poisson")
         >>> m.bootstrap(50, seed=1).samples.shape
         (50, 3)
         """
-        model, env = self._model, self._arguments.get("env")
-        clusters = None if cluster is None else cluster_codes(model, cluster, self._data, env)
-        return Bootstrap(*bootstrap_coefficients(model, n, seed, kind, clusters))
+        clusters = cluster_codes(self._model, cluster, self._arguments.get("env"))
+        return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))
