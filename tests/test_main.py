@@ -1,0 +1,22 @@
+"""`python -m glmkit`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_the_worked_analysis_prints_even_to_a_pipe_without_unicode():
+    result = subprocess.run(
+        [sys.executable, "-m", "glmkit"],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    printed = " ".join(result.stdout.split())
+    assert not result.stderr
+    assert "tempwarm 2.5031 0.5287" in printed
+    assert "Omnibus 3.7620 6 0.7088" in printed
+    assert "warm yes 0.005 0.054 0.304 0.364 0.274" in printed
