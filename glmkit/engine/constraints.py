@@ -43,15 +43,12 @@ def slacks(
         yield bound, slack
 
 
-def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> str | None:
-    """The kind of edge that some row has crossed, "attainable" before "barrier"."""
-    crossed = None
-    for bound, slack in slacks(bounds, eta, y):
-        if applies(bound, slack < -SLACK * unit if bound.attainable else slack <= 0).any():
-            if bound.attainable:
-                return "attainable"
-            crossed = "barrier"
-    return crossed
+def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
+    """Whether some row has crossed a bound."""
+    return any(
+        applies(bound, slack < -SLACK * unit if bound.attainable else slack <= 0).any()
+        for bound, slack in slacks(bounds, eta, y)
+    )
 
 
 class Selection(NamedTuple):

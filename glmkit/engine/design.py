@@ -12,6 +12,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.engine.layout import Layout, PartLayout, Reporting
 from glmkit.engine.pieces import Dense, Piece
 from glmkit.engine.storage import Storage, TermCoding, TermValues, plan_storage
+from glmkit.engine.sums import compact
 from glmkit.families.slots import Part
 
 
@@ -88,7 +89,7 @@ class Design:
             specific[0] *= signs[0]
         shared = signs[1] * users[Part.SHARED][:, working[Part.SHARED]]
         own, moved = specific[:, working[Part.CATEGORY]], -specific[:, working[Part.SHARED]]
-        return layout, Reporting(layout, own, moved, shared, scale)
+        return layout, Reporting(layout, own, moved, compact(shared), scale)
 
     def combined(self, combinations: Floats) -> PartLayout:
         """Combinations of the working columns, one to a column."""

@@ -18,26 +18,31 @@ _BATCH = 40
 _MAX_ROWS = 2000
 
 
-def _near_edges(problem: Problem, theta: Floats, reach: float, *, barriers: bool) -> Chooser:
+def _near_edges(problem: Problem, theta: Floats, reach: float, *, attainable: bool) -> Chooser:
     family, predictors = problem.likelihood.family, problem.likelihood.at(theta)
 
     def chooser(block: Block) -> Iterable[tuple[Constraint, Bools, Floats]]:
         eta, y = predictors(block), block.outcome.y
         for bound, slack in slacks(family.bounds(y, eta), eta, y):
-            if bound.attainable or barriers:
+            if bound.attainable == attainable:
                 yield bound, slack < reach, slack
 
     return chooser
 
 
 class WorkingSet:
-    """The bounds that steps have run into so far, rows @ θ ≥ floors, while `held @ θ` is fixed."""
+    """The bounds that steps have run into so far, rows @ θ ≥ floors, while `held @ θ` is fixed.
+
+    A step may end on an attainable edge. It may go only most of the way to a barrier, where the
+    likelihood is zero, but it can slide along that and need not shrink as a whole.
+    """
 
     def __init__(self, held: Floats) -> None:
         self._held = held
         self.rows, self.floors = held[:0], np.zeros(0)
-        #: The rows that held back the last step.
-        self.active = self.rows
+        self._barriers = np.zeros(0, bool)
+        #: The attainable edges that held back the last step, and whether a barrier did.
+        self.active, self.braking = self.rows, False
 
     def free(self, steps: Floats) -> Floats:
         """The part of a step, or of each column of them, that leaves `held @ θ` alone."""
@@ -48,21 +53,26 @@ class WorkingSet:
     def add_violated(self, problem: Problem, theta: Floats, margin: float = 0.0) -> int | None:
         """Add the bounds that θ breaks, and count the new ones. None if it breaks none.
 
-        With a margin, θ must clear every kind of bound by that much.
+        With a margin, θ must clear every bound by that much.
         """
-        reach = 0.5 * margin or -SLACK * problem.unit
-        chooser = _near_edges(problem, theta, reach, barriers=margin > 0)
-        rows, slack, _ = select(problem.likelihood, problem.blocks, chooser, _BATCH)
-        if not len(rows):
-            return None
-        rows = self.free(rows.T).T
-        floors, size = rows @ theta - slack + margin, max(np.abs(theta).max(), problem.unit)
+        added = None
+        for attainable, reach in [(True, -SLACK * problem.unit), (False, np.finfo(float).tiny)]:
+            chooser = _near_edges(problem, theta, 0.5 * margin or reach, attainable=attainable)
+            rows, slack, _ = select(problem.likelihood, problem.blocks, chooser, _BATCH)
+            if len(rows):
+                rows, size = self.free(rows.T).T, max(np.abs(theta).max(), problem.unit)
+                barrier = not attainable and not margin
+                added = (added or 0) + self._add(rows, rows @ theta - slack + margin, barrier, size)
+        return added
+
+    def _add(self, rows: Floats, floors: Floats, barrier: bool, size: float) -> int:
         new = np.abs(rows).max(axis=1) > 1e-9
         for k in np.flatnonzero(new):
-            alike = np.abs(self.rows - rows[k]).max(axis=1) < 1e-12
+            alike = (np.abs(self.rows - rows[k]).max(axis=1) < 1e-12) & (self._barriers >= barrier)
             new[k] = not (self.floors[alike] > floors[k] - 1e-12 * size).any()
         self.rows = np.vstack([self.rows, rows[new]])
         self.floors = np.concatenate([self.floors, floors[new]])
+        self._barriers = np.append(self._barriers, np.full(new.sum(), barrier))
         return int(new.sum())
 
     def restrain(
@@ -73,8 +83,8 @@ class WorkingSet:
         None if there is none. This is a least-distance programme, which Lawson and Hanson reduce
         to non-negative least squares.
         """
-        room = self.floors - self.rows @ theta
-        shortfall, self.active = room - self.rows @ step, self.rows[:0]
+        room = (self.floors - self.rows @ theta) * np.where(self._barriers, 0.8, 1.0)
+        shortfall, self.active, self.braking = room - self.rows @ step, self.rows[:0], False
         if not (shortfall > 0).any():
             return step
         from scipy.optimize import nnls
@@ -94,7 +104,8 @@ class WorkingSet:
         active = weights > 0
         forces = np.linalg.lstsq(coupling[np.ix_(active, active)], needed[active], rcond=1e-14)[0]
         step = step + pushes[:, active] @ (forces / lengths[active])
-        self.active = self.rows[active]
+        self.active = self.rows[active & ~self._barriers]
+        self.braking = bool(self._barriers[active].any())
         # A poorly conditioned metric leaves the step a little off the edges. Put it on them.
         for _ in range(3):
             missed = room - self.rows @ step
@@ -119,5 +130,5 @@ def interior_points(problem: Problem, theta: Floats, held: Floats) -> Iterable[F
 
 def tight_bounds(problem: Problem, theta: Floats) -> Floats:
     """Orthonormal rows that span the bounds on which θ rests."""
-    chooser = _near_edges(problem, theta, _TIGHT * problem.unit, barriers=False)
+    chooser = _near_edges(problem, theta, _TIGHT * problem.unit, attainable=True)
     return split_space(cross_product(problem.likelihood, problem.blocks, chooser))[0]

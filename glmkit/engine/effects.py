@@ -17,6 +17,7 @@ from scipy import linalg, sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.engine.pieces import Indexed
+from glmkit.engine.sums import as_dense
 from glmkit.errors import ConvergenceError, LimitError
 
 #: The most levels, beyond the first factor's, whose information is factorised.
@@ -75,7 +76,7 @@ class EffectsInformation:
     @cached_property
     def _schur(self) -> Floats:
         explained = self._across.T @ (self._across * (1 / self._first[:, None]))
-        return _dense(self._among) - _dense(explained)
+        return as_dense(self._among) - as_dense(explained)
 
     @cached_property
     def _root(self) -> Floats | None:
@@ -158,14 +159,10 @@ class EffectsInformation:
             marks[levels, np.arange(rows)] = 1.0
             return np.einsum("ij,ij->j", marks, self.solve(marks))  # type: ignore[no-any-return]
         inverse = linalg.lapack.dpotrs(self._root, np.eye(others))[0]
-        shares = _dense(self._across) / self._first[:, None]
+        shares = as_dense(self._across) / self._first[:, None]
         crossed = shares @ inverse
         variances = (1 / self._first + np.einsum("ij,ij->i", shares, crossed))[levels[0]]
         own = [level - self.edges[1] for level in levels[1:]]
         for one in own:
             variances += sum(inverse[one, other] for other in own) - 2 * crossed[levels[0], one]
         return variances  # type: ignore[no-any-return]
-
-
-def _dense(table: Any) -> Floats:
-    return table.toarray() if sparse.issparse(table) else table  # type: ignore[no-any-return]

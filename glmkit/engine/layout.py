@@ -12,14 +12,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.engine.pieces import Piece
+from glmkit.engine.sums import as_dense, compact
 from glmkit.families.slots import Part, Predictors, Slot
 
-#: Maps with more entries than this are mostly zeros, and are kept sparse.
-_DENSE_MAP = 40_000
 _NOTHING = np.zeros(0)
 _ZERO = np.zeros(1)
 
@@ -36,8 +34,7 @@ class PartLayout(NamedTuple):
     @classmethod
     def of(cls, maps: Sequence[Floats], equations: int, start: int) -> PartLayout:
         used = tuple(i for i, piece_map in enumerate(maps) if piece_map.any())
-        kept = (maps[i] if maps[i].size <= _DENSE_MAP else sparse.csr_array(maps[i]) for i in used)
-        return cls(used, tuple(kept), maps[0].shape[1], equations, start)
+        return cls(used, tuple(compact(maps[i]) for i in used), maps[0].shape[1], equations, start)
 
     @property
     def stop(self) -> int:
@@ -57,7 +54,7 @@ class PartLayout(NamedTuple):
         """The design as a dense matrix, columns × rows. For few rows or columns at a time."""
         if not self.pieces:
             return np.zeros((self.size, rows))
-        coefs = [m.T.toarray() if sparse.issparse(m) else m.T for m in self.maps]
+        coefs = [as_dense(m).T for m in self.maps]
         return np.broadcast_to(self.values(pieces, coefs), (self.size, rows))
 
 
@@ -131,13 +128,13 @@ class Reporting:
     #: moved into them; then the shared and the scale coefficients.
     own: Floats
     moved: Floats
-    shared: Floats
+    shared: Any
     scale: Floats
 
     @property
     def size(self) -> int:
         equations = self.layout.parts[Part.CATEGORY].equations
-        return equations * len(self.own) + len(self.shared) + len(self.scale)
+        return equations * len(self.own) + self.shared.shape[0] + len(self.scale)
 
     def __call__(self, theta: Floats) -> Floats:
         """The coefficients for a vector θ, or for each column of a matrix."""
@@ -161,8 +158,8 @@ class Reporting:
                 equation, column = divmod(index, len(self.own))
                 row[category.positions(equation)] = self.own[column]
                 row[shared.positions()] = self.moved[column]
-            elif index < specific + len(self.shared):
-                row[shared.positions()] = self.shared[index - specific]
+            elif index < specific + self.shared.shape[0]:
+                row[shared.positions()] = as_dense(self.shared[[index - specific]])
             else:
-                row[scale.positions()] = self.scale[index - specific - len(self.shared)]
+                row[scale.positions()] = self.scale[index - specific - self.shared.shape[0]]
         return rows

@@ -137,6 +137,9 @@ class Likelihood:
         """Σ weight × curvature × x x′ over a block. `matrix` finishes the sum over all blocks."""
         sums, ready = Sums(), dict[tuple[Part, bool], list[Piece]]()
 
+        # With slopes by category, a row still touches only the equations beside its level.
+        sparse_slots = self.layout.has_specific and block.rows > 1000
+
         def pieces(slot: Slot) -> list[Piece]:
             if (key := (slot.part, slot.relative)) not in ready:
                 ready[key] = [piece.ready() for piece in self._pieces(block, slot)]
@@ -144,10 +147,14 @@ class Likelihood:
 
         for one, other, values in curvature:
             first, second = (one, other) if one <= other else (other, one)
-            products = cross_products(
-                pieces(first), pieces(second), weighted(weights, values), symmetric=first == second
-            )
-            for i, j, product in products:
+            left, right, values = pieces(first), pieces(second), weighted(weights, values)
+            if not left or not right:
+                continue
+            if sparse_slots and left is right and 3 * np.count_nonzero(values) < 2 * block.rows:
+                rows = np.flatnonzero(values)
+                left = right = [piece.take(rows) for piece in left]
+                values = values[rows]
+            for i, j, product in cross_products(left, right, values, symmetric=first == second):
                 key = (first, i, second, j)
                 sums[key] = sums[key] + product if key in sums else product
         return sums
@@ -172,9 +179,9 @@ class Likelihood:
             target = half[layout.positions(first), columns.start - lead : columns.stop - lead]
             target += 0.5 * entries if first == second and i == j else entries
         if relative and not lead:
-            positions = np.arange(thresholds)
-            half[positions, positions] += 0.5 * band[0]
-            half[positions[:-1], positions[1:]] += band[1, :-1]
+            diagonals = half.reshape(-1)[: thresholds * (layout.size + 1)]
+            diagonals[:: layout.size + 1] = 0.5 * band[0]
+            diagonals[1 :: layout.size + 1][: thresholds - 1] = band[1, :-1]
         matrix = half[lead:] + half[lead:].T
         if not lead:
             return Information(matrix)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,6 @@ from glmkit.engine.newton import newton
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.separation import Separation, find_separation
 from glmkit.errors import ConvergenceError
-
-_SAMPLE_ITERATIONS = 12
 
 
 class Restriction(NamedTuple):
@@ -135,14 +133,11 @@ def _first_point(
             warm = None
     elif problem.sample is not None and not problem.likelihood.family.least_squares:
         warm, guide = _from_sample(problem, problem.sample, cold, restriction.rows)
-    if warm is not None:
-        point = problem.evaluate(warm, None if guide else "observed")
-        if np.isfinite(point.value):
-            return point, guide
-    for theta in _cold_starts(problem, cold, restriction.rows):
-        point = problem.evaluate(theta, "observed")
-        if np.isfinite(point.value):
-            return point, None
+    for first, rough in [(cold, None)] if warm is None else [(warm, guide), (cold, None)]:
+        for theta in chain([first], interior_points(problem, first, restriction.rows)):
+            point = problem.evaluate(theta, None if rough else "observed")
+            if np.isfinite(point.value):
+                return point, rough
     raise NoValidModel(
         "No coefficients give every row a valid distribution under this link. "
         "Add an intercept, check the offset, or use the family's default link."
@@ -153,33 +148,30 @@ class NoValidModel(ConvergenceError):
     """No coefficients that keep the restriction give every row a positive likelihood."""
 
 
-def _cold_starts(problem: Problem, theta: Floats, held: Floats) -> Iterator[Floats]:
-    yield theta
-    yield from interior_points(problem, theta, held)
+@dataclass(frozen=True)
+class _Ridged(Problem):
+    """A ridge worth one row keeps a level that is rare in a sample from running off."""
+
+    ridge: float = 0.0
+
+    def evaluate(self, theta: Floats, information: str | None = None) -> Point:
+        point, moved = super().evaluate(theta, information), theta - self.start
+        return point._replace(
+            value=point.value - 0.5 * self.ridge * (moved @ moved),
+            score=point.score - self.ridge * moved,
+            information=point.information and point.information.plus_ridge(self.ridge),
+        )
 
 
 def _from_sample(
     problem: Problem, sample: Problem, start: Floats, held: Floats
 ) -> tuple[Floats | None, Information | None]:
-    """A rough maximum and information from a sample of the rows.
-
-    A ridge worth one row keeps a level that is rare in the sample from running off.
-    """
+    """A rough maximum and information from a sample of the rows."""
     point = sample.evaluate(start, "observed")
     if point.information is None:
         return None, None
     ridge = np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows
-    for _ in range(_SAMPLE_ITERATIONS):
-        assert point.information is not None
-        information = point.information.plus_ridge(ridge)
-        score = point.score - ridge * (point.theta - start)
-        step = Inverse(information, held).solve(score)
-        # Close enough: sampling error is as large as what a further step would correct.
-        if np.abs(step).max() < 0.1 * problem.unit:
-            return point.theta + step, information.scaled(problem.rows / sample.rows)
-        trials = (sample.evaluate(point.theta + step / 3**k, "observed") for k in range(8))
-        better = next((trial for trial in trials if trial.value > point.value), None)
-        if better is None:
-            break
-        point = better
-    return point.theta, None
+    ridged = _Ridged(sample.likelihood, sample.blocks, sample.rows, start, sample.unit, ridge=ridge)
+    point = point._replace(information=point.information.plus_ridge(ridge))
+    climb = newton(ridged, point, held, rough=True)
+    return climb.point.theta, climb.guide.scaled(problem.rows / sample.rows)

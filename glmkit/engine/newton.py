@@ -6,8 +6,7 @@ a neighbouring fit, then serves for as long as secant corrections keep the steps
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ MAX_ITERATIONS = 200
 #: Newton decrement, which is twice the log-likelihood left to gain, is below its own limit.
 _STEP_TOLERANCE = 1e-7
 _DECREMENT_TOLERANCE = 1e-7
+_ROUGH_TOLERANCE = 0.1
 #: A step this small is taken on trust: its gain could be lost in the rounding of the sum.
 _TRUSTED_STEP = 1e-5
 _LONGEST_STEP = 20.0
@@ -40,6 +40,37 @@ class Climb(NamedTuple):
     guide: Information
 
 
+class _Stride(NamedTuple):
+    """How big a step is."""
+
+    #: The largest change in a coefficient, in units of a typical predictor.
+    size: float
+    decrement: float
+
+
+@dataclass
+class _Metric:
+    """An inverse information, with a BFGS update for each step and change in score since."""
+
+    inverse: Inverse
+    secants: list[tuple[Floats, Floats]] = field(default_factory=list)
+
+    def learn(self, before: Point, after: Point) -> None:
+        moved, change = after.theta - before.theta, before.score - after.score
+        if moved @ change > 0:
+            self.secants = [*self.secants[-_MAX_SECANTS:], (moved, change)]
+
+    def solve(self, values: Floats) -> Floats:
+        shares = []
+        for moved, change in reversed(self.secants):
+            shares.append(moved @ values / (moved @ change))
+            values = values - np.multiply.outer(change, shares[-1])
+        solution = self.inverse.solve(values)
+        for (moved, change), share in zip(self.secants, reversed(shares), strict=True):
+            solution += np.multiply.outer(moved, share - change @ solution / (moved @ change))
+        return solution
+
+
 def newton(
     problem: Problem,
     point: Point,
@@ -48,64 +79,55 @@ def newton(
     *,
     finish: str | None = None,
     watchful: bool = False,
+    rough: bool = False,
 ) -> Climb:
     """Climb from a valid point, keeping `held @ θ` as it is.
 
     `finish` names the information that the caller wants at the maximum, so that the last pass can
     form it. A `watchful` climb gives up as soon as the iterates look like those of separation.
+    A `rough` one stops when a further step would change less than sampling error does.
     """
-    family, working = problem.likelihood.family, WorkingSet(held)
-    thrifty = problem.sample is not None or family.least_squares
-    secants: list[tuple[Floats, Floats]] = []
-    inverse, last_size, last_decrement, formed = None, np.inf, np.inf, 0
-    for iteration in range(1, MAX_ITERATIONS + 1):
-        fresh = point.information is not None
-        if point.information is not None:
-            guide, formed = point.information, formed + 1
-            secants = [] if problem.exact else secants
-        assert guide is not None
-        if fresh or inverse is None:
-            inverse = _metric(problem, point, guide, held, working)
-        solve = partial(_secant_solve, inverse, secants)
-        step = _step(point, solve, working)
-        unit = problem.unit if problem.unit == 1 else max(problem.unit, _largest(point.theta))
-        size, decrement = _largest(step) / unit, float(step @ point.score)
-
-        if watchful and fresh and _diverging(inverse, guide, formed, size, decrement):
-            return Climb(point, iteration, False, guide)
-        small = decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
-        stalled = (fresh or family.least_squares) and decrement >= last_decrement / 2
-        converged = size <= _STEP_TOLERANCE and (small or stalled)
-        if converged and problem.exact and not problem.likelihood.bounded:
-            if family.least_squares:
-                point = point._replace(information=guide, kind="observed")
-            last = point._replace(theta=point.theta + step, value=point.value + decrement / 2)
-            return Climb(last, iteration, True, guide)
-
-        wanted: str | None = "observed"
-        if family.least_squares and formed:
-            wanted = None
-        elif thrifty and size < 1 and (fresh or decrement <= _GOOD_CONTRACTION * last_decrement):
-            nearly_done = size * min(size / last_size, 1) <= _STEP_TOLERANCE and iteration > 1
-            wanted = finish if nearly_done or converged else None
-        elif thrifty and iteration == 1 and not fresh:
-            wanted = None
-        longest = (
-            np.inf if family.least_squares else max(_LONGEST_STEP * unit, _largest(point.theta))
-        )
-        trial = _search(problem, point, step, solve, working, wanted, longest, unit)
-        if trial is None:
-            if fresh and not secants:
-                return Climb(point, iteration, converged, guide)
-            point, secants = problem.evaluate(point.theta, "observed"), []
-            continue
-        if converged and _largest(trial.theta - point.theta) <= _STEP_TOLERANCE * unit:
-            return Climb(trial, iteration, True, guide)
-        moved, change = trial.theta - point.theta, point.score - trial.score
-        if moved @ change > 0 and not family.least_squares:
-            secants = [*secants[-_MAX_SECANTS:], (moved, change)]
-        point, last_size, last_decrement = trial, size or np.inf, decrement
+    quadratic, working = problem.likelihood.family.least_squares, WorkingSet(held)
+    guide, tolerance = point.information or guide, _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE
     assert guide is not None
+    metric = _Metric(_inverse(problem, point, guide, held, working))
+    last, formed = _Stride(np.inf, np.inf), int(point.information is not None)
+    for iteration in range(1, MAX_ITERATIONS + 1):
+        fresh = point.information is not None or (quadratic and formed > 0)
+        step = _step(point, metric, working)
+        unit = problem.unit if problem.unit == 1 else max(problem.unit, _largest(point.theta))
+        stride = _Stride(_largest(step) / unit, float(step @ point.score))
+        if watchful and fresh and _diverging(problem, guide, metric.inverse, formed, stride):
+            return Climb(point, iteration, False, guide)
+
+        small = stride.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
+        stalled = fresh and stride.decrement >= last.decrement / 2
+        converged = stride.size <= tolerance and (small or stalled or rough) and not working.braking
+        if converged and problem.exact and not problem.likelihood.bounded:
+            point = point._replace(information=guide, kind="observed") if quadratic else point
+            gained = point.value + stride.decrement / 2
+            return Climb(
+                point._replace(theta=point.theta + step, value=gained), iteration, True, guide
+            )
+
+        keep = quadratic or (converged and fresh)
+        wanted = None if keep else _next_information(problem, stride, last, fresh, finish)
+        trial = _search(problem, point, step, metric, working, wanted, unit)
+        if trial is None:
+            if fresh and not metric.secants:
+                return Climb(point, iteration, converged, guide)
+            trial, metric.secants = problem.evaluate(point.theta, "observed"), []
+        elif converged and _largest(trial.theta - point.theta) <= tolerance * unit:
+            if trial.information is None:
+                trial = trial._replace(information=point.information, kind=point.kind)
+            return Climb(trial, iteration, True, guide)
+        if not quadratic and (trial.information is None or not problem.exact):
+            metric.learn(point, trial)
+        if trial.information is not None:
+            guide, formed = trial.information, formed + 1
+            secants = [] if problem.exact else metric.secants
+            metric = _Metric(_inverse(problem, trial, guide, held, working), secants)
+        point, last = trial, stride
     return Climb(point, MAX_ITERATIONS, False, guide)
 
 
@@ -113,7 +135,22 @@ def _largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0))
 
 
-def _metric(
+def _next_information(
+    problem: Problem, stride: _Stride, last: _Stride, fresh: bool, finish: str | None
+) -> str | None:
+    """Which information the next pass should form, if any."""
+    if problem.sample is None:
+        return "observed"
+    if last.size == np.inf:
+        return "observed" if fresh and stride.size > 1 else None
+    if stride.size > 1 or (stride.decrement > _GOOD_CONTRACTION * last.decrement and not fresh):
+        return "observed"
+    # One pass too many costs much less than forming the information twice.
+    expected_size = 2 * stride.size**2 / (last.size or np.inf)
+    return finish if min(expected_size, stride.size) <= _STEP_TOLERANCE else None
+
+
+def _inverse(
     problem: Problem, point: Point, information: Information, held: Floats, working: WorkingSet
 ) -> Inverse:
     """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
@@ -129,29 +166,22 @@ def _metric(
 
 
 def _diverging(
-    inverse: Inverse, information: Information, formed: int, size: float, decrement: float
+    problem: Problem, information: Information, inverse: Inverse, formed: int, stride: _Stride
 ) -> bool:
-    """Under separation the steps stay long while the gain dies away."""
-    patience = 30 if information.lead else 10
-    return formed > patience or (decrement < 1e-3 and (size > 0.05 or inverse.singular))
+    """Under separation the steps stay long while the gain dies away.
+
+    Patience is short where a pass costs more than the linear programme, and long where it is less.
+    """
+    patience = 30 if information.lead else 10 if problem.sample is None or stride.size < 0.1 else 2
+    no_gain = stride.decrement < 1e-3 and (stride.size > 0.05 or inverse.singular)
+    return formed > patience or no_gain
 
 
-def _secant_solve(inverse: Inverse, secants: list[tuple[Floats, Floats]], values: Floats) -> Floats:
-    """Solve against the information after a BFGS update for each step and change in score."""
-    if not secants:
-        return inverse.solve(values)
-    *earlier, (moved, change) = secants
-    curvature = moved @ change
-    share = moved @ values / curvature
-    solution = _secant_solve(inverse, earlier, values - np.multiply.outer(change, share))
-    return solution + np.multiply.outer(moved, share - change @ solution / curvature)  # type: ignore[no-any-return]
-
-
-def _step(point: Point, solve: Callable[[Floats], Floats], working: WorkingSet) -> Floats:
-    step = solve(point.score)
+def _step(point: Point, metric: _Metric, working: WorkingSet) -> Floats:
+    step = metric.solve(point.score)
     if not len(working.rows):
         return step
-    restrained = working.restrain(point.theta, step, solve)
+    restrained = working.restrain(point.theta, step, metric.solve)
     return step if restrained is None else restrained
 
 
@@ -159,28 +189,27 @@ def _search(
     problem: Problem,
     point: Point,
     step: Floats,
-    solve: Callable[[Floats], Floats],
+    metric: _Metric,
     working: WorkingSet,
     information: str | None,
-    longest: float,
     unit: float,
 ) -> Point | None:
     """The first point along the step that is valid and no worse, or None."""
-    share = 1.0
+    share, length = 1.0, _largest(step)
     for _ in range(100):
-        length = _largest(step)
-        if share * length > longest:
-            share = longest / length
+        if share * length > _LONGEST_STEP * unit and not problem.likelihood.family.least_squares:
+            share = min(share, max(_LONGEST_STEP * unit, _largest(point.theta)) / length)
         trial = problem.evaluate(point.theta + share * step, information)
         if trial.crossed and working.add_violated(problem, trial.theta):
-            step = _step(point, solve, working)
+            step = _step(point, metric, working)
+            length = _largest(step)
             continue
         gain = trial.value - point.value
         if gain >= 1e-4 * share * (step @ point.score) - 1e-13 * abs(point.value):
             return trial
         if gain > -np.inf and length <= _TRUSTED_STEP * unit:
             return trial
-        share /= 2 if gain > -np.inf else 3
+        share /= 2
         if share * length < 1e-14 * unit:
             break
     return None

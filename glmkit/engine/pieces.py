@@ -13,8 +13,10 @@ import numpy as np
 from glmkit.arrays import Floats, Ints
 from glmkit.families.slots import take, weighted
 
-#: From this many columns on, a symmetric product repays the square roots that it needs.
-_SYMMETRIC_FROM = 32
+#: From this many numbers on, a symmetric product repays the square roots that it needs.
+_SYMMETRIC_FROM = 20_000
+#: Up to this many cells, a product with their dummies beats adding into them row by row.
+_FEW_CELLS = 12
 
 
 class Constant(NamedTuple):
@@ -46,7 +48,8 @@ class Dense(NamedTuple):
         return values @ self.columns.T
 
     def take(self, rows: Any) -> Dense:
-        return Dense(self.columns[:, rows])
+        sliced = isinstance(rows, slice)
+        return Dense(self.columns[:, rows] if sliced else self.columns.take(rows, axis=1))
 
     def ready(self) -> Dense:
         return self
@@ -93,28 +96,37 @@ def cross_products(
 
     Two pieces with the same codes give a diagonal matrix, which comes as a vector.
     """
-    weighted_columns: dict[int, Floats] = {}
-
-    def against(piece: Constant | Dense, other: Piece) -> Floats:
-        if isinstance(piece, Constant):
-            return other.totals(weights)[None]
-        if other is piece and len(piece.columns) >= _SYMMETRIC_FROM and (weights >= 0).all():
-            rooted = piece.columns * np.sqrt(weights)
-            return rooted @ rooted.T
-        if id(piece) not in weighted_columns:
-            weighted_columns[id(piece)] = piece.columns * weights
-        return other.totals(weighted_columns[id(piece)])
-
     for i, first in enumerate(left):
         for j in range(i if symmetric else 0, len(right)):
-            second = right[j]
-            if not isinstance(first, Indexed) and not isinstance(second, Constant):
-                yield i, j, against(first, second)
-            elif not isinstance(second, Indexed):
-                yield i, j, against(second, first).T
-            else:
-                assert isinstance(first, Indexed)
-                yield i, j, _table(first, second, weights)
+            yield i, j, _product(first, right[j], weights)
+
+
+def _product(first: Piece, second: Piece, weights: Floats) -> Floats:
+    if isinstance(first, Constant):
+        return second.totals(weights)[None]
+    if isinstance(second, Constant):
+        return first.totals(weights)[:, None]
+    if isinstance(first, Indexed):
+        if isinstance(second, Indexed):
+            return _table(first, second, weights)
+        return _by_cell(first, second.columns, weights)
+    if isinstance(second, Indexed):
+        return _by_cell(second, first.columns, weights).T
+    if first is second and first.columns.size >= _SYMMETRIC_FROM and weights.min() >= 0:
+        rooted = first.columns * np.sqrt(weights)
+        return rooted @ rooted.T
+    return (first.columns * weights) @ second.columns.T
+
+
+def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
+    """The weighted total of each column in each cell."""
+    weights = weighted(cells.values, weights)
+    if cells.size <= min(len(columns), _FEW_CELLS) or cells.size * len(weights) < 10_000:
+        return ((cells.codes == np.arange(cells.size)[:, None]) * weights) @ columns.T  # type: ignore[no-any-return]
+    totals = np.zeros((len(columns), cells.size))
+    for total, column in zip(totals, columns, strict=True):
+        np.add.at(total, cells.codes, column * weights)
+    return totals.T
 
 
 def _table(first: Indexed, second: Indexed, weights: Floats) -> Floats:

@@ -25,7 +25,7 @@ class Point(NamedTuple):
     information: Information | None = None
     #: "observed" or "expected".
     kind: str | None = None
-    #: Whether θ lies beyond an edge that the maximum might rest on.
+    #: Whether θ lies beyond one of the family's bounds.
     crossed: bool = False
 
 
@@ -59,8 +59,8 @@ class Problem:
 
         def totals(block: Block) -> Sums:
             eta, y = predictors(block), block.outcome.y
-            if bounded and (edge := outside(family.bounds(y, eta), eta, y, unit)):
-                return Sums({"value": -np.inf, edge: 1})
+            if bounded and outside(family.bounds(y, eta), eta, y, unit):
+                return Sums(value=-np.inf, crossed=1)
             loglik, score, curvature = family.derivatives(y, eta)
             sums = Sums(value=block.total(loglik))
             sums["score"] = likelihood.first_sums(block, score, block.weights)
@@ -81,5 +81,5 @@ class Problem:
         matrix = likelihood.matrix(sums.get("information", Sums())) if information else None
         check = sums["value"] + score.sum() + (matrix.dense.sum() if matrix else 0.0)
         if not np.isfinite(check):
-            return Point(theta, -np.inf, score, crossed="attainable" in sums)
+            return Point(theta, -np.inf, score, crossed="crossed" in sums)
         return Point(theta, sums["value"], score, matrix, information)

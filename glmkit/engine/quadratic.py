@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats
 from glmkit.engine.absorbed import AbsorbedLikelihood
 from glmkit.engine.information import Covariance, Tridiagonal
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.pieces import Constant, Dense, Indexed, Piece
-from glmkit.engine.sums import in_columns
+from glmkit.engine.sums import as_dense, in_columns
 from glmkit.families.slots import SHARED, Curvature, Gradient, Part, Slot
 
 
@@ -29,7 +28,7 @@ class RowCovariance:
             return self._likelihood.row_variances(block, self._covariance)
         first, second = sorted([first, second])
         if (first, second) not in self._tables:
-            self._tables[first, second] = self._by_piece(first, second)
+            self._tables[first, second] = self._by_piece(block, first, second)
         levels = Indexed(block.outcome.y, self._likelihood.equations + 1)
         pieces = [*block.pieces, levels]
         total = np.zeros(block.rows)
@@ -72,7 +71,7 @@ class RowCovariance:
             variances.append(self._covariance.variances(jacobian))
         return np.concatenate(variances)
 
-    def _by_piece(self, first: Slot, second: Slot) -> list[tuple[int, int, Floats]]:
+    def _by_piece(self, block: Block, first: Slot, second: Slot) -> list[tuple[int, int, Floats]]:
         """The covariance of the coefficients of two slots, in the columns of their pieces.
 
         Index −1 is the piece that holds each row's level. A vector stands for a diagonal.
@@ -93,10 +92,9 @@ class RowCovariance:
             for j, right_map in zip(right.pieces, right.maps, strict=True):
                 if first == second and j < i:
                     continue
-                if i == j and left_map.shape[0] > left.size:
-                    # Only a factor's cells outnumber the columns, and a row is in one cell.
-                    dense = right_map.toarray() if sparse.issparse(right_map) else right_map
-                    table = ((left_map @ entries) * dense).sum(axis=1)
+                if i == j and isinstance(block.pieces[i], Indexed):
+                    # A row is in one cell, so only the diagonal matters.
+                    table = ((left_map @ entries) * as_dense(right_map)).sum(axis=1)
                 else:
                     table = in_columns(left_map.T, entries, right_map.T)
                 tables.append((i, j, 2 * table if first == second and i != j else table))

@@ -55,6 +55,17 @@ class Ancillary(NamedTuple):
     report: Callable[[float], tuple[float, float]]
 
 
+class Form(NamedTuple):
+    """What a model's linear predictor holds."""
+
+    shared: bool = True
+    specific: bool = False
+    offset: bool = False
+
+    def written(self, slopes: str = "xβ") -> str:
+        return f"{slopes} + offset" if self.offset else slopes
+
+
 @dataclass(frozen=True)
 class Description:
     """The model in words."""
@@ -107,6 +118,11 @@ class Family(ABC):
     @property
     def response_name(self) -> str:
         return self.response.name if self.response else "y"
+
+    @property
+    def symbol(self) -> str:
+        """The response, as an equation shows it."""
+        return "Y" if self.grouped else self.response_name
 
     # The shape of the model.
 
@@ -252,7 +268,7 @@ class Family(ABC):
     # After the fit.
 
     @abstractmethod
-    def describe(self) -> Description:
+    def describe(self, form: Form) -> Description:
         """The model's equation and the meaning of its coefficients."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
-from glmkit.families.base import Description, Start
+from glmkit.families.base import Description, Form, Start
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, LOGIT, DistributionLink, PowerLink, probability_link
 from glmkit.families.slots import (
@@ -188,7 +188,7 @@ class QuasiBinomial(GeneralizedLinear):
             *held_still({SHARED: 1.0}, (y > 0) & (y < 1)),
         ]
 
-    def describe(self) -> Description:
+    def describe(self, form: Form) -> Description:
         assert self.response
         if self.grouped:
             event = self.response.levels[0]
@@ -196,11 +196,11 @@ class QuasiBinomial(GeneralizedLinear):
             event = f"{self.response_name} is TRUE"
         else:
             event = f"{self.response_name} = {self.event or 1}"
-        description = super().describe()
+        description = super().describe(form)
         ratios = {"logit": "Odds ratio", "cloglog": "Hazard ratio"}
         return replace(
             description,
-            equations=(f"{self.link.written(f'P({event})')} = xβ",),
+            equations=(f"{self.link.written(f'P({event})')} = {form.written()}",),
             direction=f"A positive coefficient makes the event ({event}) more likely.",
             ratio=ratios.get(self.link.name, description.ratio),
         )

@@ -15,7 +15,7 @@ from scipy import special
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, GlmkitError, require_choice
-from glmkit.families.base import Family, Prediction
+from glmkit.families.base import Family, Form, Prediction
 from glmkit.families.binomial import log_arrangements, whole_trials
 from glmkit.families.slots import (
     SHARED,
@@ -298,9 +298,11 @@ class Ordinal(Categorical):
             )
         return known
 
-    @property
-    def predictor_text(self) -> str:
-        return f"α_k {'−' if self.sign == '-' else '+'} xβ{'' if self.parallel else '_k'}"
+    def predictor_text(self, form: Form) -> str:
+        terms = ["α_k", "xβ"]
+        if form.specific or not self.parallel:
+            terms = ["α_k", "xβ", "wδ_k"] if form.shared and self.parallel else ["α_k", "xβ_k"]
+        return (" − " if self.sign == "-" else " + ").join(terms + ["offset"] * form.offset)
 
     @property
     def direction_text(self) -> str:
@@ -308,5 +310,5 @@ class Ordinal(Categorical):
         order = levels if len(levels) <= 8 else [*levels[:2], "...", levels[-1]]
         return (
             f"A positive slope means {'higher' if self.sign == '-' else 'lower'} categories of "
-            f"{self.response_name} ({' < '.join(order)})."
+            f"{self.symbol} ({' < '.join(order)})."
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Description, Start
+from glmkit.families.base import Description, Form, Start
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, DistributionLink, distribution_link
 from glmkit.families.slots import SHARED, Constraint, Curvature, Derivatives, Gradient, Predictors
@@ -63,12 +63,12 @@ class ContinuationRatio(Ordinal):
             yield Constraint({slot: 1.0, SHARED: -1.0}, stopped > 0)
             yield Constraint({slot: -1.0, SHARED: 1.0}, went_on > 0)
 
-    def describe(self) -> Description:
-        name = self.response_name
+    def describe(self, form: Form) -> Description:
+        name = self.symbol
         left = self.link.written(f"P({name} = k | {name} ≥ k)")
         return Description(
             title=f"Continuation-ratio model: {self.link.name} link",
-            equations=(f"{left} = {self.predictor_text}",),
+            equations=(f"{left} = {self.predictor_text(form)}",),
             direction=self.direction_text,
             ratio="Odds ratio" if self.link == LOGIT else None,
             notes=self.unused_note(),

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Description, Prediction, Start
+from glmkit.families.base import Description, Form, Prediction, Start
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, Curve, DistributionLink, distribution_link
 from glmkit.families.location_scale import Chain, through_cuts
@@ -33,6 +33,8 @@ from glmkit.families.slots import (
 
 #: Cuts that cross by less than this are touching, as they do on the edge of the valid region.
 _TOUCHING = 1e-8
+#: Beyond this the logistic's logarithm is a straight line to the last digit.
+_REACH = 300.0
 
 
 class Window(NamedTuple):
@@ -76,14 +78,20 @@ def _either_tail(link: DistributionLink, flip: Any, cut: Floats, flipped_cut: Fl
 
 def _logistic_window(lower: Floats, upper: Floats) -> Window:
     """The logistic window factorises: F(upper) (1 − F(lower)) (1 − exp(lower − upper))."""
-    below, above = LOGIT.log_mean(upper), LOGIT.log_mean(-lower)
-    odds = 1 / np.expm1(np.minimum(upper - lower, 700.0))
-    return Window(
-        below.value + above.value - np.log1p(odds),
-        -(above.slope + odds),
-        below.slope + odds,
-        lambda: Chain([above.bend, below.bend], [odds * (1 + odds)]),
-    )
+    # Underflow is slow, and the end categories would meet it in every row.
+    odds_above = np.exp((-upper).clip(-_REACH, _REACH))
+    odds_below = np.exp(lower.clip(-_REACH, _REACH))
+    odds = 1 / np.expm1((upper - lower).clip(-_REACH, _REACH))
+    over_above, over_below, over_gap = 1 + odds_above, 1 + odds_below, 1 + odds
+    loglik = -np.log(over_above * over_below * over_gap)
+    if loglik.min(initial=0) <= -_REACH:
+        loglik -= np.maximum(-upper - _REACH, 0) + np.maximum(lower - _REACH, 0)
+    above, below = odds_above / over_above, odds_below / over_below
+
+    def chain() -> Chain:
+        return Chain([below / over_below, above / over_above], [odds * over_gap])
+
+    return Window(loglik, -(below + odds), above + odds, chain)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -261,13 +269,18 @@ class Cumulative(Ordinal):
     def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
         return [Constraint({slot: 1.0, SHARED: -1.0}) for slot in self.slots]
 
-    def describe(self) -> Description:
-        right = self.predictor_text if self.scale is None else f"({self.predictor_text}) / exp(zγ)"
+    def describe(self, form: Form) -> Description:
+        right = (
+            self.predictor_text(form)
+            if self.scale is None
+            else f"({self.predictor_text(form)}) / exp(zγ)"
+        )
+        spread = "" if self.scale is None else " A positive scale coefficient means more spread."
         return Description(
             title=f"Cumulative link model: {self.link.name} link",
-            equations=(f"{self.link.written(f'P({self.response_name} ≤ k)')} = {right}",),
-            direction=self.direction_text,
-            ratio="Odds ratio" if self.link == LOGIT else None,
+            equations=(f"{self.link.written(f'P({self.symbol} ≤ k)')} = {right}",),
+            direction=self.direction_text + spread,
+            ratio="Odds ratio" if self.link == LOGIT and self.scale is None else None,
             notes=self.unused_note(),
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
-from glmkit.families.base import Description, Family, Prediction, Start
+from glmkit.families.base import Description, Family, Form, Prediction, Start
 from glmkit.families.links import LOG, Link, PowerLink
 from glmkit.families.slots import (
     SHARED,
@@ -112,11 +112,11 @@ class GeneralizedLinear(Family):
         towards_zero = 1.0 if self.link.falling else -1.0
         return [Constraint({SHARED: towards_zero}, y == 0), *held_still({SHARED: 1.0}, y != 0)]
 
-    def describe(self) -> Description:
+    def describe(self, form: Form) -> Description:
         name = self.response_name
         return Description(
             title=f"Generalized linear model: {self.name} family, {self.link.name} link",
-            equations=(f"{self.link.written(f'E[{name}]')} = xβ",),
+            equations=(f"{self.link.written(f'E[{name}]')} = {form.written()}",),
             direction=f"A positive coefficient means a {'lower' if self.link.falling else 'higher'} "
             f"mean of {name}.",
             ratio=self.log_ratio if self.link == LOG else None,

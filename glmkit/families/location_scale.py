@@ -41,6 +41,8 @@ def through_cuts(
     score = {slot: scaled(values) for slot, values in zip(slots, scores, strict=False)}
     score[SHARED] = -scaled(_total(scores))
     if shrink is not None:
+        # An end category's outer cut has a negligible score, but not beside its own size squared.
+        z = [cut.clip(-1e15, 1e15) for cut in z]
         score[SCALE] = -_total([s * cut for s, cut in zip(scores, z, strict=True)])
 
     def curvature() -> Curvature:

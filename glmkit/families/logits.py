@@ -12,7 +12,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, suggestion
-from glmkit.families.base import Description, Family, Start
+from glmkit.families.base import Description, Family, Form, Start
 from glmkit.families.categorical import Categorical, Ordinal
 from glmkit.families.slots import (
     FAR,
@@ -90,11 +90,11 @@ class AdjacentCategory(Ordinal, LogLinear):
     def start(self, tally: Floats) -> Start:
         return Start(category=-np.diff(np.log(tally)))
 
-    def describe(self) -> Description:
-        name = self.response_name
+    def describe(self, form: Form) -> Description:
+        name = self.symbol
         return Description(
             title="Adjacent-category logit model",
-            equations=(f"log(P({name} = k) / P({name} = k+1)) = {self.predictor_text}",),
+            equations=(f"log(P({name} = k) / P({name} = k+1)) = {self.predictor_text(form)}",),
             direction=self.direction_text,
             ratio="Odds ratio",
             notes=self.unused_note(),
@@ -152,11 +152,11 @@ class Multinomial(LogLinear):
     def start(self, tally: Floats) -> Start:
         return Start(category=np.delete(np.log(tally / tally[self.baseline]), self.baseline))
 
-    def describe(self) -> Description:
-        name, reference = self.response_name, self.levels[self.baseline]
+    def describe(self, form: Form) -> Description:
+        name, reference = self.symbol, self.levels[self.baseline]
         return Description(
             title="Multinomial logit model",
-            equations=(f"log(P({name} = k) / P({name} = {reference})) = xβ_k",),
+            equations=(f"log(P({name} = k) / P({name} = {reference})) = {form.written('xβ_k')}",),
             direction=f"A positive coefficient makes its outcome more likely against {reference}.",
             ratio="Relative risk ratio",
             notes=self.unused_note(),

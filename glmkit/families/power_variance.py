@@ -12,7 +12,7 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, warn
-from glmkit.families.base import Description
+from glmkit.families.base import Description, Form
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import IDENTITY, LOG, PowerLink, mean_link
 from glmkit.families.slots import (
@@ -153,8 +153,8 @@ class Gaussian(PowerVariance):
 
         return stats.norm(mu, self.precision(outcome, dispersion) ** -0.5)
 
-    def describe(self) -> Description:
-        description = super().describe()
+    def describe(self, form: Form) -> Description:
+        description = super().describe(form)
         return replace(description, title="Linear model") if self.least_squares else description
 
 
@@ -226,6 +226,10 @@ class Tweedie(PowerVariance):
 
     def arguments(self) -> dict[str, Any]:
         return {"power": self.power, "link": self.link.name}
+
+    def describe(self, form: Form) -> Description:
+        description = super().describe(form)
+        return replace(description, equations=(*description.equations, f"Var = φμ^{self.power:g}"))
 
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator

@@ -11,7 +11,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Ancillary, Description, Family, Prediction, Start
+from glmkit.families.base import Ancillary, Description, Family, Form, Prediction, Start
 from glmkit.families.links import CLOGLOG, LOGIT, PROBIT, DistributionLink
 from glmkit.families.location_scale import Chain, through_cuts
 from glmkit.families.slots import (
@@ -98,11 +98,11 @@ class Survival(Family):
     def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         return [Constraint({SHARED: 1.0}, y[1] == 0), *held_still({SHARED: 1.0}, y[1] > 0)]
 
-    def describe(self) -> Description:
+    def describe(self, form: Form) -> Description:
         spread = "σ " if self.ancillary else ""
         return Description(
             title=f"Accelerated failure time model: {self.name} distribution",
-            equations=(f"log T = xβ + {spread}ε, with ε {self.error_name}",),
+            equations=(f"log T = {form.written()} + {spread}ε, with ε {self.error_name}",),
             direction="A positive coefficient means a longer time to the event.",
             ratio="Time ratio",
         )

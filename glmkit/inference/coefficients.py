@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,12 @@ from glmkit.engine.layout import Reporting
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families.slots import Part
 from glmkit.inference.preparation import Encoder
+
+
+@lru_cache(maxsize=64)
+def _index(names: tuple[str, ...]) -> pd.Index[Any]:
+    """Making an index of text costs a tenth of a small fit, and simulations make the same one."""
+    return pd.Index(names)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Coefficients:
                 names += family.equations
             else:
                 names += [f"{name}[{equation}]" for equation in family.equations]
-        return pd.Index(names)
+        return pd.Index(names) if len(names) > 100 else _index(tuple(names)).view()
 
     def __len__(self) -> int:
         return len(self.column)
@@ -108,9 +114,11 @@ class Coefficients:
 
     def variances(self, covariance: Covariance) -> Floats:
         """The diagonal of the coefficients' covariance, without forming the rest."""
-        root = covariance.root
-        loadings = self.of(np.eye(len(covariance.core)) if root is None else root)
-        variances = ((loadings @ covariance.core) * loadings).sum(axis=1)
+        core, root = covariance.core, covariance.root
+        if root is None:
+            variances = self.of(self.of(core).T).diagonal().copy()
+        else:
+            variances = ((self.of(root) @ core) * self.of(root)).sum(axis=1)
         if isinstance(covariance.leading, Tridiagonal):
             variances[self.is_intercept] += covariance.leading.inverse_band.diagonal
         return np.maximum(variances, 0.0)  # type: ignore[no-any-return]

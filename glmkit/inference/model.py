@@ -18,7 +18,7 @@ from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.maximise import Maximum, Restriction, maximise
 from glmkit.engine.problem import Problem
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
-from glmkit.families.base import Description, Family, Start
+from glmkit.families.base import Description, Family, Form, Start
 from glmkit.families.slots import Part, Predictors, weighted
 from glmkit.formula import Spec
 from glmkit.frames import Blocks
@@ -176,7 +176,10 @@ class Model:
 
     @property
     def description(self) -> Description:
-        return self.family.describe()
+        roles = {term.role for term in self.spec.terms if term.variables}
+        return self.family.describe(
+            Form("shared" in roles, "specific" in roles, self.spec.has_offset)
+        )
 
     @property
     def extra_statistics(self) -> dict[str, Any]:

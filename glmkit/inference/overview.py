@@ -10,9 +10,8 @@ import numpy as np
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Restriction
 from glmkit.engine.separation import separated_rows
-from glmkit.inference.anova import term_label
 from glmkit.inference.model import Model
-from glmkit.inference.restricted import judged, wald_statistic
+from glmkit.inference.restricted import judged, term_label, wald_statistic
 
 _NAMED_ROWS = 8
 
@@ -30,7 +29,8 @@ def least_squares_statistics(model: Model) -> dict[str, Any]:
         if model.sandwich:
             slopes = model.coefficients.testable(np.flatnonzero(~model.coefficients.is_intercept))
             chi_square = wald_statistic(model, Restriction.of(slopes))
-            f, df, p_value = judged(model, "wald", chi_square, len(slopes))
+            df = len(slopes)
+            f, _, p_value = judged(model, "wald", chi_square, df)
         else:
             f, _, p_value = judged(model, "f", model.null_deviance - model.deviance, df)
         statistics["f_test"] = (f, df, model.wald_df, p_value)

@@ -69,7 +69,7 @@ class Summaries(Intervals):
             list(_sections(model, self.tidy(), exponentiate)),
             "z" if math.isinf(model.wald_df) else "t",
             _statistics(model),
-            [*description.notes, *_method_notes(model), *status_notes(model)],
+            [*description.notes, *_method_notes(model, exponentiate), *status_notes(model)],
         )
 
     def _call(self) -> str:
@@ -134,7 +134,7 @@ def _sections(
     yield CoefficientSection("Thresholds", table[thresholds], tests=False)
     for name, (estimate, error) in model.ancillary.items():
         row = wald_table(np.array([estimate]), np.array([error]), [name], 0.95)
-        yield CoefficientSection(name.capitalize(), row.assign(statistic=np.nan), tests=False)
+        yield CoefficientSection("Distribution", row.assign(statistic=np.nan), tests=False)
 
 
 def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
@@ -175,7 +175,17 @@ def _statistics(model: Model) -> FitStatistics:
     )
 
 
-def _method_notes(model: Model) -> Iterator[str]:
+def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
+    if exponentiate:
+        yield "The limits are Wald limits." + (
+            ""
+            if model.description.ratio
+            else " In this model exp(Estimate) is not a ratio of odds."
+        )
+    if model.family.categorical:
+        cases = model.blocks.sum(lambda block: block.total(np.ones(block.rows)))
+        if cases != model.nobs:
+            yield f"With their counts and weights, the rows stand for {cases:,.8g} responses."
     if model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
