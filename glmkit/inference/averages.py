@@ -32,7 +32,7 @@ class Average(NamedTuple):
     slopes: Floats
 
     def plus(self, other: Average) -> Average:
-        return Average(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator, arg-type]
+        return Average(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
 
     def finished(self) -> Average:
         return Average(1.0, *(total / self.weight for total in self[1:]))
@@ -107,7 +107,7 @@ class Averager:
             float(self.total(block, np.ones(block.rows))),
             np.array(values),
             np.reshape(gradients, (*shape, len(self.predictor.theta))),
-            np.reshape(slopes, (*shape, len(self.slots))),
+            np.array(slopes).reshape(*shape, len(self.slots)),
         )
 
     def slope(self, variable: Variable, spread: float, block: Block) -> Average:

@@ -78,6 +78,9 @@ def find_clusters(
     blocks: Blocks[Block], groupings: tuple[Grouping, ...], env: Mapping[str, Any] | None
 ) -> list[Clusters]:
     """The clusters of each grouping and then, if there are two, those of their crossing."""
+    columns = blocks.peek(lambda block: block.origin.source.names)
+    nodes = [grouping.node(columns) for grouping in groupings if grouping.labels is None]
+    blocks = blocks.with_columns(name for node in nodes for name in names_in(node))
     coders = [_coder(blocks, grouping, env) for grouping in groupings]
     coded = blocks.map(lambda block: (block, [code(block) for code, _ in coders]))
     found = []
@@ -146,7 +149,7 @@ def _coder(
 
 
 def _learn(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
-    columns = data.reduce(lambda frame: frame.names, lambda first, _: first)
+    columns = data.peek(lambda frame: frame.names)
     node = grouping.node(columns)
     return to_factor(Scope(data, columns, env, names_in(node)).variable(node, grouping=True))
 

@@ -7,7 +7,7 @@ under any shift of the predictor then costs a few hundred evaluations in place o
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -60,6 +60,7 @@ def condense(averager: Averager, block: Block) -> Grid | None:
     spread = sparse.csc_array((shares.ravel(), points.ravel(), starts), (count, block.rows))
 
     moments = np.zeros((count, 1 + part.size))
+    table: Any
     moments[:, 0] = spread @ powers[0]
     for index, piece_map in zip(part.pieces, part.maps, strict=True):
         piece = block.pieces[index]
@@ -97,7 +98,7 @@ def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average:
     category, _, scale = layout.parts
     ancillary = theta[scale.positions()] if scale.size else np.zeros(1)
     weights, columns = grid.moments[:, 0], grid.moments[:, 1:]
-    points = (grid.first + np.arange(len(weights))) * (averager.unit / _DENSITY)
+    points = (grid.first + np.arange(len(weights), dtype=np.float64)) * (averager.unit / _DENSITY)
     values, gradients, slopes = [], [], []
     for shift in shifts:
         eta = averager.moved(Predictors(points, theta[: category.stop], ancillary), shift)

@@ -37,10 +37,12 @@ def averager_of(model: Model, kind: str) -> Averager:
     ]
     slots += [SHARED] * bool(layout.parts[Part.SHARED].size or model.spec.has_offset)
     slots += [SCALE] * any(term.role == "scale" for term in model.spec.terms)
-    probabilities = blank_prediction(model, "response").valid_range == (0, 1)
-    return Averager(Predictor.of(model), kind, model.problem.unit, slots, probabilities)
+    # Weights count cases wherever the model is one of probabilities.
+    counted = bool(model.spec.strata) or blank_prediction(model, "response").valid_range == (0, 1)
+    return Averager(Predictor.of(model), kind, model.problem.unit, slots, counted)
 
 
+@np.errstate(all="ignore")
 def blank_prediction(model: Model, kind: str) -> Prediction:
     """A prediction for no rows, which still has its labels and its valid range."""
     no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), np.zeros(1))
@@ -59,6 +61,7 @@ class Population:
         others = [pair for pair in self.setting if pair[0].name != variable.name]
         return replace(self, setting=[*others, (variable, value)])
 
+    @np.errstate(all="ignore")
     def means(self, variable: Variable, values: Sequence[Any]) -> Estimates:
         """The average prediction with the variable set to each value in turn."""
         if not self._shifts_alike(variable):
@@ -72,6 +75,7 @@ class Population:
         average = self.with_value(variable, values[0])._shifted(shifts)
         return Estimates(average.values, self._plus_moves(average.gradients, average.slopes, moves))
 
+    @np.errstate(all="ignore")
     def slope(self, variable: Variable, spread: float) -> Estimates:
         """The average derivative of the prediction with respect to the variable."""
         if not (variable.linear and self._shifts_alike(variable)):

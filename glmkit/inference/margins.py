@@ -12,6 +12,8 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
+from glmkit.frames import Factor
+from glmkit.frames.labels import Labels, number_label
 from glmkit.inference.effects import Estimates, Population, averager_of, blank_prediction
 from glmkit.inference.model import Model
 from glmkit.inference.robust import variances_of
@@ -23,7 +25,6 @@ MAX_ROWS = 20_000
 _MAX_NUMBERS = 100_000_000
 
 
-@np.errstate(all="ignore")
 def margins(model: Model, names: Any, at: Any, kind: str, level: float) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
     table = _Table(model, kind, level, at)
@@ -48,7 +49,6 @@ def margins(model: Model, names: Any, at: Any, kind: str, level: float) -> pd.Da
     return table.finish("variable")
 
 
-@np.errstate(all="ignore")
 def means(
     model: Model, name: str, at: Any, contrast: str | None, pairwise: bool, kind: str, level: float
 ) -> pd.DataFrame:
@@ -84,7 +84,8 @@ def means(
         result["conf_low"], result["conf_high"] = limits
     elif contrast == "ratio":
         logged = ["estimate", "conf_low", "conf_high"]
-        result[logged] = np.exp(result[logged])
+        with np.errstate(over="ignore"):
+            result[logged] = np.exp(result[logged])
         result["std_error"] *= result["estimate"]
     return result
 
@@ -97,12 +98,13 @@ def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequen
         raise GlmkitError(
             f"{name} is continuous, so give its values: means({name!r}, at={{{name!r}: [...]}})."
         )
-    pairs = zip(levels.values, levels.labels, strict=True)
-    plain = all(
-        isinstance(value, bool) or (not isinstance(value, str) and f"{value:.15g}" == label)
-        for value, label in pairs
-    )
-    return levels.values, levels.values if plain else levels.labels
+    kind = variable.read.kind
+    if isinstance(kind, Factor) and isinstance(kind.labels, Labels):
+        number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))
+        return levels.values, [number[label] for label in levels.labels]
+    if isinstance(kind, np.ndarray) and list(map(number_label, levels.values)) != levels.labels:
+        return levels.values, levels.labels
+    return levels.values, levels.values
 
 
 def _listed(values: Any) -> list[Any]:
@@ -115,10 +117,12 @@ def _pairs(count: int, every: bool) -> tuple[Any, Any]:
     return np.array(later, int), np.array(earlier, int)
 
 
+@np.errstate(all="ignore")
 def _differences(estimates: Estimates, pairs: tuple[Any, Any]) -> Estimates:
     return Estimates(*(part[pairs[0]] - part[pairs[1]] for part in estimates))
 
 
+@np.errstate(all="ignore")
 def _logarithms(estimates: Estimates) -> Estimates:
     if (estimates.values < 0).any():
         raise GlmkitError("Some averages are negative, so use contrast='difference', not ratios.")
@@ -162,6 +166,7 @@ class _Table:
             setting = list(zip(variables, place, strict=True))
             yield place, Population(self._model, self._averager, setting)
 
+    @np.errstate(all="ignore")
     def open_ended(self, averages: Estimates) -> Estimates:
         """An average that separation takes to the end of its range has no Wald error."""
         if self._model.status == "separated":
@@ -191,6 +196,7 @@ class _Table:
         index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
         return wald_table(values, errors, index, self._level, self._model.wald_df)
 
+    @np.errstate(all="ignore")
     def _errors(self, values: Floats, gradients: Floats) -> Floats:
         """Standard errors. Values that separation leaves open are set to NaN."""
         known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)

@@ -210,7 +210,8 @@ def _bartlett(rows: Floats, lags: int) -> Floats:
 
 def _series(scores: Scores, lags: int, block: Block) -> _Stretch:
     def stretch(chunk: Block) -> _Stretch:
-        rows, steady = weighted(chunk.outcome.precision, scores.rows(chunk).T).T, 0.0
+        rows = weighted(chunk.outcome.precision, scores.rows(chunk).T).T
+        steady: Floats | float = 0.0
         if chunk.freq is not None:
             # Each repeat after the window is full of one row adds the same amount.
             repeats = np.minimum(chunk.freq, lags + 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class SlotScores:
                 i, j = slots.index(first), slots.index(second)
                 information[i, j] += weighted(block.outcome.precision, values)
                 information[j, i] = information[i, j]
-        for i, j in zip(*np.triu_indices(len(slots)), strict=True):
+        for i, j in combinations_with_replacement(range(len(slots)), 2):
             variance[i, j] = variance[j, i] = self.spread.between(block, slots[i], slots[j])
         scores = np.array([score[slot] for slot in slots])
         return dict(zip(slots, _inflated(scores, information, variance, self.power), strict=True))
@@ -138,7 +139,7 @@ class ParameterScores(Scores):
                 fed = np.flatnonzero(abs(piece_map).sum(axis=0))
                 run = slice(fed[0], fed[-1] + 1)
                 product = table @ piece_map[:, run]
-                product = product.toarray() if sparse.issparse(product) else product
+                product = product if isinstance(product, np.ndarray) else product.toarray()
                 totals[:, layout.positions(slot)][:, run] += product
         return totals
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,7 +49,9 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
     steps: dict[str, dict[Key, Step]] = {}
     for key, step in spec.steps.items():
         for read in _reads(step):
-            reads[read.name] = read
+            # factor(x) reads numbers as levels, and another term may read them as they are.
+            if read.name not in reads or not isinstance(read.kind, Factor):
+                reads[read.name] = read
             steps.setdefault(read.name, {})[key] = step
     entangled = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
     entangled |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
@@ -88,12 +91,16 @@ def survey(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | fl
     numeric = [v for v in variables if isinstance(v.read.kind, np.ndarray)]
     smooth = [v for v in numeric if v.steps.keys() - model.spec.factors.keys()]
     found: dict[str, Levels | float] = {}
-    extremes = model.blocks.reduce(partial(_extremes, smooth), np.maximum)
+    extremes: Floats = model.blocks.reduce(partial(_extremes, smooth), _larger)
     for variable, (below, high, fractional) in zip(smooth, extremes, strict=True):
         binary = (below, high, fractional) == (0, 1, 0)
         spread = float(high + below) or abs(high) or 1.0
         found[variable.name] = Levels([0, 1], ["0", "1"], None) if binary else spread
     return {v.name: found.get(v.name) or _levels(model, v) for v in variables}
+
+
+def _larger(first: Floats, second: Floats) -> Floats:
+    return np.fmax(first, second)
 
 
 def _extremes(variables: Sequence[Variable], block: Block) -> Floats:
@@ -117,17 +124,18 @@ def _levels(model: Model, variable: Variable) -> Levels:
     ]
     if isinstance(read.kind, Factor):
         present = model.blocks.reduce(
-            lambda block: levels_present(categories(read(frame_of(block)))), np.logical_or
+            lambda block: levels_present(categories(read(frame_of(block)))), operator.or_
         )
         labels = [read.kind.levels[code] for code in np.flatnonzero(present)]
         if own:
             # The formula may choose another reference, as relevel() does.
             codes = categories(evaluated(spec, [variable], Frame.of({name: labels}), own)[own[0]])
             labels = [labels[k] for k in np.argsort(codes.codes, kind="stable")]
-        return Levels(labels, labels, name)
+        direct = [key[1] for key in own if isinstance(variable.steps[key], Read)]
+        return Levels(labels, labels, direct[0] if direct else name)
     if own and len(variable.steps) == 1:
         factor = spec.factors[own[0]]
-        members = model.blocks.reduce(partial(_members, read, own[0], factor.count), np.fmax)
+        members = model.blocks.reduce(partial(_members, read, own[0], factor.count), _larger)
         seen = np.flatnonzero(~np.isnan(members))
         return Levels(members[seen].tolist(), [factor.levels[k] for k in seen], own[0][1])
     distinct = model.blocks.reduce(
