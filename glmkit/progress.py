@@ -9,13 +9,18 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_DELAY_SECONDS = 2.0
+DELAY_SECONDS = 2.0
+
+
+def is_watched() -> bool:
+    """Whether this is a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def progress(items: Collection[Item], description: str) -> Iterator[Item]:
     """Yield the items. After two seconds, show a bar if this is a terminal or a notebook."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    deadline, remaining = time.monotonic() + _DELAY_SECONDS, iter(items)
+    watched = is_watched()
+    deadline, remaining = time.monotonic() + DELAY_SECONDS, iter(items)
     for done, item in enumerate(remaining, 1):
         yield item
         if watched and time.monotonic() > deadline and done < len(items):

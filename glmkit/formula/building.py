@@ -53,7 +53,7 @@ def build_model(
     `categorical_response` makes a factor of a numeric or logical response. `force_intercept`
     overrides a `- 1`.
     """
-    columns = data.reduce(lambda frame: frame.names, lambda first, _: first)
+    columns = data.peek(lambda frame: frame.names)
     # The frequencies describe the rows and are no variable, so `.` leaves them out.
     counts = freq if isinstance(freq, str) else None
     parsed = parse(formula, tuple(name for name in columns if name != counts))

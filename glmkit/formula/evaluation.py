@@ -74,6 +74,7 @@ class Scope:
         self.freq: Step | None = None
         available = set(columns)
         wanted = [name for name in names if name in available or self._attach_from_env(name)]
+        self.data = self.data.with_columns(wanted)
         self.kinds: dict[str, Value | None] = self.data.reduce(
             lambda frame: {name: kind_if_present(frame.stored(name)) for name in wanted},
             _merge_columns,

@@ -6,11 +6,12 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from glmkit.errors import GlmkitError
 from glmkit.frames.threads import in_order
 
 Item = TypeVar("Item")
@@ -45,6 +46,14 @@ class Blocks(ABC, Generic[Item]):
         """Turn each block into a new one."""
         return self.split(lambda block: [function(block)])
 
+    def with_columns(self, names: Iterable[str]) -> Blocks[Item]:
+        """The same blocks, for passes that read only these columns and any named before."""
+        return self
+
+    def peek(self, function: Callable[[Item], Result]) -> Result:
+        """The result of a function that is the same for every block, even one with no rows."""
+        return self.reduce(function, lambda first, _: first)
+
     def sum(self, function: Callable[[Item], Result]) -> Result:
         """Add the function's results."""
         return self.reduce(function, operator.add)
@@ -76,3 +85,27 @@ class LocalBlocks(Blocks[Item]):
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         pieces = self.collect(function)
         return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
+
+
+class AbsentBlocks(Blocks[Any]):
+    """What blocks on Dask become in a pickle."""
+
+    in_memory = False
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise GlmkitError(
+            "This needs the rows fitted, and a pickled fit of a Dask frame holds none. "
+            "Fit it again with update(data=...), or to predict, pass new data."
+        )
+
+    split = reduce = gather = _refuse
+
+
+class NotKept(Exception):
+    """A function read what `lighten` left out of a block, so the block must be made again."""
+
+
+@functools.singledispatch
+def lighten(block: Any) -> Any:
+    """A block as a Dask cache holds it, perhaps without parts that few passes read."""
+    return block

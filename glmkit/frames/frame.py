@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -125,9 +126,14 @@ class Frame:
 
 
 def read_frame(data: Any) -> Blocks[Frame]:
-    """The user's data as blocks of rows. An in-memory frame is one block."""
+    """The user's data as blocks of rows. An in-memory frame is one block, as is a partition."""
     if isinstance(data, Blocks):
         return data
+    # Whoever has a Dask frame has imported Dask.
+    if isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())):
+        from glmkit.frames.dask import DaskBlocks
+
+        return DaskBlocks.of(data)
     return LocalBlocks([data if isinstance(data, Frame) else Frame.of(data)])
 
 

@@ -40,7 +40,8 @@ class Predictions(Estimates):
         """
         if interval is not None and isinstance(self._model.covariance, SlopeCovariance):
             raise SlopeCovariance.refusal()
-        data = None if newdata is None else read_frame(newdata)
+        columns = self._model.spec.predictor_columns
+        data = None if newdata is None else read_frame(newdata).with_columns(columns)
         return predict(self._model, data, type, interval, level, at)
 
     def margins(

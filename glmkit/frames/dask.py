@@ -1,0 +1,196 @@
+"""Row blocks on Dask. A pass is one task for each partition, and a tree that merges the results."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+from dask.dataframe.dispatch import make_meta
+from dask.delayed import Delayed, delayed
+
+from glmkit.frames.blocks import AbsentBlocks, Blocks, Item, NotKept, Result, lighten
+from glmkit.frames.frame import Frame
+from glmkit.frames.partitions import Part, Stage, run_stages
+from glmkit.frames.scheduling import Cache, compute
+
+#: How many results one task of the tree merges.
+_BRANCHES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """The user's frame, and the columns to read of it: all, until some are named."""
+
+    frame: Any
+    wanted: frozenset[str] | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.frame.columns))
+
+    @cached_property
+    def narrowed(self) -> Any:
+        if self.wanted is None:
+            return self.frame
+        return self.frame[[label for label in self.frame.columns if str(label) in self.wanted]]
+
+    @cached_property
+    def partitions(self) -> list[Delayed]:
+        return list(self.narrowed.to_delayed())
+
+    @cached_property
+    def empty(self) -> pd.DataFrame:
+        """No rows, and not the placeholder that Dask puts for categories unknown to it."""
+        meta: pd.DataFrame = make_meta(self.narrowed)
+        factors = meta.select_dtypes("category").columns
+        return meta.astype(dict.fromkeys(factors, pd.CategoricalDtype([])))
+
+
+@dataclass(frozen=True, eq=False)
+class DaskBlocks(Blocks[Item]):
+    """What some stages make of each partition of a Dask frame. Nothing runs until a pass.
+
+    The blocks that `split` makes are cached as far as memory allows. The rest are made anew on
+    each pass, as are all of them for a function that needs what the cache left out.
+    """
+
+    source: _Source
+    stages: tuple[Stage, ...]
+    cache: Cache | None = None
+    #: How many of the stages the cached partitions have been through.
+    done: int = 0
+
+    in_memory = False
+
+    @classmethod
+    def of(cls, frame: Any) -> DaskBlocks[Frame]:
+        """The partitions of a Dask frame, which later assignments to it do not reach."""
+        source = _Source(frame.copy())
+        return DaskBlocks(source, (partial(_read, source.names),))
+
+    def with_columns(self, names: Iterable[str]) -> Blocks[Item]:
+        wanted = frozenset(names).intersection(self.source.names).union(self.source.wanted or ())
+        if wanted == self.source.wanted:
+            return self
+        # Learning a formula takes several passes, so the columns are kept if that is cheap.
+        columns: DaskBlocks[Item] = DaskBlocks(_Source(self.source.frame, wanted), self.stages[:1])
+        return replace(columns._cached(optional=True), stages=self.stages)
+
+    def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
+        return self._then(_one(function))
+
+    def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
+        return self._then(function)._cached(optional=False)
+
+    def peek(self, function: Callable[[Item], Result]) -> Result:
+        result: Result = run_stages(self._then(_one(function)).stages, self.source.empty).get()[0]
+        return result
+
+    def reduce(
+        self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        def attempt(blocks: DaskBlocks[Any]) -> Result:
+            tasks = blocks._then(_one(function))._tasks(merge)
+            while len(tasks) > 1:
+                join = delayed(partial(_join, merge), name=_name("merge"))
+                tasks = [
+                    join(*tasks[at : at + _BRANCHES]) for at in range(0, len(tasks), _BRANCHES)
+                ]
+            result: Result = compute(tasks[0]).get()[0]
+            return result
+
+        try:
+            self._check_cache_suits(_one(function))
+            return attempt(self)
+        except NotKept:
+            return attempt(self._uncached())
+
+    def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
+        # Made from the user's own frame, the result lines up with it and outlasts the cache.
+        stack = _Stack(self._then(_one(function)).stages)
+        meta = stack(self.source.empty)
+        rows = self.source.narrowed.map_partitions(stack, meta=meta, enforce_metadata=False)
+        return rows.clear_divisions() if meta.index.nlevels > 1 else rows
+
+    def _then(self, stage: Stage) -> DaskBlocks[Any]:
+        return replace(self, stages=(*self.stages, stage))
+
+    def _uncached(self) -> DaskBlocks[Item]:
+        return DaskBlocks(self.source, self.stages)
+
+    def _cached(self, *, optional: bool) -> DaskBlocks[Item]:
+        light = self._then(_one(lighten))
+
+        def first_time() -> list[Delayed]:
+            try:
+                light._check_cache_suits(_one(lighten))
+            except NotKept:
+                return light._uncached()._tasks()
+            return light._tasks()
+
+        cache = Cache(first_time, light._uncached()._tasks, optional=optional)
+        return replace(self, cache=cache, done=len(self.stages))
+
+    def _check_cache_suits(self, last: Stage) -> None:
+        """Try a block of no rows, which spares a pass that would fail for what was not kept."""
+        if self.done > 1:
+            stages = (*self.stages[: self.done], _one(lighten), *self.stages[self.done :], last)
+            if isinstance(run_stages(stages, self.source.empty).error, NotKept):
+                raise NotKept
+
+    def _tasks(self, merge: Callable[[Any, Any], Any] | None = None) -> list[Delayed]:
+        """A task for each partition, which starts from the cache if the partition is there."""
+        kept = self.cache.partitions() if self.cache else []
+        finish, whole = (
+            delayed(partial(run_stages, stages, merge=merge), name=_name("pass"))
+            for stages in (self.stages[self.done :], self.stages)
+        )
+        return [*map(finish, kept), *map(whole, self.source.partitions[len(kept) :])]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AbsentBlocks, ()
+
+    def __deepcopy__(self, memo: object) -> DaskBlocks[Item]:
+        return self
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """The rows that stages make of a partition. Its name spares Dask from hashing the model."""
+
+    stages: Sequence[Stage]
+    name: str = field(default_factory=lambda: _name("rows"))
+
+    def __call__(self, partition: pd.DataFrame) -> Any:
+        return pd.concat(run_stages(self.stages, partition).get())
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+def _name(kind: str) -> str:
+    return f"glmkit-{kind}-{uuid.uuid4().hex}"
+
+
+def _one(function: Callable[[Any], Any]) -> Stage:
+    return lambda block: [function(block)]
+
+
+def _read(names: tuple[str, ...], partition: pd.DataFrame) -> list[Frame]:
+    return [replace(Frame.of(partition), names=names)]
+
+
+def _join(merge: Callable[[Any, Any], Any], *parts: Part) -> Part:
+    """Merge results, leaving them as they are: after a worker is lost they may be used again."""
+
+    def merged() -> list[Any]:
+        results = [result for part in parts for result in part.get()]
+        return results and [functools.reduce(merge, results[1:], copy.deepcopy(results[0]))]
+
+    return Part.of(merged)
