@@ -25,6 +25,8 @@ from glmkit.families.power_variance import (
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
 from glmkit.fitting import Fit, fit
 from glmkit.formula import model_matrix
+from glmkit.inference.correlation import ar1, exchangeable, independent, unstructured
+from glmkit.person_time import split_time
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
 
@@ -40,15 +42,18 @@ __all__ = [
     "LimitError",
     "adjacent_category",
     "anova",
+    "ar1",
     "binomial",
     "compare",
     "continuation_ratio",
     "cumulative",
     "datasets",
+    "exchangeable",
     "exponential",
     "fit",
     "gamma",
     "gaussian",
+    "independent",
     "inverse_gaussian",
     "loglogistic",
     "lognormal",
@@ -58,6 +63,8 @@ __all__ = [
     "poisson",
     "quasibinomial",
     "quasipoisson",
+    "split_time",
     "tweedie",
+    "unstructured",
     "weibull",
 ]

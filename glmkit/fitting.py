@@ -6,23 +6,26 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from glmkit.errors import FormulaError, require_choice
+from glmkit.errors import FormulaError, GlmkitError, require_choice
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
 from glmkit.frames import read_frame
+from glmkit.inference.correlation import Correlation
 from glmkit.inference.estimation import estimate
+from glmkit.inference.robust import Robust, robust
 from glmkit.inference.storing import portable
 from glmkit.result.checks import Checks
 from glmkit.result.parallel import ParallelCheck
 from glmkit.result.predictions import Predictions
+from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
 
 _ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
 
 
-class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks):
+class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
     Later edits to the data do not reach it. It pickles, for the same version of glmkit, with the
@@ -32,7 +35,7 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks):
     def update(self, formula: str | None = None, **arguments: Any) -> Fit:
         """Fit again with changes. In the formula, `.` is the same side of the old one.
 
-        In R: `update(m, formula, ...)`.
+        A robust fit stays robust. In R: `update(m, formula, ...)`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
@@ -42,7 +45,12 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks):
         for name in arguments:
             require_choice("argument", name, ["data", "family", *_ARGUMENTS])
         formula = self.formula if formula is None else update_formula(self.formula, formula)
-        return fit(formula, **{"data": self._data, **self._arguments, **arguments})
+        new = fit(formula, **{"data": self._data, **self._arguments, **arguments})
+        if not isinstance(self._model.sandwich, Robust):
+            return new
+        old = self._model.sandwich.estimator
+        cluster = [way.name if way.labels is None else way.labels for way in old.groupings]
+        return new._with(robust(new._model, old.kind, cluster or None, old.lags, old.env))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, portable(self._model, self._data, self._arguments)
@@ -59,7 +67,7 @@ def fit(
     subset: Any = None,
     information: str | None = None,
     method: str = "ml",
-    correlation: Any = None,
+    correlation: Correlation | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> Fit:
     """Fit a model by maximum likelihood. In R: `glm`, `clm`, `multinom`, `glm.nb`, `survreg`.
@@ -79,6 +87,11 @@ def fit(
     require_choice("method", method, ["ml", "firth"])
     if information is not None:
         require_choice("information", information, ["expected", "observed"])
+    if not isinstance(correlation, Correlation | None):
+        raise GlmkitError(
+            "correlation takes gk.independent('id'), gk.exchangeable('id'), gk.ar1('id', 'time') "
+            "or gk.unstructured('id', 'time'), with the names of your columns."
+        )
     frames = read_frame(data)
     spec, rows = build_model(
         formula,
@@ -89,12 +102,14 @@ def fit(
         offset=offset,
         subset=subset,
         scale=family.scale_formula,
+        groups=correlation.groups if correlation else None,
         categorical_response=family.categorical,
         force_intercept=family.has_thresholds,
     )
     if not spec.response.name:
         raise FormulaError(f"The formula has no response. Write it as 'y {formula.strip()}'.")
-    model = estimate(spec, rows, family, information or family.default_information, method)
+    kind = information or family.default_information
+    model = estimate(spec, rows, family, kind, method, correlation)
     given = (
         weights,
         freq,

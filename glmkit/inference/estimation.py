@@ -13,19 +13,35 @@ from glmkit.formula import ModelFrame, Spec
 from glmkit.frames import Blocks
 from glmkit.inference.absorbed import estimate_absorbed
 from glmkit.inference.coefficients import Coefficients
+from glmkit.inference.conditional import estimate_conditional
+from glmkit.inference.correlation import Correlation
+from glmkit.inference.gee import estimate_gee
 from glmkit.inference.model import Model
 from glmkit.inference.preparation import MAX_COEFFICIENTS, prepare
 
 
 @np.errstate(all="ignore")
 def estimate(
-    spec: Spec, rows: Blocks[ModelFrame], family: Family, information: str, method: str
+    spec: Spec,
+    rows: Blocks[ModelFrame],
+    family: Family,
+    information: str,
+    method: str,
+    correlation: Correlation | None = None,
 ) -> Model:
     """The model at its maximum, with the information that its standard errors need."""
+    ways = {"absorbed factors": spec.absorbed, "strata()": spec.strata, "correlation=": correlation}
+    if len(chosen := [name for name, given in ways.items() if given]) > 1:
+        raise GlmkitError(
+            f"A model cannot have both {chosen[0]} and {chosen[1]}. Keep one, and allow for "
+            "further clustering with robust(cluster=...)."
+        )
     if spec.absorbed:
-        if spec.strata:
-            raise GlmkitError("A model takes strata() or absorbed factors, not both. Remove one.")
         return estimate_absorbed(spec, rows, family, information, method)
+    if spec.strata:
+        return estimate_conditional(spec, rows, family, information, method)
+    if correlation:
+        return estimate_gee(spec, rows, family, information, method, correlation)
     encoder, problem, reporting, start, nobs = prepare(spec, rows, family)
     if information == "expected" and problem.likelihood.equations > MAX_COEFFICIENTS:
         raise LimitError(

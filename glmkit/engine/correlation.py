@@ -1,0 +1,242 @@
+"""Working correlations: how each is estimated, and how it whitens rows sorted by cluster and time.
+
+Each estimate is the least-squares fit to the products of standardised residuals over all pairs of
+rows in a cluster, a pair's weight being the product of its rows' weights, as in geepack.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from glmkit.arrays import Floats, Ints
+from glmkit.errors import ConvergenceError
+
+#: How close a correlation may come to the end of its range.
+_MARGIN = 1e-9
+_NO_PARAMETERS = np.zeros(0)
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Runs of neighbouring rows."""
+
+    sizes: Ints
+
+    @cached_property
+    def starts(self) -> Ints:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def owners(self) -> Ints:
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    def totals(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def by_size(self, width: int) -> Iterator[Ints]:
+        """Rows as clusters × places, in batches that leave room for `width` numbers a cluster."""
+        length = max(2**20 // max(width, 1), 1)
+        for size in np.unique(self.sizes):
+            starts = self.starts[self.sizes == size]
+            for first in range(0, len(starts), length):
+                yield starts[first : first + length, None] + np.arange(size)
+
+
+@dataclass(frozen=True)
+class Structure(ABC):
+    clusters: Clusters
+
+    @abstractmethod
+    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+        """The parameters, from residuals of unit variance. `last` is the previous estimate."""
+
+    @abstractmethod
+    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+        """W values for each row of `values`, where W′W is the inverse correlation. In place."""
+
+    def named(self, alpha: Floats) -> dict[str, float]:
+        return {"alpha": float(value) for value in alpha}
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+
+def _invalid(what: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"The estimated {what} is not a valid correlation for these clusters, so that structure "
+        "does not suit the data. Use a simpler one: gk.independent(id) always serves, and its "
+        "sandwich errors are just as valid."
+    )
+
+
+class Independent(Structure):
+    description = "independent"
+
+    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+        return _NO_PARAMETERS
+
+    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+        return values
+
+
+class Exchangeable(Structure):
+    description = "exchangeable"
+
+    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+        def over_pairs(values: Floats) -> float:
+            totals = self.clusters.totals(values)
+            return float(totals @ totals - values @ values)
+
+        alpha = over_pairs(weights * residuals) / over_pairs(weights)
+        if not _MARGIN - 1 / (self.clusters.sizes.max() - 1) < alpha < 1 - _MARGIN:
+            raise _invalid(f"exchangeable correlation, {alpha:.3g},")
+        return np.array([alpha])
+
+    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+        # A cluster's mean has variance 1 + (n − 1)α, and every contrast 1 − α.
+        sizes = self.clusters.sizes
+        shares = (1 - np.sqrt((1 - alpha) / (1 + (sizes - 1) * alpha))) / sizes
+        for row in values:
+            row -= (shares * self.clusters.totals(row)).take(self.clusters.owners)
+        values /= np.sqrt(1 - alpha)
+        return values
+
+
+@dataclass(frozen=True)
+class Autoregressive(Structure):
+    """α^distance. The parameter held is the correlation at the typical gap, which stays well inside
+    its range in any unit of time."""
+
+    times: Floats
+
+    @cached_property
+    def _gaps(self) -> Floats:
+        """Since the row before, or 0 in a cluster's first row."""
+        gaps = np.diff(self.times, prepend=0.0)
+        gaps[self.clusters.starts] = 0.0
+        return gaps
+
+    @cached_property
+    def _typical(self) -> float:
+        return float(np.median(self._gaps[self._gaps > 0]))
+
+    @cached_property
+    def _step(self) -> float | None:
+        """What every gap is a whole multiple of. Without one, α^distance needs a positive α."""
+        gaps = self._gaps[self._gaps > 0]
+        for unit in (gaps.min(), 1.0):
+            steps = np.rint(gaps / unit)
+            if np.abs(gaps / unit - steps).max() < 1e-6 and steps.min() and steps.max() < 2**53:
+                return float(unit * np.gcd.reduce(steps.astype(np.int64)))
+        return None
+
+    def _links(self, alpha: float) -> Floats:
+        """Each row's correlation with the one before."""
+        links = np.where(self._gaps > 0, abs(alpha) ** (self._gaps / self._typical), 0.0)
+        if alpha < 0 and self._step:
+            links[np.rint(self._gaps / self._step) % 2 == 1] *= -1
+        return links
+
+    def _over_pairs(self, values: Floats, links: Floats) -> float:
+        """Σ distance × correlation × product over all pairs, by two recursions along the rows."""
+        band = np.ones((2, len(links)), order="F")
+        band[1, :-1] = -links[1:]
+        carried = lapack.dtbtrs(band, values, uplo="L", diag="U")[0] - values
+        return float(values @ lapack.dtbtrs(band, self._gaps * carried, uplo="L", diag="U")[0])
+
+    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+        from scipy.optimize import brentq
+
+        scaled, known = weights * residuals, dict[float, float]()
+
+        def rise(alpha: float) -> float:
+            """Has the sign of the slope of the sum of squares."""
+            if alpha not in known:
+                links = self._links(alpha)
+                slope = self._over_pairs(weights, links**2) - self._over_pairs(scaled, links)
+                known[alpha] = slope / alpha
+            return known[alpha]
+
+        lowest = _MARGIN - 1 if self._step else _MARGIN
+        near, stride = (0.3, 0.11) if last is None else (float(last[0]), 1e-3)
+        downhill = -np.copysign(1.0, rise(near))
+        while True:
+            far = float(np.clip(near + downhill * stride, lowest, 1 - _MARGIN))
+            if rise(far) * downhill >= 0:
+                return np.array([brentq(rise, near, far, xtol=1e-10)])
+            if far == _MARGIN:
+                return np.array([far])
+            if far == near:
+                raise _invalid(f"AR(1) correlation, {far:.0f} or beyond,")
+            near, stride = far, 3 * stride
+
+    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+        links = self._links(alpha[0])
+        for row in values:
+            row[1:] -= links[1:] * row[:-1]
+        values /= np.sqrt(1 - links**2)
+        return values
+
+    def named(self, alpha: Floats) -> dict[str, float]:
+        size = abs(alpha[0]) ** ((self._step or 1) / self._typical) if alpha[0] != _MARGIN else 0
+        return {"alpha": float(np.copysign(size, alpha[0]))}
+
+    @property
+    def description(self) -> str:
+        step = f"{self._step or 1:g}"
+        return "AR(1), alpha^" + ("distance" if step == "1" else f"(distance / {step})")
+
+
+@dataclass(frozen=True)
+class Unstructured(Structure):
+    """The parameters are the whole matrix, with NaN for two times that no cluster has together."""
+
+    description = "unstructured"
+
+    occasions: Ints
+    labels: Sequence[str]
+
+    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+        def over_pairs(values: Floats) -> Floats:
+            table = sparse.csr_array(
+                (values, self.occasions, np.append(self.clusters.starts, len(values))),
+                (len(self.clusters.sizes), len(self.labels)),
+            )
+            return np.asarray((table.T @ table).toarray())
+
+        alpha = over_pairs(weights * residuals) / over_pairs(weights)
+        np.fill_diagonal(alpha, 1.0)
+        return alpha
+
+    @cached_property
+    def _patterns(self) -> list[tuple[Ints, Ints, Ints]]:
+        """For each batch: its rows, the distinct lists of times, and which one each cluster has."""
+        patterns = []
+        for rows in self.clusters.by_size(len(self.labels) ** 2):
+            seen = self.occasions[rows].astype(np.uint8)
+            keys = seen.view(f"V{seen.shape[1]}").ravel()
+            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            patterns.append((rows, seen[first].astype(np.intp), which))
+        return patterns
+
+    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+        for rows, times, which in self._patterns:
+            try:
+                roots = np.linalg.cholesky(alpha[times[:, :, None], times[:, None]])
+            except np.linalg.LinAlgError:
+                raise _invalid("unstructured matrix") from None
+            whitened = np.linalg.inv(roots)[which] @ values.T[rows]
+            values[:, rows] = whitened.transpose(2, 0, 1)
+        return values
+
+    def named(self, alpha: Floats) -> dict[str, float]:
+        pairs = zip(*np.triu_indices(len(alpha), 1), strict=True)
+        return {f"{self.labels[j]}:{self.labels[k]}": float(alpha[j, k]) for j, k in pairs}

@@ -1,0 +1,87 @@
+"""Binary outcomes in matched sets, whose own intercepts are conditioned away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError, GlmkitError
+from glmkit.families.base import Description, Family, Prediction
+from glmkit.families.binomial import Binomial
+from glmkit.families.links import LOGIT
+from glmkit.families.slots import Constraint, Derivatives, Outcome, Part, Predictors, Slot
+
+#: The log odds that a fitted row is a case, given how many cases its set has.
+_WITHIN_SET = Slot(Part.CATEGORY)
+
+
+@dataclass(frozen=True, repr=False)
+class Conditional(Binomial):
+    """The likelihood belongs to whole sets. What is here describes single rows after the fit."""
+
+    has_variance_function = False
+
+    @property
+    def allows_firth(self) -> bool:
+        return False
+
+    def code(self, response: Any, weights: Floats | None) -> Outcome:
+        outcome = super().code(response, weights)
+        if outcome.weights is not None:
+            raise DataError(
+                "The exact conditional likelihood has no prior weights. If a row stands for "
+                "several subjects of its set, use freq= or cbind(cases, controls)."
+            )
+        if outcome.trials is not None:
+            counts = outcome.trials * np.array([outcome.y, 1 - outcome.y])
+            fractional = np.abs(counts - np.rint(counts)) > 1e-6
+            self.refuse(counts, fractional, "whole numbers of cases and controls under strata()")
+        return outcome
+
+    def derivatives(self, y: Any, eta: Predictors) -> Derivatives:
+        return super().derivatives(y, _within_set(eta))
+
+    def recession(self, y: Any, eta: Predictors) -> Iterable[Constraint]:
+        return [Constraint({_WITHIN_SET: 1.0}, y == 1), Constraint({_WITHIN_SET: -1.0}, y == 0)]
+
+    def describe(self) -> Description:
+        description = super().describe()
+        return replace(
+            description,
+            title="Conditional logistic regression, by the exact likelihood",
+            equations=(description.equations[0].replace("= xβ", "= α[set] + xβ"),),
+        )
+
+    def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        if kind == "link":
+            return super().predict(kind, eta)
+        return Prediction(self.mean(_within_set(eta))[None], _no_risks, valid_range=self.mean_range)
+
+
+def _within_set(eta: Predictors) -> Predictors:
+    if not len(eta.category):
+        _no_risks()
+    return Predictors(eta.category[0], np.zeros(0), eta.scale)
+
+
+def _no_risks() -> NoReturn:
+    raise GlmkitError(
+        "A conditional logistic model does not estimate absolute risks, because strata() removes "
+        "each set's intercept. Use type='link' for log odds ratios, or predict() with no new data "
+        "and no interval for each fitted row's chance of being a case within its set."
+    )
+
+
+def conditional(family: Family) -> Conditional:
+    """The family that strata() turns a binomial one into."""
+    if not isinstance(family, Binomial) or family.link != LOGIT:
+        raise GlmkitError(
+            "strata() asks for conditional logistic regression, which needs family='binomial' "
+            f"with the logit link, not {family!r}. For an intercept in each group, write "
+            "factor(group), or y ~ x | group for gaussian, Poisson and gamma models."
+        )
+    return Conditional(LOGIT)

@@ -1,0 +1,92 @@
+"""Split follow-up into periods, for piecewise-exponential and discrete-time models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats
+from glmkit.errors import DataError, GlmkitError, LimitError
+from glmkit.frames import Frame, Logical
+
+#: The most rows that a split may give.
+MAX_ROWS = 200_000_000
+_ADDED = ("start", "stop", "exposure", "interval")
+
+
+def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
+    """One row for each period (start, stop] in which a subject is at risk.
+
+    `cuts` are the times between periods. The result is a pandas frame with the data's columns,
+    `status` marking an event only in its own period. It adds `start`, `stop`, `exposure` and
+    `interval`, a category such as `(0, 90]`. A row with a missing time or status stays as one row
+    with those four missing. In R: `survival::survSplit(Surv(time, status) ~ ., data, cut = cuts)`.
+
+    >>> split_time({"days": [50, 120], "died": [0, 1]}, "days", "died", [90])
+       days  died  start   stop  exposure   interval
+    0    50     0    0.0   50.0      50.0    (0, 90]
+    1   120     0    0.0   90.0      90.0    (0, 90]
+    2   120     1   90.0  120.0      30.0  (90, inf)
+    """
+    edges, source = _edges(cuts), Frame.of(data)
+    if taken := [name for name in _ADDED if name in source and name != time]:
+        raise DataError(f"split_time adds a column {taken[0]!r}, and the data have one. Rename it.")
+    times, events = _follow_up(source, time, status)
+    known = ~np.isnan(times + events)
+    counts = np.where(known, edges.searchsorted(times), 1)
+    if counts.sum() > MAX_ROWS:
+        raise LimitError(
+            f"These cuts give {counts.sum():,} rows, and the limit is {MAX_ROWS:,}. Use fewer."
+        )
+    rows = np.arange(len(counts)).repeat(counts)
+    period = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    start = np.where(known[rows], edges[period], np.nan)
+    stop = np.where(known[rows], np.minimum(edges[period + 1], times[rows]), np.nan)
+
+    frame = _as_pandas(data).take(rows).reset_index(drop=True)
+    # Before its last period a subject is censored, in whatever way the column writes that.
+    if (early := (events[rows] == 1) & (period < counts[rows] - 1)).any():
+        event = frame[status].iloc[early.argmax()]
+        frame.loc[early, status] = False if isinstance(event, bool | np.bool_) else event - 1
+    labels = [f"({low:.15g}, {high:.15g}]" for low, high in pairwise(edges[:-1])]
+    names = pd.Index([*labels, f"({edges[-2]:.15g}, inf)"])
+    interval = pd.Categorical.from_codes(np.where(known[rows], period, -1), names, ordered=True)
+    return frame.assign(start=start, stop=stop, exposure=stop - start, interval=interval)
+
+
+def _as_pandas(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame | Mapping | np.ndarray):
+        return pd.DataFrame(data)
+    return nw.from_native(data).lazy().collect().to_pandas()  # type: ignore[no-any-return]
+
+
+def _edges(cuts: Any) -> Floats:
+    try:
+        values = np.asarray(cuts, float).ravel()
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not (values >= 0).all():
+        raise GlmkitError(f"cuts must be times of zero or more, such as [30, 90], not {cuts!r}.")
+    return np.unique(np.concatenate([[0.0, np.inf], values]))
+
+
+def _follow_up(data: Frame, time: str, status: str) -> tuple[Floats, Floats]:
+    """The times, and 1 for an event or 0 for none, read as Surv() reads them."""
+    times, events = data.column(time), data.column(status)
+    if not isinstance(times, np.ndarray):
+        raise DataError(f"{time} must be numbers: the time from the start of follow-up.")
+    if (wrong := (times <= 0) | np.isinf(times)).any():
+        raise DataError(f"{time} must be positive and finite, but it has {times[wrong][0]:g}.")
+    events = events.as_floats() if isinstance(events, Logical) else events
+    if isinstance(events, np.ndarray):
+        seen = set(np.unique(events[~np.isnan(events)]))
+        if seen <= {0, 1} or seen <= {1, 2}:
+            return times, events - (2 in seen)
+    raise DataError(
+        f"{status} must be 0/1, 1/2 or logical, with the second value for an event. Recode it."
+    )

@@ -1,0 +1,51 @@
+"""What only GEE and survival fits have."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from glmkit.errors import GlmkitError
+from glmkit.inference.gee import GeeModel
+from glmkit.result.estimates import Estimates
+from glmkit.result.summaries import hazard_ratios
+
+
+class Special(Estimates):
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """exp(−β / scale) for each slope of an exponential or Weibull fit, with columns as in `tidy`.
+
+        `std_error` is that of the log ratio, and allows for the estimated scale.
+        In R: `exp(-coef(m) / m$scale)`, with `car::deltaMethod`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("Surv(time, status) ~ karno", gk.datasets.load("veteran"), "weibull")
+        >>> m.hazard_ratios().estimate.round(3).to_dict()
+        {'karno': 0.966}
+        """
+        if not self.family.proportional_hazards:
+            raise GlmkitError(
+                f"hazard_ratios() is for the exponential and weibull families, not {self.family!r}. "
+                "tidy(exponentiate=True) gives this model's own ratios."
+            )
+        return hazard_ratios(self._model, level)
+
+    @property
+    def qic(self) -> float:
+        """A GEE fit's −2 quasi-likelihood + 2 tr(Ω V), where Ω is the information of independent
+        rows and V the sandwich. Smaller is better. In R: `geepack::QIC(m)`."""
+        return self._gee("qic").qic
+
+    @property
+    def correlation(self) -> pd.Series[float]:
+        """A GEE fit's working correlation: `alpha`, or one value for each pair of times.
+        In R: `m$geese$alpha`."""
+        return pd.Series(self._gee("correlation").working_correlation, dtype=float)
+
+    def _gee(self, member: str) -> GeeModel:
+        if not isinstance(self._model, GeeModel):
+            raise _NotGee(f"Only a GEE fit has {member}. Pass correlation= to fit() for one.")
+        return self._model
+
+
+class _NotGee(GlmkitError, AttributeError):
+    """An AttributeError too, so that `hasattr` and editors can look over any fit."""
