@@ -18,7 +18,7 @@ from glmkit.engine.effects import EffectsInformation
 from glmkit.engine.information import Covariance, Information
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.pieces import Indexed, cross_products
-from glmkit.engine.sums import Sums
+from glmkit.engine.sums import Sums, as_dense
 from glmkit.families.slots import (
     FAR,
     SHARED,
@@ -130,13 +130,9 @@ class AbsorbedLikelihood(Likelihood):
         """The likelihood with an intercept for the effects, and the map from its θ to this one's."""
         shared = self.layout.parts[Part.SHARED]
         maps = [np.eye(1, shared.size + 1)]
-        maps += [
-            sparse.hstack([np.zeros((m.shape[0], 1)), sparse.csr_array(m)]) for m in shared.maps
-        ]
+        maps += [np.insert(as_dense(m), 0, 0.0, axis=1) for m in shared.maps]
         widened = shared._replace(pieces=(0, *shared.pieces), start=0, size=shared.size + 1)
-        layout = self.layout.with_shared(
-            widened._replace(maps=tuple(sparse.csr_array(m) for m in maps))
-        )
+        layout = self.layout.with_shared(widened._replace(maps=tuple(maps)))
 
         def embedded(theta: Floats) -> Floats:
             effects = np.zeros((self.lead, *theta.shape[1:]))

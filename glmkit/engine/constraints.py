@@ -111,7 +111,7 @@ def cross_product(likelihood: Likelihood, blocks: Blocks[Block], chooser: Choose
 
     def outer_products(block: Block) -> Curvature:
         for constraint, chosen, _ in chooser(block):
-            if (rows := applies(constraint, chosen)).any():
+            if (rows := applies(constraint, chosen).astype(np.float64)).any():
                 weights = list(constraint.weights.items())
                 for k, (slot, weight) in enumerate(weights):
                     yield from ((slot, other, weight * w * rows) for other, w in weights[k:])
@@ -133,4 +133,4 @@ def independent(rows: Floats) -> Floats:
     if not lengths.any():
         return rows[:0]
     _, values, vectors = np.linalg.svd(rows[lengths > 0] / lengths[lengths > 0, None], False)
-    return vectors[values > 1e-9 * values[0]]
+    return np.asarray(vectors[values > 1e-9 * values[0]])

@@ -48,7 +48,7 @@ class WorkingSet:
         """The part of a step, or of each column of them, that leaves `held @ θ` alone."""
         if not len(self._held):
             return steps
-        return steps - self._held.T @ np.linalg.lstsq(self._held.T, steps)[0]  # type: ignore[no-any-return]
+        return steps - self._held.T @ np.linalg.lstsq(self._held.T, steps)[0]
 
     def add_violated(self, problem: Problem, theta: Floats, margin: float = 0.0) -> int | None:
         """Add the bounds that θ breaks, and count the new ones. None if it breaks none.
@@ -111,7 +111,7 @@ class WorkingSet:
             missed = room - self.rows @ step
             active |= missed > 0
             step = step + np.linalg.lstsq(self.rows[active], missed[active], rcond=1e-10)[0]
-        return step
+        return np.asarray(step)
 
 
 def interior_points(problem: Problem, theta: Floats, held: Floats) -> Iterable[Floats]:

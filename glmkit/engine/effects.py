@@ -136,9 +136,10 @@ class EffectsInformation:
         for j in range(1, len(self.edges) - 1):
             choices = []
             for i in range(j):
-                table = sparse.csr_array(self.tables[i, j])
-                graph = sparse.block_array([[None, table], [table.T, None]]) > 0
-                component = connected_components(graph)[1][table.shape[0] :]
+                first, second = self.tables[i, j].nonzero()
+                links = (np.ones(len(first)), (first + self.edges[i], second + self.edges[j]))
+                graph = sparse.csr_array(links, shape=(len(empty), len(empty)))
+                component = connected_components(graph)[1][self.edges[j] : self.edges[j + 1]]
                 choices.append(np.unique(component, return_index=True)[1])
             pinned.append(self.edges[j] + max(choices, key=len))
         return np.unique(np.concatenate(pinned))
@@ -157,7 +158,7 @@ class EffectsInformation:
                 )
             marks = np.zeros((len(self.diagonal), rows))
             marks[levels, np.arange(rows)] = 1.0
-            return np.einsum("ij,ij->j", marks, self.solve(marks))  # type: ignore[no-any-return]
+            return np.asarray(np.einsum("ij,ij->j", marks, self.solve(marks)))
         inverse = linalg.lapack.dpotrs(self._root, np.eye(others))[0]
         shares = as_dense(self._across) / self._first[:, None]
         crossed = shares @ inverse
@@ -165,4 +166,4 @@ class EffectsInformation:
         own = [level - self.edges[1] for level in levels[1:]]
         for one in own:
             variances += sum(inverse[one, other] for other in own) - 2 * crossed[levels[0], one]
-        return variances  # type: ignore[no-any-return]
+        return np.asarray(variances)

@@ -47,14 +47,14 @@ class Tridiagonal:
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats, int]:
-        return lapack.dpttrf(self.diagonal, self.neighbours)  # type: ignore[no-any-return]
+        return lapack.dpttrf(self.diagonal, self.neighbours)
 
     @property
     def definite(self) -> bool:
         return not self._factors[2]
 
     def solve(self, values: Floats) -> Floats:
-        return lapack.dpttrs(*self._factors[:2], values)[0]  # type: ignore[no-any-return]
+        return np.asarray(lapack.dpttrs(*self._factors[:2], values)[0])
 
     def plus(self, diagonal: Floats) -> Tridiagonal:
         return Tridiagonal(self.diagonal + diagonal, self.neighbours)
@@ -146,7 +146,7 @@ class Inverse:
     def _cholesky(self, matrix: Floats) -> Floats:
         root, failed = lapack.dpotrf(matrix)
         if not failed and (root.diagonal() ** 2 > _SINGULAR * matrix.diagonal() + _NIL).all():
-            return root  # type: ignore[no-any-return]
+            return np.asarray(root)
         self.singular = True
         diagonal = np.abs(matrix.diagonal())
         unit = np.sqrt(
@@ -154,7 +154,7 @@ class Inverse:
         )
         values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
         values = np.maximum(np.abs(values), _FLOOR * max(np.abs(values).max(), 1.0))
-        return lapack.dpotrf((vectors * values) @ vectors.T)[0] * unit  # type: ignore[no-any-return]
+        return np.asarray(lapack.dpotrf((vectors * values) @ vectors.T)[0] * unit)
 
     @property
     def log_determinant(self) -> float:
@@ -162,7 +162,7 @@ class Inverse:
         return float(2 * np.log(self._root.diagonal()).sum())
 
     def _schur_solve(self, values: Floats) -> Floats:
-        return lapack.dpotrs(self._root, values)[0] if values.size else values  # type: ignore[no-any-return]
+        return lapack.dpotrs(self._root, values)[0] if values.size else values
 
     def _unconstrained(self, values: Floats) -> Floats:
         if self._leading is None:
@@ -228,4 +228,6 @@ class Covariance:
 
     def variances(self, gradients: Floats) -> Floats:
         """The diagonal of `of`."""
-        return np.maximum(np.einsum("ij,ji->i", gradients, self.times(gradients.T)), 0.0)
+        return np.asarray(
+            np.maximum(np.einsum("ij,ji->i", gradients, self.times(gradients.T)), 0.0)
+        )

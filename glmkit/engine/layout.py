@@ -134,7 +134,7 @@ class Reporting:
     @property
     def size(self) -> int:
         equations = self.layout.parts[Part.CATEGORY].equations
-        return equations * len(self.own) + self.shared.shape[0] + len(self.scale)
+        return equations * len(self.own) + int(self.shared.shape[0]) + len(self.scale)
 
     def __call__(self, theta: Floats) -> Floats:
         """The coefficients for a vector θ, or for each column of a matrix."""

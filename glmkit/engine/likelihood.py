@@ -210,7 +210,7 @@ def slot_values(eta: Predictors, slot: Slot, y: Any) -> Floats:
     if slot.part == Part.SCALE:
         return eta.scale
     if slot.relative:
-        return np.concatenate([[0.0], eta.category, [0.0]])[slot.equation + 1 :].take(y)
+        return np.asarray(np.concatenate([[0.0], eta.category, [0.0]])[slot.equation + 1 :].take(y))
     return np.atleast_1d(eta.category[slot.equation])
 
 

@@ -157,7 +157,7 @@ class _Ridged(Problem):
     def evaluate(self, theta: Floats, information: str | None = None) -> Point:
         point, moved = super().evaluate(theta, information), theta - self.start
         return point._replace(
-            value=point.value - 0.5 * self.ridge * (moved @ moved),
+            value=point.value - 0.5 * self.ridge * float(moved @ moved),
             score=point.score - self.ridge * moved,
             information=point.information and point.information.plus_ridge(self.ridge),
         )

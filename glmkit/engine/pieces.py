@@ -122,7 +122,7 @@ def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
     """The weighted total of each column in each cell."""
     weights = weighted(cells.values, weights)
     if cells.size <= min(len(columns), _FEW_CELLS) or cells.size * len(weights) < 10_000:
-        return ((cells.codes == np.arange(cells.size)[:, None]) * weights) @ columns.T  # type: ignore[no-any-return]
+        return np.asarray(((cells.codes == np.arange(cells.size)[:, None]) * weights) @ columns.T)
     totals = np.zeros((len(columns), cells.size))
     for total, column in zip(totals, columns, strict=True):
         np.add.at(total, cells.codes, column * weights)

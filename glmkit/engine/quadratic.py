@@ -138,7 +138,7 @@ def _row_products(left: Piece, table: Floats, right: Piece) -> Floats:
     if isinstance(right, Constant):
         return left.times(table[:, 0])
     if isinstance(left, Dense):
-        return np.einsum("ij,ij->j", left.columns, right.times(table))  # type: ignore[no-any-return]
+        return np.asarray(np.einsum("ij,ij->j", left.columns, right.times(table)))
     if isinstance(right, Dense):
         return _row_products(right, table.T, left)
     entries = table[left.codes] if table.ndim == 1 else table[left.codes, right.codes]

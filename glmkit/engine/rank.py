@@ -61,7 +61,7 @@ def weak_columns(gram: Floats, least: Floats) -> tuple[list[int], Floats]:
     strong = np.delete(np.arange(size), weak)
     combinations = np.eye(size)[:, weak]
     if len(strong):
-        triangle, loadings = lower[np.ix_(strong, strong)], lower[np.ix_(weak, strong)]
+        triangle, loadings = lower[np.ix_(strong, strong)], lower[weak][:, strong]
         combinations[strong] = -solve_triangular(triangle, loadings.T, lower=True, trans="T")
     return weak, combinations
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from glmkit.arrays import Bools, Floats
 from glmkit.engine.constraints import Chooser, applies, combine, cross_product, select, split_space
@@ -42,7 +42,9 @@ class Separation:
     def pivots(self) -> Floats:
         """Unit rows, for coordinates of θ that can be held to make the limiting maximum unique."""
         order = linalg.qr(self.flat.T, mode="r", pivoting=True)[-1]
-        return (order[: self.flat.shape[1], None] == np.arange(len(self.flat))).astype(float)
+        return np.asarray(
+            (order[: self.flat.shape[1], None] == np.arange(len(self.flat))).astype(float)
+        )
 
     def limits(self, gradients: Floats) -> Floats:
         """Where linear functions of θ go: 0 if nowhere, ±inf, or NaN if the data leave it open."""
@@ -158,11 +160,11 @@ def _best_direction(
     for _ in range(_MAX_ROUNDS):
         solution = linprog(
             -gain,
-            A_ub=sparse.csr_array(-working),
+            A_ub=-working,
             b_ub=np.zeros(len(working)),
             A_eq=held,
             b_eq=np.zeros(len(held)),
-            bounds=(-1, 1),
+            bounds=[(-1, 1)] * len(gain),
             options={"primal_feasibility_tolerance": 1e-10},
         )
         if solution.x is None:

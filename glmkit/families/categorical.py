@@ -66,7 +66,7 @@ class Categorical(Family):
         if self.response.values is None:
             return list(self.levels)
         whole = (self.scores == np.rint(self.scores)).all()
-        return (self.scores.astype(np.int64) if whole else self.scores).tolist()  # type: ignore[no-any-return]
+        return list((self.scores.astype(np.int64) if whole else self.scores).tolist())
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -103,7 +103,9 @@ class Categorical(Family):
 
     def shares(self, y: Any) -> Floats:
         """The response as categories × rows."""
-        return y if y.ndim == 2 else (y == np.arange(len(self.used))[:, None]).astype(float)
+        return np.asarray(
+            y if y.ndim == 2 else (y == np.arange(len(self.used))[:, None]).astype(float)
+        )
 
     def seen(self, y: Any, level: int) -> Bools:
         """Which rows have an observation in a category."""

@@ -159,7 +159,7 @@ class Logit(DistributionLink):
         return special.logit(mu)
 
     def cdf(self, eta: Floats) -> Floats:
-        return 1 / (1 + np.exp(-eta))
+        return np.asarray(1 / (1 + np.exp(-eta)))
 
     def mean(self, eta: Floats) -> Curve:
         mu, complement = self.cdf(eta), self.cdf(-eta)

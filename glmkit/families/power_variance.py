@@ -211,7 +211,9 @@ class InverseGaussian(PowerVariance):
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
         shape, y = self.precision(outcome, dispersion), outcome.y
-        return 0.5 * (np.log(shape / (2 * np.pi * y**3)) - shape * self.deviance(y, eta))
+        return np.asarray(
+            0.5 * (np.log(shape / (2 * np.pi * y**3)) - shape * self.deviance(y, eta))
+        )
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         from scipy import stats

@@ -46,7 +46,7 @@ class AbsorbedEncoder(Encoder):
         gone = np.zeros(self.likelihood.lead)
         gone[self.likelihood.vanished] = 1.0
         settled = (np.abs(moved) < 1e-5) | (self.likelihood.effects_of(gone, block) > 0)
-        return super().estimable(block) & settled
+        return np.asarray(super().estimable(block) & settled)
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _structure(
 
     def products(block: Block) -> Sums:
         present = predictors(block).shared > -FAR / 2
-        return likelihood.second_sums(block, [(SHARED, SHARED, present * 1.0)], None)
+        return likelihood.second_sums(block, [(SHARED, SHARED, present.astype(np.float64))], None)
 
     sums = blocks.sum(products)
     effects = EffectsInformation(sums["diagonal"], likelihood.edges, sums["tables"])

@@ -51,7 +51,9 @@ class Coefficients:
     @cached_property
     def equation(self) -> Ints:
         """The equation of a by-category coefficient, and 0 for the others."""
-        return np.arange(len(self.column)) - (self._repeats.cumsum() - self._repeats)[self.column]
+        return np.asarray(
+            np.arange(len(self.column)) - (self._repeats.cumsum() - self._repeats)[self.column]
+        )
 
     @cached_property
     def term(self) -> Ints:
@@ -62,7 +64,7 @@ class Coefficients:
     @cached_property
     def is_intercept(self) -> Bools:
         """Intercepts and thresholds."""
-        return (self.column == 0) & self.encoder.spec.has_intercept  # type: ignore[no-any-return]
+        return np.asarray((self.column == 0) & self.encoder.spec.has_intercept)
 
     @cached_property
     def aliased(self) -> Bools:
@@ -121,7 +123,7 @@ class Coefficients:
             variances = ((self.of(root) @ core) * self.of(root)).sum(axis=1)
         if isinstance(covariance.leading, Tridiagonal):
             variances[self.is_intercept] += covariance.leading.inverse_band.diagonal
-        return np.maximum(variances, 0.0)  # type: ignore[no-any-return]
+        return np.maximum(variances, 0.0)
 
     def _unidentified(self, positions: Ints) -> Floats:
         """Changes in the chosen coefficients that aliasing hides, one to a column."""

@@ -260,8 +260,10 @@ class Model:
 
         def labelled(block: Block) -> pd.DataFrame | pd.Series[Any]:
             values = columns(block)
-            kind: Any = pd.DataFrame if isinstance(values, dict) else pd.Series
-            return kind(values, index=block.origin.index)  # type: ignore[no-any-return]
+            if isinstance(values, dict):
+                return pd.DataFrame(values, block.origin.index)
+            series: pd.Series[Any] = pd.Series(values, block.origin.index)
+            return series
 
         return self.blocks.gather(labelled)
 

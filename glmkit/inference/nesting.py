@@ -66,7 +66,7 @@ def _sketch(model: Model, buckets: int) -> _Sketch:
 
 def _within(columns: Floats, span: Floats) -> Floats | None:
     """The mix of `span` that gives `columns`, or None if there is none."""
-    mix = np.linalg.lstsq(span, columns)[0]
+    mix = np.asarray(np.linalg.lstsq(span, columns)[0], float)
     missed = np.linalg.norm(columns - span @ mix, axis=0)
     return mix if (missed <= _TOLERANCE * np.linalg.norm(columns, axis=0)).all() else None
 

@@ -161,13 +161,16 @@ class _Request:
             name = "category" if self.predictor.likelihood.family.categorical else "at"
             rows = np.arange(len(index)).repeat(len(labels))
             repeated = [index.get_level_values(k)[rows] for k in range(index.nlevels)]
-            inner = pd.Categorical.from_codes(np.tile(np.arange(len(labels)), len(index)), labels)
+            inner = pd.Categorical.from_codes(
+                np.tile(np.arange(len(labels)), len(index)), pd.Index(labels)
+            )
             index = pd.MultiIndex.from_arrays([*repeated, inner], names=[*index.names, name])
         return pd.DataFrame(values.T.reshape(-1, 4), index, _INTERVAL_COLUMNS)
 
     @cached_property
     def _categories(self) -> pd.Index[Any]:
-        return pd.Index(self.predictor.likelihood.family.classes)
+        categories: pd.Index[Any] = pd.Index(self.predictor.likelihood.family.classes)
+        return categories
 
     def fitted(self, block: Block) -> Any:
         return self.table(*self.values(block, new=False), block.origin.index)

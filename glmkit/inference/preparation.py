@@ -108,7 +108,7 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     design = first_design(terms, survey, rows, absorbing=bool(spec.absorbed))
     encoder = Encoder(spec, family, design, _block_rows(spec, design, family))
     blocks = frames.split(encoder.blocks)
-    sample = sampled and sampled.split(encoder.blocks)
+    sample = sampled.split(encoder.blocks) if sampled else None
     if not is_strong(design, sample or blocks):
         design = full_rank(design, blocks, rows)
         encoder = replace(encoder, design=design)

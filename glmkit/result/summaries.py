@@ -221,7 +221,8 @@ def _compared(fit: Summaries, level: float, ci: str) -> ComparedFit:
     model = fit._model
     coefficients, spec = model.coefficients, model.spec
     slopes = np.flatnonzero(~coefficients.is_intercept)
-    terms = {coefficients.names[k]: spec.terms[coefficients.term[k]].label for k in slopes}
+    labels = [spec.terms[k].label for k in coefficients.term[slopes]]
+    terms = dict(zip(coefficients.names[slopes], labels, strict=True))
     references = {}
     for term in spec.terms:
         if term.factors and len(term.variables) == 1:
