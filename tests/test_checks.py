@@ -216,3 +216,14 @@ def test_no_test_when_the_spread_is_estimated(name, reason):
 def test_refusals(call, message):
     with pytest.raises(gk.GlmkitError, match=message):
         call()
+
+
+def test_partitions_change_nothing_but_the_draws():
+    dd = pytest.importorskip("dask.dataframe")
+    frames = (DATA, dd.from_pandas(DATA, npartitions=3))
+    local, spread = (gk.fit("grade ~ x + g", data, "cumulative") for data in frames)
+    near(spread.influence().compute(), local.influence(), 1e-5)
+    near(spread.goodness_of_fit().frame, local.goodness_of_fit().frame, 1e-5)
+    assert np.isnan(spread.glance().concordance[0])
+    alike = dd.from_pandas(pd.DataFrame({"y": [0, 1] * 50}), npartitions=2)
+    assert gk.fit("y ~ 1", alike, "binomial").residuals("quantile").compute().is_unique

@@ -59,6 +59,7 @@ def goodness_of_fit(model: Model, groups: int) -> tuple[pd.DataFrame, list[str]]
             f"groups must be a whole number from {_FEWEST_GROUPS} to {_MOST_GROUPS:,}, "
             f"not {groups!r}."
         )
+    model.require_independent_rows("A test of fit")
     findings = list(_findings(model, groups))
     rows = [finding for finding in findings if isinstance(finding, Row)]
     values = np.reshape([row[1:] for row in rows], (-1, 3))
@@ -89,10 +90,6 @@ def _findings(model: Model, groups: int) -> Findings:
 
 def _why_none(model: Model) -> str | None:
     family = model.family
-    if model.spec.strata:
-        return "conditioning on strata() leaves no fitted probabilities to compare with the data"
-    if not model.has_deviance:
-        return "the tests assume independent rows, and this model does not"
     if family.estimates_dispersion or not family.discrete:
         return (
             "the spread of the response is estimated from the same residuals, so their size says "
@@ -163,7 +160,7 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
         return block._replace(pieces=[*block.pieces, piece])
 
     blocks = model.blocks.map(with_groups)
-    last = blocks.reduce(lambda block: len(block.pieces) - 1, max)
+    last = blocks.peek(lambda block: len(block.pieces) - 1)
     layout = model.likelihood.layout
     shared = layout.parts[Part.SHARED]
 

@@ -25,7 +25,7 @@ from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
 from glmkit.inference.model import Model
 from glmkit.inference.prediction import MAX_TABLE
 from glmkit.inference.preparation import MAX_COEFFICIENTS
-from glmkit.inference.residuals import require_fitted_rows, scaled_residuals
+from glmkit.inference.residuals import scaled_residuals
 from glmkit.inference.restricted import term_label
 
 #: A row whose leverage is this close to 1 is fitted exactly, and leaves nothing to judge it by.
@@ -60,12 +60,7 @@ class Influence:
 
     @classmethod
     def of(cls, model: Model) -> Influence:
-        require_fitted_rows(model, "Influence measures")
-        if not model.has_deviance:
-            raise GlmkitError(
-                "Influence measures treat the rows as independent, and this model does not. "
-                "Fit it without correlation= to find the rows that matter."
-            )
+        model.require_independent_rows("An influence measure")
         glm = model.family.has_variance_function
         kind = "expected" if glm else "observed"
         inverse = model.inverse if kind == model.information else model.maximum.inverse(kind)

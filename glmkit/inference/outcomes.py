@@ -47,10 +47,14 @@ def expected(family: Family, eta: Predictors) -> Floats:
     return np.vstack([1 - mean, mean]) if is_binary(family) else mean
 
 
+def ranks_by_location(model: Model) -> bool:
+    return not model.likelihood.layout.has_specific and not model.maximum.separation
+
+
 def ranking(model: Model) -> Callable[[Block], Floats]:
     """Gives scores that rise with the predicted response, or away from the first category."""
     family, predictors = model.family, model.predictors
-    by_location = not model.likelihood.layout.has_specific and not model.maximum.separation
+    by_location = ranks_by_location(model)
 
     def scores(block: Block) -> Floats:
         if by_location or not family.categorical:

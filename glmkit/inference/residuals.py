@@ -30,7 +30,6 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
     """A Series, or a DataFrame if there is a residual for each category: lazy, on Dask."""
     family, predictors = model.family, model.predictors
     require_choice("type", kind, KINDS)
-    require_fitted_rows(model, "Residuals")
     if kind == "quantile":
         return model.by_row(QuantileResiduals.of(model, seed))
     by_category = family.categorical and kind in ("pearson", "response")
@@ -48,12 +47,9 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
     return model.by_row(values)
 
 
-def require_fitted_rows(model: Model, what: str) -> None:
-    if model.spec.strata:
-        raise GlmkitError(
-            f"{what} need a fitted mean for each row. Conditioning on strata() removes the "
-            "intercepts that would give one."
-        )
+def require_seed(seed: int) -> None:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise GlmkitError(f"seed must be a whole number, zero or more, not {seed!r}.")
 
 
 def scaled_residuals(family: Family, kind: str, outcome: Outcome, eta: Predictors) -> Floats:
@@ -76,8 +72,7 @@ class QuantileResiduals:
 
     @classmethod
     def of(cls, model: Model, seed: int) -> QuantileResiduals:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise GlmkitError(f"seed must be a whole number, zero or more, not {seed!r}.")
+        require_seed(seed)
         partitioned = not model.blocks.in_memory
         return cls(model.family, model.predictors, model.dispersion, int(seed), partitioned)
 

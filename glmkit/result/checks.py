@@ -1,8 +1,10 @@
-"""A fit's residuals, influence measures and goodness of fit."""
+"""A fit's residuals, influence measures, goodness of fit, plots and report."""
 
 from __future__ import annotations
 
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,6 +14,10 @@ from glmkit.inference.influence import dfbetas, influence, variance_inflation
 from glmkit.inference.residuals import residuals
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
+from glmkit.result.page import write_report
+
+if TYPE_CHECKING:
+    from glmkit.result.plots import Plots
 
 
 class Checks(Estimates):
@@ -97,4 +103,24 @@ class Checks(Estimates):
         [26.7, 23.0, 0.27]
         """
         frame, notes = goodness_of_fit(self._model, groups)
-        return TestTable("Goodness of fit", frame, [self.formula], notes)
+        labels = {"statistic": "Statistic", "df": "Df", "p_value": "p-value"}
+        return TestTable("Goodness of fit", frame, [f"Model: {self.formula}"], notes, labels)
+
+    @property
+    def plot(self) -> Plots:
+        """The plots, as in `m.plot.effect("x")`: `diagnostics`, `influence`, `calibration`,
+        `effect`, `latent`, `survival`, `coef`, `profile` and `parallel`."""
+        from glmkit.result.plots import Plots
+
+        return Plots(self._model)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML page of the model's tables, checks and plots.
+
+        >>> import glmkit as gk, tempfile
+        >>> m = gk.fit("Volume ~ Girth", gk.datasets.load("trees"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     m.report(f"{folder}/trees.html").name
+        'trees.html'
+        """
+        return write_report(self, self._model, path)

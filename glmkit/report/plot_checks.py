@@ -1,0 +1,108 @@
+"""Plots that check a model: residuals, influence and calibration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from glmkit.arrays import Floats
+from glmkit.report.canvas import BLUE, ORANGE, REFERENCE, canvas, intervals, text
+
+
+def _scatter(ax: Axes, x: Any, y: Any, size: Any = None) -> None:
+    many = len(x) > 500
+    size = (6 if many else 16) if size is None else size
+    ax.scatter(x, y, size, BLUE, alpha=0.3 if many else 0.55, linewidths=0, rasterized=many)
+
+
+def diagnostics(
+    ax: Any,
+    names: tuple[str, str],
+    points: pd.DataFrame,
+    trend: pd.DataFrame,
+    cases: pd.DataFrame | None,
+    labelled: int,
+) -> Any:
+    """`names` are those of the fitted value and the residual. With no `cases`, three panels."""
+    fitted, residual = names
+    page = canvas(ax, 3 if cases is None else 4)
+    first, second, third = page.axes[:3]
+    line: dict[str, Any] = {"color": ORANGE, "marker": "o", "markersize": 3, "linewidth": 1.4}
+
+    _scatter(first, points["fitted"], points["residual"])
+    first.axhline(0, **REFERENCE)
+    reach = 2 / np.sqrt(trend["rows"])
+    first.fill_between(trend["fitted"], -reach, reach, color=ORANGE, alpha=0.15, linewidth=0)
+    first.plot(trend["fitted"], trend["residual"], **line)
+    first.set(title="Residuals against fitted", xlabel=fitted, ylabel=residual)
+
+    _scatter(second, points["normal"], points["residual"])
+    second.axline((0, 0), slope=1, **REFERENCE)
+    second.set(title="Normal quantiles", xlabel="Standard normal quantile", ylabel=residual)
+
+    _scatter(third, points["fitted"], np.sqrt(points["residual"].abs()))
+    third.plot(trend["fitted"], trend["spread"], **line)
+    third.set(title="Scale and location", xlabel=fitted, ylabel="√|residual|", ylim=(0, None))
+
+    if cases is not None:
+        _bubbles(page.axes[3], cases, "std_residual", labelled)
+        page.axes[3].set(title="Residuals against leverage", ylabel="Standardised residual")
+    thinned = " Points are a sample, with the extremes." if not points["drawn"].all() else ""
+    areas = "" if cases is None else " Circles grow with Cook's distance."
+    if page.whole:
+        page.caption(
+            f"Lines join binned means, of which about 95% should lie in the band.{areas}{thinned}"
+        )
+    return page.drawn
+
+
+def influence(ax: Any, cases: pd.DataFrame, labelled: int) -> Any:
+    page = canvas(ax)
+    _bubbles(page.axes[0], cases, "student_residual", labelled)
+    page.axes[0].set_ylabel("Studentised residual")
+    if cases["cooks_d"].notna().any():
+        page.caption(f"Circles grow with Cook's distance, up to {cases['cooks_d'].max():.2g}.")
+    return page.drawn
+
+
+def _bubbles(ax: Axes, cases: pd.DataFrame, residual: str, labelled: int) -> None:
+    cases = cases[np.isfinite(cases["cooks_d"])]
+    share = cases["cooks_d"] / (cases["cooks_d"].max() or 1.0)
+    _scatter(
+        ax,
+        cases["hat"],
+        cases[residual],
+        (4 + 60 * share) if len(cases) > 500 else (12 + 160 * share),
+    )
+    ax.axhline(0, **REFERENCE)
+    ax.set_xlabel("Leverage")
+    ax.margins(0.1)
+    ax.locator_params("x", nbins=5)
+    ax.ticklabel_format(axis="x", scilimits=(-3, 3))
+    # Rows that lie on one spot share a label.
+    worst = cases.nlargest(labelled, "cooks_d")
+    spots = [
+        (25 * worst[name] / (np.ptp(limits) or 1)).round()
+        for name, limits in (("hat", ax.get_xlim()), (residual, ax.get_ylim()))
+    ]
+    for _, rows in worst.groupby([spot.to_numpy() for spot in spots]):
+        labels = ", ".join(text(label, 16) for label in rows.index)
+        spot = rows["hat"].iloc[0], rows[residual].iloc[0]
+        ax.annotate(labels, spot, (7, 5), textcoords="offset points", fontsize="small")
+
+
+def calibration(ax: Any, curves: Sequence[Floats], categories: Sequence[str], quantity: str) -> Any:
+    """Each curve has rows of mean predictions, mean responses and limits. One panel a category."""
+    page = canvas(ax, len(curves), (5.2, 4.6))
+    for k, (panel, (predicted, *seen)) in enumerate(zip(page.axes, curves, strict=True)):
+        centre = float(np.nanmean(predicted))
+        panel.axline((centre, centre), slope=1, **REFERENCE)
+        intervals(panel, predicted, seen, BLUE)
+        panel.set(xlabel=text(f"Predicted {quantity}"), ylabel=text(f"Observed {quantity}"))
+        if categories:
+            panel.set_title(text(categories[k], 30))
+    return page.drawn

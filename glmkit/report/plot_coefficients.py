@@ -1,0 +1,91 @@
+"""Plots of coefficients: a forest, profile likelihoods, and slopes cut by cut."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+
+from glmkit.arrays import Floats
+from glmkit.report.canvas import BLUE, ORANGE, REFERENCE, canvas, intervals, label_levels, text
+
+
+def forest(ax: Any, table: pd.DataFrame, quantity: str, *, ratios: bool) -> Any:
+    """`table` has `estimate`, `conf_low` and `conf_high`. `ratios` draws their exponentials."""
+    page = canvas(ax, size=(6.4, 1.3 + 0.3 * len(table)))
+    (panel,), y = page.axes, np.arange(len(table))
+    values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
+    # Ratios past e^±100 would overflow the ticks of a logarithmic axis.
+    bound = 100 if ratios else np.inf
+    finite = np.append(values[np.abs(values) < bound], 0.0)
+    margin = 0.08 * (np.ptp(finite) or 1.0)
+    ends = np.array([finite.min() - margin, finite.max() + margin])
+    place = np.exp if ratios else np.asarray
+    estimate, low, high = place(np.clip(values, *ends))
+    if ratios:
+        panel.set_xscale("log")
+        steps = [1, 2, 5] if np.ptp(ends) < 7 else [1]
+        locator = ticker.LogLocator(subs=steps) if np.ptp(ends) > 2 else ticker.MaxNLocator(6)
+        panel.xaxis.set(major_locator=locator, minor_locator=ticker.NullLocator())
+        panel.xaxis.set_major_formatter("{x:g}")
+    panel.axvline(float(place(0.0)), **REFERENCE)
+    panel.hlines(y, low, high, color=BLUE, linewidth=1.6)
+    for marker, rows in {
+        "o": abs(values[0]) < bound,
+        ">": values[0] >= bound,
+        "<": values[0] <= -bound,
+    }.items():
+        panel.plot(estimate[rows], y[rows], marker, color=BLUE, clip_on=False)
+    panel.set_yticks(y, [text(name, 36) for name in table.index])
+    panel.set(xlabel=text(quantity, 70), xlim=place(ends), ylim=(len(table) - 0.5, -0.5))
+    if (np.abs(values[0]) >= bound).any():
+        page.caption("An arrowhead marks an estimate beyond the axis, as under separation.")
+    return page.drawn
+
+
+def profiles(
+    ax: Any,
+    curves: Mapping[str, tuple[Floats, Floats]],
+    limits: pd.DataFrame,
+    cutoff: float,
+    quantity: str,
+) -> Any:
+    """Each curve is a coefficient's values and log-likelihoods. Its limits lie at `cutoff`."""
+    page = canvas(ax, len(curves))
+    for panel, (name, (values, heights)) in zip(page.axes, curves.items(), strict=True):
+        low, high = ends = limits.loc[name].to_numpy(float)
+        panel.plot(values, np.where(np.isfinite(heights), heights, np.nan), color=BLUE, linewidth=2)
+        panel.axhline(cutoff, **REFERENCE)
+        panel.axvspan(*np.clip(ends, values[0], values[-1]), color=BLUE, alpha=0.1, linewidth=0)
+        panel.margins(x=0)
+        panel.ticklabel_format(axis="y", useOffset=False)
+        panel.set(xlabel=text(name, 36), ylabel=quantity)
+        interval = f"Interval {low:.4g} to {high:.4g}".replace("-", "−").replace("inf", "∞")
+        panel.set_title(interval, fontsize="medium")
+    return page.drawn
+
+
+def slopes_by_cut(ax: Any, table: pd.DataFrame, critical: float) -> Any:
+    """One panel for each coefficient: its slope at each cut, over the band of the shared slope."""
+    groups = table.groupby("coefficient", sort=False)
+    page, sides = canvas(ax, len(groups)), critical * np.array([[0], [-1], [1]])
+    for panel, (name, rows) in zip(page.axes, groups, strict=True):
+        shared, error = rows[["shared_estimate", "shared_std_error"]].to_numpy()[0]
+        if np.isfinite(shared + error):
+            panel.axhspan(*(shared + error * sides[1:, 0]), color=ORANGE, alpha=0.13, linewidth=0)
+            panel.axhline(shared, color=ORANGE)
+        estimate, x = rows["estimate"].to_numpy(), np.arange(len(rows))
+        intervals(panel, x, estimate + sides * np.nan_to_num(rows["std_error"].to_numpy()), BLUE)
+        for marker, edge, infinity in [("^", 0.97, np.inf), ("v", 0.03, -np.inf)]:
+            at = x[estimate == infinity]
+            panel.plot(
+                at, [edge] * len(at), marker, color=BLUE, transform=panel.get_xaxis_transform()
+            )
+        label_levels(panel, rows["cut"].tolist())
+        panel.set(title=text(name, 30), xlabel="Cut", ylabel="Slope")
+    arrows = " An arrowhead is an infinite slope." if np.isinf(table["estimate"]).any() else ""
+    page.caption(f"Points: a slope for each cut. Line and band: the shared slope.{arrows}")
+    return page.drawn

@@ -1,0 +1,93 @@
+"""What goes into a fit's report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from glmkit.errors import GlmkitError
+from glmkit.inference.model import Model
+from glmkit.inference.outcomes import has_outcomes
+from glmkit.inference.settings import MAX_GROUPS, variables
+from glmkit.report.document import Document
+from glmkit.report.page import Picture, Section, page, picture
+from glmkit.report.tests import frame_table
+
+#: The effects of this many variables are drawn.
+_EFFECTS = 8
+_MEASURES = {
+    "mcfadden": "McFadden's R²",
+    "nagelkerke": "Nagelkerke's R²",
+    "concordance": "Concordance",
+}
+
+
+def write_report(fit: Any, model: Model, path: str | PathLike[str]) -> Path:
+    """`fit` is the whole Fit, whose public members supply every table and plot."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):
+        # This also keeps a slip of the hand from writing over the data.
+        raise GlmkitError(f"The report is an HTML page, so {target.name!r} must end in .html.")
+    if not target.parent.is_dir():
+        raise GlmkitError(f"There is no folder {str(target.parent)!r}. Create it first.")
+    subtitle = f"{model.description.title}, fitted to {model.nobs:,} observations"
+    sections = [section for section in _sections(fit, model) if section.items]
+    target.write_text(page(model.spec.formula, subtitle, sections), "utf-8")
+    return target
+
+
+def _table(what: str, make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except GlmkitError as reason:
+        return f"{what}: not available. {reason}"
+
+
+def _figure(caption: str, plot: Callable[..., Any], *values: Any, **options: Any) -> Picture | str:
+    draw = partial(plot, *values, **options)
+    return _table(caption, partial(picture, caption, draw))  # type: ignore[no-any-return]
+
+
+def _sections(fit: Any, model: Model) -> Iterator[Section]:
+    family, plot, ratios = model.family, fit.plot, model.description.ratio is not None
+    names = variables(model)
+    estimates = [fit.summary(exponentiate=ratios and bool(names))]
+    if names:
+        estimates.append(_figure("The slopes and their intervals", plot.coef, exponentiate=ratios))
+    yield Section("Model", estimates)
+    if names:
+        yield Section("Terms", [_table("Tests of the terms", fit.drop1)])
+    yield Section("Predictions", list(_predictions(plot, model, names)))
+
+    checks = [_table("Tests of fit", fit.goodness_of_fit)]
+    measures = fit.glance()[list(_MEASURES)].round(3).dropna(axis=1).rename(index={0: ""})
+    if not measures.empty:
+        checks.append(Document([frame_table(measures, "Discrimination", _MEASURES)]))
+    if names and (has_outcomes(family) or family.has_variance_function):
+        checks.append(_figure("Calibration, in groups of similar predictions", plot.calibration))
+    yield Section("Fit", checks)
+
+    if names and len(family.equations) > 1 and family.has_thresholds and not family.all_specific:
+        test = _table("The test of parallel slopes", fit.parallel_test)
+        slopes = [] if isinstance(test, str) else [_figure("Slopes by cut", plot.parallel)]
+        yield Section("Parallel slopes", [test, *slopes])
+    # A row's label may identify a person, so none is named.
+    yield Section("Residuals", [_figure("Diagnostic plots", plot.diagnostics, labels=0)])
+
+
+def _predictions(plot: Any, model: Model, names: list[str]) -> Iterator[Picture | str]:
+    family = model.family
+    few = 0 < len(family.classes) <= MAX_GROUPS
+    if "survival" in family.prediction_types:
+        yield _figure("Fitted survival curves", plot.survival, *names[:1])
+    for name in names[:_EFFECTS]:
+        partners = [t.data_columns - {name} for t in model.spec.terms if name in t.data_columns]
+        by = next((other for other in names if any(other in p for p in partners)), None)
+        yield _figure(f"Predictions by {name}", plot.effect, name, by)
+    if len(names) > _EFFECTS:
+        yield f"These are the first {_EFFECTS} of {len(names)} variables. plot.effect() draws any."
+    if names and few and family.can_cross and not model.likelihood.layout.has_specific:
+        yield _figure("The latent variable, sliced by the thresholds", plot.latent)

@@ -1,0 +1,242 @@
+"""A fit's plots. Importing this module loads matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glmkit.errors import GlmkitError, LimitError, require_choice
+from glmkit.families.links import DistributionLink
+from glmkit.inference import diagnostics, settings
+from glmkit.inference.model import Model
+from glmkit.inference.outcomes import has_outcomes, is_binary, ranks_by_location
+from glmkit.inference.parallel import slopes_by_cut
+from glmkit.inference.profile import confidence_limits, profile_curve
+from glmkit.inference.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
+from glmkit.inference.wald import critical_value
+from glmkit.report import plot_checks, plot_coefficients, plot_effects
+
+Terms = str | Iterable[str] | None
+Settings = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Plots:
+    """Each plot returns its new Figure, or draws on `ax` and returns that.
+
+    A plot with several panels takes as many Axes, or divides the space of one.
+    """
+
+    _model: Model
+
+    def __repr__(self) -> str:
+        return f"Plots: {', '.join(name for name in vars(Plots) if name[0] != '_')}"
+
+    def diagnostics(self, *, labels: int = 3, seed: int = 0, ax: Any = None) -> Any:
+        """Residuals against fitted values, normal quantiles, scale and leverage. In R: `plot(m)`.
+
+        Discrete and censored responses get quantile residuals. The `labels` rows with the largest
+        Cook's distances are named.
+        """
+        model, family = self._model, self._model.family
+        residual, points, trend = diagnostics.residual_points(model, seed)
+        fitted = "Fitted value" if family.least_squares else "Linear predictor"
+        if family.categorical and ranks_by_location(model):
+            fitted = "Linear predictor, centred"
+        elif family.categorical:
+            fitted = "Mean category, from 0" if family.has_thresholds else "1 − P(first category)"
+        cases = diagnostics.influence_points(model, seed) if self._has_cases() else None
+        return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
+
+    def _has_cases(self) -> bool:
+        try:
+            self._model.require_independent_rows("Leverage")
+        except GlmkitError:
+            return False
+        return True
+
+    def influence(self, *, labels: int = 3, seed: int = 0, ax: Any = None) -> Any:
+        """Studentised residuals against leverage, sized by Cook's distance.
+
+        In R: `car::influencePlot(m)`.
+        """
+        return plot_checks.influence(ax, diagnostics.influence_points(self._model, seed), labels)
+
+    def calibration(self, groups: int = 10, *, level: float = 0.95, ax: Any = None) -> Any:
+        """The mean response against the mean prediction, in `groups` of similar predictions."""
+        family = self._model.family
+        curves = diagnostics.calibration(self._model, groups, level)
+        quantity = "proportion" if has_outcomes(family) else f"mean {family.response_name}"
+        titles = [f"{self._categories().name} = {level}" for level in family.classes]
+        return plot_checks.calibration(ax, curves, titles, quantity)
+
+    def effect(
+        self,
+        variable: str | None = None,
+        by: str | None = None,
+        *,
+        type: str | None = None,
+        at: Settings = None,
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
+        """Predictions along a variable with confidence bands, for each value of `by`.
+
+        Other variables are held at `at`, or at their median or commonest level. `type` is
+        `"response"` or `"link"`, and for categories also `"cumulative"`, `"stacked"` or `"mean"`.
+        In R: `marginaleffects::plot_predictions(m, condition)`.
+
+        >>> import glmkit as gk
+        >>> from matplotlib.figure import Figure
+        >>> m = gk.fit("low ~ lwt + race", gk.datasets.load("birthwt"), "binomial")
+        >>> len(m.plot.effect("lwt", by="race", ax=Figure().subplots()).lines)
+        3
+        """
+        model, family = self._model, self._model.family
+        many = family.has_thresholds and len(family.classes) > MAX_GROUPS
+        kind = type or ("link" if model.spec.strata else "mean" if many else "response")
+        for_categories = ["cumulative", "stacked", "mean"] if family.categorical else []
+        require_choice("type", kind, ["response", "link", *for_categories])
+        grid, name = self._grid(variable, by, at), family.response_name
+        if not family.categorical or kind == "mean":
+            values = settings.predictions(model, grid, kind, level)[:, :, 0]
+            return plot_effects.by_group(ax, grid, values, self._quantity(kind))
+        categories, ordered = self._categories(), family.has_thresholds
+        values = settings.predictions(model, grid, kind.replace("stacked", "response"), level)
+        if kind == "stacked":
+            return plot_effects.stacked(ax, grid, values[0], categories, ordered=ordered)
+        if kind == "cumulative":
+            categories = Variable(categories.name, [f"≤ {k}" for k in categories.values[:-1]])
+        elif kind == "link":
+            categories = Variable(categories.name, list(family.equations))
+        quantities = {"response": "Probability", "cumulative": "Cumulative probability"}
+        quantity = quantities.get(kind, f"Linear predictor of {name}")
+        return plot_effects.by_category(ax, grid, values, quantity, categories, ordered=ordered)
+
+    def _quantity(self, kind: str) -> str:
+        family = self._model.family
+        if kind == "link":
+            return "Linear predictor"
+        if self._model.spec.response.kind == "survival":
+            return "Time to event, exp(xβ)"
+        name = family.response_name
+        if is_binary(family) and family.grouped:
+            name = self._model.spec.response.levels[0]
+        return f"Probability of {name}" if is_binary(family) else f"Mean {name}"
+
+    @cached_property
+    def _seen(self) -> Mapping[str, Any]:
+        return settings.distributions(self._model)
+
+    def _grid(self, variable: str | None, by: str | None, at: Settings) -> Grid:
+        if variable is None:
+            variable = next((n for n in settings.variables(self._model) if n != by), None)
+        if variable is None:
+            raise GlmkitError("The model has no variable to plot its predictions against.")
+        return settings.grid(self._model, self._seen, variable, by, at)
+
+    def _categories(self) -> Variable:
+        family = self._model.family
+        if len(family.classes) > MAX_GROUPS:
+            raise LimitError(
+                f"{family.response_name} has {len(family.classes):,} categories, and the plot has "
+                f"room for {MAX_GROUPS}. Use plot.effect(type='mean'), or plot predict() yourself."
+            )
+        return Variable("outcome" if family.grouped else family.response_name, list(family.classes))
+
+    def latent(
+        self,
+        variable: str | None = None,
+        by: str | None = None,
+        *,
+        at: Settings = None,
+        ax: Any = None,
+    ) -> Any:
+        """A cumulative model's latent y* = xβ + ε along a variable, sliced by the thresholds.
+
+        The area of each slice is the probability of its category.
+        """
+        model, grid = self._model, self._grid(variable, by, at)
+        distributions = settings.latent_distributions(model, grid)
+        link: DistributionLink = vars(model.family)["link"]
+        # Heavy tails are cut short, or they would leave no room for the rest.
+        span = np.clip(link(np.array([0.002, 0.998])), -8, 8)
+        return plot_effects.latent(
+            ax, grid, distributions, lambda z: link.mean(z).slope, span, self._categories()
+        )
+
+    def survival(
+        self, by: str | None = None, *, at: Settings = None, level: float = 0.95, ax: Any = None
+    ) -> Any:
+        """The fitted P(T > t) with confidence bands, for each value of `by`, over the follow-up."""
+        model = self._model
+        if "survival" not in model.family.prediction_types:
+            raise GlmkitError(
+                "Only a model of Surv() times has survival curves. Use plot.effect()."
+            )
+        longest = model.blocks.reduce(lambda b: b.origin.response.time.max(initial=0), max)
+        times = longest * np.linspace(0, 1, 120) ** 2
+        grid = settings.grid(model, self._seen, None, by, at)
+        values = settings.predictions(model, grid, "survival", level, times)[..., 0]
+        grid = replace(grid, along=Variable("Time", times.tolist(), continuous=True))
+        return plot_effects.by_group(ax, grid, values, "Probability of survival")
+
+    def coef(
+        self,
+        terms: Terms = None,
+        *,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        ci: str = "wald",
+        ax: Any = None,
+    ) -> Any:
+        """A forest plot of the slopes, or of some `terms`. `ci` is `"wald"` or `"profile"`."""
+        model, names = self._model, self._names(terms, MAX_LEVELS)
+        table = confidence_limits(model, level, ci, names)
+        table["estimate"] = model.coef[[model.coefficients.position(name) for name in table.index]]
+        quantity = (model.description.ratio or "exp(Estimate)") if exponentiate else "Estimate"
+        label = f"{quantity}, with {100 * level:g}% interval"
+        return plot_coefficients.forest(ax, table, label, ratios=exponentiate)
+
+    def _names(self, terms: Terms, limit: int) -> list[str]:
+        coefficients = self._model.coefficients
+        if terms is None:
+            slopes = ~coefficients.is_intercept & ~coefficients.aliased
+            names = coefficients.names[slopes if slopes.any() else ~coefficients.aliased]
+        else:
+            names = confidence_limits(self._model, 0.95, "wald", terms).index
+        if not 0 < len(names) <= limit:
+            raise LimitError(
+                f"There are {len(names):,} coefficients to plot, and room for 1 to {limit}. "
+                "Name some with terms=."
+            )
+        return list(names)
+
+    def profile(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """The profile log-likelihood of each slope, or of some `terms`, with its interval.
+
+        In R: `plot(profile(m))`.
+        """
+        model, names = self._model, self._names(terms, MAX_GROUPS)
+        absolute = model.method == "ml" and not model.family.estimates_dispersion
+        top, curves = model.loglik if absolute else 0.0, {}
+        for name in names:
+            values, falls = profile_curve(model, model.coefficients.position(name))
+            curves[name] = values, top - falls
+        limits = confidence_limits(model, level, "profile", names)
+        cutoff = top - critical_value(level, model.wald_df) ** 2 / 2
+        quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
+        return plot_coefficients.profiles(ax, curves, limits, cutoff, quantity)
+
+    def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
+        table = slopes_by_cut(self._model)
+        shared = terms if terms is not None else table["coefficient"].unique().tolist()
+        table = table[table["coefficient"].isin(self._names(shared, MAX_GROUPS))]
+        if table.empty:
+            raise GlmkitError(f"{terms!r} has no shared slope. Use plot.coef().")
+        return plot_coefficients.slopes_by_cut(ax, table, critical_value(level))
