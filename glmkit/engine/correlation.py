@@ -62,7 +62,7 @@ class Structure(ABC):
         """W values for each row of `values`, where W′W is the inverse correlation. In place."""
 
     def named(self, alpha: Floats) -> dict[str, float]:
-        return {"alpha": float(value) for value in alpha}
+        return {"alpha": float(alpha[0])} if len(alpha) else {}
 
     @property
     @abstractmethod

@@ -118,7 +118,7 @@ def batches(
 
 
 def _centred(values: Floats, real: Bools) -> Floats:
-    """Spare places repeat the first, so taking that away leaves exact zeros in a constant column."""
+    """Spare places repeat the first, so taking it away leaves exact zeros if nothing varies."""
     values -= values[..., :1, :].copy()
     values -= values.sum(axis=-2, keepdims=True) / real.sum(axis=0)
     return values

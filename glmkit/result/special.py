@@ -12,7 +12,7 @@ from glmkit.result.summaries import hazard_ratios
 
 class Special(Estimates):
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """exp(−β / scale) for each slope of an exponential or Weibull fit, with columns as in `tidy`.
+        """exp(−β / scale) for each slope of an exponential or Weibull fit, laid out as in `tidy`.
 
         `std_error` is that of the log ratio, and allows for the estimated scale.
         In R: `exp(-coef(m) / m$scale)`, with `car::deltaMethod`.
@@ -24,7 +24,7 @@ class Special(Estimates):
         """
         if not self.family.proportional_hazards:
             raise GlmkitError(
-                f"hazard_ratios() is for the exponential and weibull families, not {self.family!r}. "
+                f"hazard_ratios() is for exponential and weibull fits, not {self.family!r}. "
                 "tidy(exponentiate=True) gives this model's own ratios."
             )
         return hazard_ratios(self._model, level)
