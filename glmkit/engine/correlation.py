@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
@@ -31,7 +32,7 @@ class Clusters:
 
     @cached_property
     def starts(self) -> Ints:
-        return self.sizes.cumsum() - self.sizes
+        return np.asarray(self.sizes.cumsum() - self.sizes)
 
     @cached_property
     def owners(self) -> Ints:
@@ -219,7 +220,7 @@ class Unstructured(Structure):
     @cached_property
     def _patterns(self) -> list[tuple[Ints, Ints, Ints]]:
         """For each batch: its rows, the distinct lists of times, and which one each cluster has."""
-        patterns = []
+        patterns: list[tuple[Ints, Ints, Ints]] = []
         for rows in self.clusters.by_size(len(self.labels) ** 2):
             seen = self.occasions[rows].astype(np.uint8)
             keys = seen.view(f"V{seen.shape[1]}").ravel()
@@ -238,5 +239,5 @@ class Unstructured(Structure):
         return values
 
     def named(self, alpha: Floats) -> dict[str, float]:
-        pairs = zip(*np.triu_indices(len(alpha), 1), strict=True)
+        pairs = combinations(range(len(alpha)), 2)
         return {f"{self.labels[j]}:{self.labels[k]}": float(alpha[j, k]) for j, k in pairs}

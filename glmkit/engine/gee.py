@@ -102,7 +102,7 @@ class Equations:
             solved = np.linalg.solve(others, residuals)
             pulls = (solved if tall else own.mT @ solved)[:, :, 0]
             meat += pulls.T @ pulls
-        return root @ meat @ root.T
+        return np.asarray(root @ meat @ root.T)
 
     def _standardised(self, theta: Floats) -> tuple[Floats, Floats] | None:
         """dμ/dη and y − μ, each over the standard deviation. None if θ gives no valid model."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
-from glmkit.families.base import Description, Family, Prediction
+from glmkit.families.base import Description, Family, Form, Prediction
 from glmkit.families.binomial import Binomial
 from glmkit.families.links import LOGIT
 from glmkit.families.slots import Constraint, Derivatives, Outcome, Part, Predictors, Slot
@@ -45,11 +45,19 @@ class Conditional(Binomial):
     def derivatives(self, y: Any, eta: Predictors) -> Derivatives:
         return super().derivatives(y, _within_set(eta))
 
+    def residuals(self, kind: str, y: Floats, eta: Predictors) -> Floats:
+        return Binomial(self.link).residuals(kind, y, _within_set(eta))
+
+    def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
+        if outcome.trials is not None:
+            raise GlmkitError("Counts in matched sets have no quantile residuals. Use 'pearson'.")
+        return super().tails(outcome, _within_set(eta), dispersion)
+
     def recession(self, y: Any, eta: Predictors) -> Iterable[Constraint]:
         return [Constraint({_WITHIN_SET: 1.0}, y == 1), Constraint({_WITHIN_SET: -1.0}, y == 0)]
 
-    def describe(self) -> Description:
-        description = super().describe()
+    def describe(self, form: Form) -> Description:
+        description = super().describe(form)
         return replace(
             description,
             title="Conditional logistic regression, by the exact likelihood",

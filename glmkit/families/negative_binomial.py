@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Ancillary, Family, Start
+from glmkit.families.base import Ancillary, Description, Family, Form, Start
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, Curve, PowerLink, mean_link
 from glmkit.families.power_variance import Poisson, warn_of_fractions
@@ -68,6 +68,11 @@ class NegativeBinomial(GeneralizedLinear):
 
     def variance(self, mu: Floats, eta: Predictors) -> Floats:
         return mu * (1 + self._alpha(eta) * mu)
+
+    def describe(self, form: Form) -> Description:
+        description = super().describe(form)
+        variance = "Var = μ + μ²/" + ("θ" if self.theta is None else f"{self.theta:g}")
+        return replace(description, equations=(*description.equations, variance))
 
     def check(self, y: Floats) -> None:
         self.refuse(y, y < 0, "zero or positive")

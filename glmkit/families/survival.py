@@ -15,6 +15,7 @@ from glmkit.families.base import Ancillary, Description, Family, Form, Predictio
 from glmkit.families.links import CLOGLOG, LOGIT, PROBIT, DistributionLink
 from glmkit.families.location_scale import Chain, through_cuts
 from glmkit.families.slots import (
+    FAR,
     SCALE,
     SHARED,
     Constraint,
@@ -136,7 +137,7 @@ class Survival(Family):
     def _survival_curve(self, eta: Predictors, times: Floats | None) -> Prediction:
         if times is None or not (times >= 0).all():
             raise GlmkitError("For type='survival', give the times, zero or more, as at=[...].")
-        z = np.maximum(self._standardised(np.log(times)[:, None], eta), -1e100)
+        z = self._standardised(np.log(times)[:, None], eta).clip(-FAR, FAR)
         density = self.error.mean(z).slope
         shrink = np.exp(-eta.scale)
         return Prediction(

@@ -169,7 +169,7 @@ def _numbered(blocks: Blocks[Block], kept: Bools) -> Blocks[Block]:
 
 def _within_sets(design: Design, sets: Blocks[Sets], rows: int) -> tuple[Design, Blocks[Sets]]:
     """Drop the columns that tell no set's rows apart, and scale the rest by how far they do."""
-    gram = sets.sum(lambda batch: batch.squares(batch.rows >= 0))
+    gram = sets.sum(lambda batch: batch.squares(np.where(batch.rows < 0, 0.0, 1.0)))
     reach: Floats = sets.reduce(lambda batch: np.abs(batch.x).max(axis=(1, 2)), np.maximum)
     weak, hidden = weak_columns(gram, np.maximum(_ALIASED * gram.diagonal(), _ROUNDING**2 * rows))
     design = design.without(weak, design.basis @ hidden)
