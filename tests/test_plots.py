@@ -115,13 +115,14 @@ def test_axes_are_used_or_divided():
 
 
 def test_labels_stay_text():
-    labels = {"a": "_under", "b": r"$\bad{$", "c": "<b>&"}
+    labels = {"a": "_under", "b": r"z$\bad{$", "c": "<b>&"}
     m = gk.fit("amount ~ x + g", DATA.assign(g=DATA.g.map(labels)))
-    for figure in (m.plot.effect("x", "g", ax=Figure()), m.plot.coef(ax=Figure())):
+    effect, forest = m.plot.effect("x", "g", ax=Figure()), m.plot.coef(ax=Figure())
+    assert any("_under" in entry.get_text() for entry in effect.legends[0].texts)
+    for figure in (effect, forest):
         image = io.StringIO()
         figure.savefig(image, format="svg")
         assert r"\bad{" in image.getvalue()
-        assert figure.legends == [] or "_under" in image.getvalue()
 
 
 @pytest.mark.parametrize(

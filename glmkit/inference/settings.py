@@ -76,8 +76,8 @@ def _weights_by_value(column: Column, weights: Floats, drawn: Ints) -> Any:
         ends = [pick.reduce(column, initial=np.nan) for pick in (np.fmin, np.fmax)]
         return pd.Series(np.r_[weights[drawn], 0, 0], np.r_[column[drawn], ends])
     levels = column.levels if isinstance(column, Factor) else (False, True)
-    totals = np.bincount(column.codes.astype(np.intp) + 1, weights, len(levels) + 1)[1:]
-    return pd.Series(totals, pd.Index(levels, object))[totals > 0]
+    totals: Any = np.bincount(column.codes.astype(np.intp) + 1, weights, len(levels) + 1)[1:]
+    return pd.Series(totals, np.array(levels, object))[totals > 0]
 
 
 def _is_numeric(weights: pd.Series[float]) -> bool:

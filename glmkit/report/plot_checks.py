@@ -10,13 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from glmkit.arrays import Floats
-from glmkit.report.canvas import BLUE, ORANGE, REFERENCE, canvas, intervals, text
+from glmkit.report.canvas import BLUE, GREY, ORANGE, REFERENCE, canvas, intervals, text
 
 
-def _scatter(ax: Axes, x: Any, y: Any, size: Any = None) -> None:
+def _scatter(ax: Axes, x: Any, y: Any, size: Any = None, colour: Any = BLUE) -> None:
     many = len(x) > 500
     size = (6 if many else 16) if size is None else size
-    ax.scatter(x, y, size, BLUE, alpha=0.3 if many else 0.55, linewidths=0, rasterized=many)
+    ax.scatter(x, y, size, colour, alpha=0.3 if many else 0.55, linewidths=0, rasterized=many)
 
 
 def diagnostics(
@@ -33,7 +33,9 @@ def diagnostics(
     first, second, third = page.axes[:3]
     line: dict[str, Any] = {"color": ORANGE, "marker": "o", "markersize": 3, "linewidth": 1.4}
 
-    _scatter(first, points["fitted"], points["residual"])
+    # The extremes are kept beyond their share, and in one colour would pass for a cluster.
+    shades = np.where(points["drawn"], BLUE, GREY)
+    _scatter(first, points["fitted"], points["residual"], colour=shades)
     first.axhline(0, **REFERENCE)
     reach = 2 / np.sqrt(trend["rows"])
     first.fill_between(trend["fitted"], -reach, reach, color=ORANGE, alpha=0.15, linewidth=0)
@@ -44,14 +46,16 @@ def diagnostics(
     second.axline((0, 0), slope=1, **REFERENCE)
     second.set(title="Normal quantiles", xlabel="Standard normal quantile", ylabel=residual)
 
-    _scatter(third, points["fitted"], np.sqrt(points["residual"].abs()))
+    _scatter(third, points["fitted"], np.sqrt(points["residual"].abs()), colour=shades)
     third.plot(trend["fitted"], trend["spread"], **line)
     third.set(title="Scale and location", xlabel=fitted, ylabel="√|residual|", ylim=(0, None))
 
     if cases is not None:
         _bubbles(page.axes[3], cases, "std_residual", labelled)
         page.axes[3].set(title="Residuals against leverage", ylabel="Standardised residual")
-    thinned = " Points are a sample, with the extremes." if not points["drawn"].all() else ""
+    thinned = (
+        " Points are a sample, with the extremes in grey." if not points["drawn"].all() else ""
+    )
     areas = "" if cases is None else " Circles grow with Cook's distance."
     if page.whole:
         page.caption(
@@ -83,16 +87,21 @@ def _bubbles(ax: Axes, cases: pd.DataFrame, residual: str, labelled: int) -> Non
     ax.margins(0.1)
     ax.locator_params("x", nbins=5)
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
-    # Rows that lie on one spot share a label.
-    worst = cases.nlargest(labelled, "cooks_d")
-    spots = [
-        (25 * worst[name] / (np.ptp(limits) or 1)).round()
-        for name, limits in (("hat", ax.get_xlim()), (residual, ax.get_ylim()))
-    ]
-    for _, rows in worst.groupby([spot.to_numpy() for spot in spots]):
-        labels = ", ".join(text(label, 16) for label in rows.index)
-        spot = rows["hat"].iloc[0], rows[residual].iloc[0]
-        ax.annotate(labels, spot, (7, 5), textcoords="offset points", fontsize="small")
+    # From the top down, each label is kept a line below the one before it.
+    (bottom, top), ceiling = ax.get_ylim(), np.inf
+    line, gap = 0.065 * (top - bottom), 0.06 * np.ptp(ax.get_xlim())
+    worst = cases.nlargest(labelled, "cooks_d").sort_values(residual, ascending=False)
+    for label, x, y in zip(worst.index, worst["hat"], worst[residual], strict=True):
+        ceiling = min(y + line, ceiling - line)
+        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6}
+        ax.annotate(
+            text(label, 16),
+            (x, y),
+            (x + gap, ceiling),
+            va="center",
+            size="small",
+            arrowprops=leader,
+        )
 
 
 def calibration(ax: Any, curves: Sequence[Floats], categories: Sequence[str], quantity: str) -> Any:

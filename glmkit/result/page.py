@@ -63,9 +63,7 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
     yield Section("Predictions", list(_predictions(plot, model, names)))
 
     checks = [_table("Tests of fit", fit.goodness_of_fit)]
-    measures = fit.glance()[list(_MEASURES)].round(3).dropna(axis=1).rename(index={0: ""})
-    if not measures.empty:
-        checks.append(Document([frame_table(measures, "Discrimination", _MEASURES)]))
+    checks.append(_table("Discrimination", partial(_discrimination, fit)))
     if names and (has_outcomes(family) or family.has_variance_function):
         checks.append(_figure("Calibration, in groups of similar predictions", plot.calibration))
     yield Section("Fit", checks)
@@ -76,6 +74,11 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
         yield Section("Parallel slopes", [test, *slopes])
     # A row's label may identify a person, so none is named.
     yield Section("Residuals", [_figure("Diagnostic plots", plot.diagnostics, labels=0)])
+
+
+def _discrimination(fit: Any) -> Document:
+    measures = fit.glance()[list(_MEASURES)].round(3).dropna(axis=1).rename(index={0: ""})
+    return Document([] if measures.empty else [frame_table(measures, "Discrimination", _MEASURES)])
 
 
 def _predictions(plot: Any, model: Model, names: list[str]) -> Iterator[Picture | str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.links import DistributionLink
+from glmkit.families.slots import Part
 from glmkit.inference import diagnostics, settings
 from glmkit.inference.model import Model
 from glmkit.inference.outcomes import has_outcomes, is_binary, ranks_by_location
@@ -234,9 +235,14 @@ class Plots:
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
-        table = slopes_by_cut(self._model)
-        shared = terms if terms is not None else table["coefficient"].unique().tolist()
-        table = table[table["coefficient"].isin(self._names(shared, MAX_GROUPS))]
+        model, coefficients = self._model, self._model.coefficients
+        shared = coefficients.names[(coefficients.part == Part.SHARED) & ~coefficients.aliased]
+        # Too many panels are refused before any refit. Other refusals are those of the refits.
+        if terms is None and len(shared) and model.family.has_thresholds:
+            terms = list(shared)
+        names = [] if terms is None else self._names(terms, MAX_GROUPS)
+        table = slopes_by_cut(model)
+        table = table[table["coefficient"].isin(names)]
         if table.empty:
             raise GlmkitError(f"{terms!r} has no shared slope. Use plot.coef().")
         return plot_coefficients.slopes_by_cut(ax, table, critical_value(level))
