@@ -3,14 +3,15 @@
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import glmkit as gk
 from glmkit.engine import conditional, matched
@@ -161,6 +162,27 @@ def test_separation_gives_the_limiting_model(strata, room, monkeypatch):
     assert np.isfinite(low)
     assert high == np.inf
     assert "Separation by rare" in str(m.summary())
+
+
+@given(st.integers(0, 400), st.sampled_from([1, 10**7]))
+@example(182, 1)
+def test_infinite_estimates_are_those_that_all_pairs_allow(seed, room):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(6, 25)
+    sets, a, b = rng.integers(0, 4, n), rng.integers(0, 2, n), rng.integers(0, 3, n)
+    c = rng.normal(size=n).round(1)
+    y, x = rng.logistic(size=n) + 2 * a + c > 1, np.column_stack([a, b, c])
+    pairs = (x[:, None] - x)[(sets[:, None] == sets) & (y[:, None] > y)]
+    assume(len(pairs) and np.linalg.matrix_rank(pairs) == 3)
+    with mock.patch.object(conditional, "_PAIR_NUMBERS", room):
+        data = {"y": y, "a": a, "b": b, "c": c, "set": sets}
+        table = gk.fit("y ~ a + b + c + strata(set)", data, "binomial").tidy()
+    for estimate, axis in zip(table.estimate, np.eye(3), strict=True):
+        rises, falls = (
+            optimize.linprog(sign * axis, -pairs, np.zeros(len(pairs)), bounds=(-1, 1)).fun < -1e-7
+            for sign in (-1, 1)
+        )
+        assert (not estimate < np.inf, not estimate > -np.inf) == (rises, falls)
 
 
 def test_separation_within_sets_that_pooled_rows_do_not_show():

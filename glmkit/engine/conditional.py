@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -26,6 +26,7 @@ from glmkit.frames.blocks import Blocks, LocalBlocks
 #: How many numbers the pairs of cases and controls may add in one round of the search.
 _PAIR_NUMBERS = 10_000_000
 _MAX_ROUNDS = 100
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ class ConditionalProblem(Problem):
         sums = self.likelihood.sets.sum(totals)
         if not np.isfinite(sums["value"] + sums["score"].sum() + np.sum(sums["information"])):
             return Point(theta, -np.inf, sums["score"])
+        if drift is not None:
+            # A limit may leave no information at all, and rounding error must not pass for some.
+            sums["information"] *= np.abs(sums["information"]).max() > _ROUNDING * self.rows
         matrix = Information(sums["information"]) if information else None
         return Point(theta, sums["value"], sums["score"], matrix, information)
 
@@ -104,13 +108,27 @@ def _separation_within_sets(problem: ConditionalProblem, held: Floats) -> Separa
         closest = np.hstack(sets.collect(partial(_differences, found.direction, 1)))
         moving = np.abs(found.flat.T @ closest).max(axis=0) > 100 * STILL
         objecting = moving & (found.direction @ closest <= STILL)
-        if not objecting.any():
+        missed = [closest[:, objecting]]
+        for corner in _corners(found):
+            closest = np.hstack(sets.collect(partial(_differences, corner, 1)))
+            missed.append(closest[:, corner @ closest < -100 * STILL])
+        if not (added := np.hstack(missed)).size:
             return found
-        pairs.append(closest[:, objecting])
+        pairs.append(added)
     raise ConvergenceError(
         "glmkit could not tell whether the cases are separated from their controls. Simplify the "
         "model, or rescale predictors that have extreme values."
     )
+
+
+def _corners(cone: Separation) -> Iterator[Floats]:
+    """The directions that leave a coefficient's sign open. Each must suit every pair too."""
+    from scipy.optimize import linprog
+
+    for row in cone.flat[np.isnan(cone.limits(np.eye(len(cone.flat))))]:
+        for sign in (1, -1):
+            corner = linprog(sign * row, -cone.faces, np.zeros(len(cone.faces)), bounds=(-1, 1))
+            yield cone.flat @ corner.x
 
 
 def _differences(direction: Floats, depth: int, sets: Sets) -> Floats:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -64,6 +64,11 @@ class Structure(ABC):
 
     def named(self, alpha: Floats) -> dict[str, float]:
         return {"alpha": float(alpha[0])} if len(alpha) else {}
+
+    @property
+    def sturdier(self) -> Structure | None:
+        """Another way to estimate the same structure, for when this one finds no valid solution."""
+        return None
 
     @property
     @abstractmethod
@@ -172,7 +177,7 @@ class Autoregressive(Structure):
         while True:
             far = float(np.clip(near + downhill * stride, lowest, 1 - _MARGIN))
             if rise(far) * downhill >= 0:
-                return np.array([brentq(rise, near, far, xtol=1e-10)])
+                return np.array([brentq(rise, near, far, xtol=1e-18, rtol=1e-11)])
             if far == _MARGIN:
                 return np.array([far])
             if far == near:
@@ -187,7 +192,7 @@ class Autoregressive(Structure):
         return values
 
     def named(self, alpha: Floats) -> dict[str, float]:
-        size = abs(alpha[0]) ** ((self._step or 1) / self._typical) if alpha[0] != _MARGIN else 0
+        size = abs(alpha[0]) ** ((self._step or 1) / self._typical)
         return {"alpha": float(np.copysign(size, alpha[0]))}
 
     @property
@@ -200,10 +205,18 @@ class Autoregressive(Structure):
 class Unstructured(Structure):
     """The parameters are the whole matrix, with NaN for two times that no cluster has together."""
 
-    description = "unstructured"
-
     occasions: Ints
     labels: Sequence[str]
+    #: Whether each time has its own variance. With one for all, a "correlation" can pass 1.
+    own_variances: bool = False
+
+    @property
+    def sturdier(self) -> Structure | None:
+        return None if self.own_variances else replace(self, own_variances=True)
+
+    @property
+    def description(self) -> str:
+        return "unstructured" + " (scaled by each time's own variance)" * self.own_variances
 
     def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
         def over_pairs(values: Floats) -> Floats:
@@ -214,6 +227,9 @@ class Unstructured(Structure):
             return np.asarray((table.T @ table).toarray())
 
         alpha = over_pairs(weights * residuals) / over_pairs(weights)
+        if self.own_variances:
+            spread = np.sqrt(alpha.diagonal())
+            alpha = alpha / spread / spread[:, None]
         np.fill_diagonal(alpha, 1.0)
         return alpha
 

@@ -158,7 +158,7 @@ class Survival(Family):
             return score[SHARED] / next(iter(curvature))[2]
         # Each of these densities peaks at zero, and a censored time is best explained by no event.
         best = y[1] * (self.error.log_density(np.zeros(1)).value - eta.scale - y[0])
-        return np.copysign(np.sqrt(2 * np.maximum(best - loglik, 0)), score[SHARED])
+        return np.asarray(np.copysign(np.sqrt(2 * np.maximum(best - loglik, 0)), score[SHARED]))
 
     def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
         z = self._standardised(outcome.y[0], eta)

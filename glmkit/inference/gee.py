@@ -166,7 +166,13 @@ def _solved(independent: Model, equations: Equations, correlation: Correlation) 
             "solution. Use the family's default link."
         )
     equations = replace(equations, likelihood=problem.likelihood)
-    solution = equations.solve(first.theta, first.held)
+    try:
+        solution = equations.solve(first.theta, first.held)
+    except ConvergenceError:
+        if (sturdier := equations.structure.sturdier) is None:
+            raise
+        equations = replace(equations, structure=sturdier)
+        solution = equations.solve(first.theta, first.held)
     maximum = replace(
         first,
         problem=_NoLikelihood(problem.likelihood, problem.blocks, problem.rows, problem.start),
