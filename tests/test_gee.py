@@ -103,7 +103,7 @@ def test_the_unit_of_time_does_not_matter():
 
 
 def test_unstructured_stays_a_correlation_when_variances_differ_by_time():
-    m = gk.fit("I(y + 1) ~ trt + lbase", EPIL, "poisson", correlation=STRUCTURES["unstructured"])
+    m = gk.fit("y ~ trt", EPIL, "poisson", correlation=STRUCTURES["unstructured"])
     wide = m.residuals("pearson").to_numpy().reshape(-1, 4)
     wide = wide / np.linalg.norm(wide, axis=0)
     assert_allclose(m.correlation, (wide.T @ wide)[np.triu_indices(4, 1)], rtol=1e-6)

@@ -128,7 +128,7 @@ def _corners(cone: Separation) -> Iterator[Floats]:
     for row in cone.flat[np.isnan(cone.limits(np.eye(len(cone.flat))))]:
         for sign in (1, -1):
             corner = linprog(sign * row, -cone.faces, np.zeros(len(cone.faces)), bounds=(-1, 1))
-            yield cone.flat @ corner.x
+            yield cone.flat @ np.asarray(corner.x)
 
 
 def _differences(direction: Floats, depth: int, sets: Sets) -> Floats:
