@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import glmkit as gk
 from glmkit.errors import DataError
 from glmkit.formula import build_model, evaluate_on, model_matrix
 from glmkit.frames import Frame, read_frame
@@ -70,6 +71,14 @@ def test_storage_does_not_change_the_design(tidy, storage):
     want, got = model_matrix(FORMULA, tidy), model_matrix(FORMULA, STORAGE[storage](tidy))
     assert list(got.columns) == ["(Intercept)", "x", "k", "treeElm", "treeoak", "flagTRUE", "day"]
     assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
+def test_single_precision_levels_are_labelled_as_typed(dtype):
+    data = pd.DataFrame({"x": pd.Series([0.1, 0.2, 0.2, 0.1], dtype=dtype), "y": [1, 2, 4, 3]})
+    m = gk.fit("y ~ factor(x)", data)
+    assert list(m.coef.index) == ["(Intercept)", "factor(x)0.2"]
+    assert m.predict({"x": [0.2]}).item() == pytest.approx(3)
 
 
 def test_stated_level_order_is_kept():

@@ -17,7 +17,7 @@ from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
 from glmkit.formula.formula import Formula, parse
 from glmkit.formula.parser import parse_expression
-from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
+from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, names_in
@@ -253,7 +253,7 @@ class _Tally(NamedTuple):
     present: dict[Key, Bools]
 
     def merge(self, other: _Tally) -> _Tally:
-        reasons = {**self.dropped, **other.dropped}
+        reasons = [why for why in REASONS if why in self.dropped or why in other.dropped]
         return _Tally(
             self.rows + other.rows,
             {why: self.dropped.get(why, 0) + other.dropped.get(why, 0) for why in reasons},

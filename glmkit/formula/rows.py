@@ -21,6 +21,8 @@ from glmkit.frames.columns import Rows, as_index, rows_within
 #: A variable's part in the model, and its label. The parts are "response", "predictor", "offset",
 #: "group", "weights", "freq" and "subset".
 Key: TypeAlias = tuple[str, str]
+#: Why rows are dropped. A row counts under the first that applies.
+REASONS = ("subset", "zero weight", "missing")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.frames.threads import in_order
+from glmkit.frames.threads import holding_threads, in_order
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,13 +50,19 @@ class Blocks(ABC, Generic[Item]):
         """The same blocks, for passes that read only these columns and any named before."""
         return self
 
+    def threaded(self) -> Blocks[Item]:
+        """The same blocks, with passes shared among threads. That pays only if a block's time
+        goes in a few long matrix products, which let go of Python's lock."""
+        return self
+
     def peek(self, function: Callable[[Item], Result]) -> Result:
         """The result of a function that is the same for every block, even one with no rows."""
-        return self.reduce(function, lambda first, _: first)
+        return self.collect(function)[0]
 
     def sum(self, function: Callable[[Item], Result]) -> Result:
         """Add the function's results."""
-        return self.reduce(function, operator.add)
+        add: Callable[[Result, Result], Result] = operator.add
+        return self.reduce(function, add)
 
     def collect(self, function: Callable[[Item], Result]) -> list[Result]:
         """List the function's results in block order. Keep them small."""
@@ -68,11 +74,14 @@ class LocalBlocks(Blocks[Item]):
 
     in_memory = True
 
-    def __init__(self, items: Sequence[Item]) -> None:
-        self.items = items
+    def __init__(self, items: Sequence[Item], threads: bool = False) -> None:
+        self.items, self._threads = items, threads
+
+    def threaded(self) -> Blocks[Item]:
+        return LocalBlocks(self.items, threads=True)
 
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
-        return LocalBlocks(self.sum(lambda block: list(function(block))))
+        return LocalBlocks(self.sum(lambda block: list(function(block))), self._threads)
 
     def reduce(
         self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
@@ -80,7 +89,9 @@ class LocalBlocks(Blocks[Item]):
         with np.errstate(all="ignore"):
             if len(self.items) == 1:
                 return function(self.items[0])
-            return functools.reduce(merge, in_order(function, self.items))
+            with holding_threads():
+                results = (in_order if self._threads else map)(function, self.items)
+                return functools.reduce(merge, results)
 
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         pieces = self.collect(function)

@@ -17,7 +17,7 @@ from dask.delayed import Delayed, delayed
 from glmkit.frames.blocks import AbsentBlocks, Blocks, Item, NotKept, Result, lighten
 from glmkit.frames.frame import Frame
 from glmkit.frames.partitions import Part, Stage, run_stages
-from glmkit.frames.scheduling import Cache, compute
+from glmkit.frames.scheduling import Cache, run
 
 #: How many results one task of the tree merges.
 _BRANCHES = 8
@@ -47,7 +47,7 @@ class _Source:
     @cached_property
     def empty(self) -> pd.DataFrame:
         """No rows, and not the placeholder that Dask puts for categories unknown to it."""
-        meta: pd.DataFrame = make_meta(self.narrowed)
+        meta: pd.DataFrame = make_meta(self.narrowed)  # type: ignore[no-untyped-call]
         factors = meta.select_dtypes("category").columns
         return meta.astype(dict.fromkeys(factors, pd.CategoricalDtype([])))
 
@@ -102,7 +102,7 @@ class DaskBlocks(Blocks[Item]):
                 tasks = [
                     join(*tasks[at : at + _BRANCHES]) for at in range(0, len(tasks), _BRANCHES)
                 ]
-            result: Result = compute(tasks[0]).get()[0]
+            result: Result = run(tasks[0]).get()[0]
             return result
 
         try:
@@ -134,7 +134,7 @@ class DaskBlocks(Blocks[Item]):
                 return light._uncached()._tasks()
             return light._tasks()
 
-        cache = Cache(first_time, light._uncached()._tasks, optional=optional)
+        cache = Cache(first_time, light._uncached()._tasks, owner=self.source, optional=optional)
         return replace(self, cache=cache, done=len(self.stages))
 
     def _check_cache_suits(self, last: Stage) -> None:
@@ -146,12 +146,15 @@ class DaskBlocks(Blocks[Item]):
 
     def _tasks(self, merge: Callable[[Any, Any], Any] | None = None) -> list[Delayed]:
         """A task for each partition, which starts from the cache if the partition is there."""
-        kept = self.cache.partitions() if self.cache else []
+        kept = self.cache.partitions() if self.cache else {}
         finish, whole = (
             delayed(partial(run_stages, stages, merge=merge), name=_name("pass"))
             for stages in (self.stages[self.done :], self.stages)
         )
-        return [*map(finish, kept), *map(whole, self.source.partitions[len(kept) :])]
+        return [
+            finish(kept[at]) if at in kept else whole(partition)
+            for at, partition in enumerate(self.source.partitions)
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AbsentBlocks, ()

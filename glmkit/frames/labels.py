@@ -33,6 +33,11 @@ def number_label(value: float) -> str:
     return f"{value:.15g}" if 1e-3 <= abs(value) < 1e14 else format_number(value)
 
 
+def float32_label(value: float) -> str:
+    """The shortest label that reads back as the same float32: 0.2, not 0.200000002980232."""
+    return number_label(float(str(np.float32(value))))
+
+
 def date_label(days: float) -> str:
     """The ISO form of a time given in days since 1970."""
     moment = np.datetime64(round(days * SECONDS_PER_DAY * 1000), "ms")
@@ -41,7 +46,17 @@ def date_label(days: float) -> str:
 
 def sort_labels(labels: Iterable[str]) -> list[str]:
     """Alphabetical order, whatever the case or locale. Lower case wins a tie, as in R."""
-    return sorted(sorted(labels, reverse=True), key=_collation_key)
+    labels = list(labels)
+    return [labels[at] for at in label_order(labels)]
+
+
+def label_order(labels: Sequence[str]) -> list[int]:
+    """The positions of the labels in the order of `sort_labels`."""
+    keys = list(map(str.lower if all(map(str.isascii, labels)) else _collation_key, labels))
+    order = list(range(len(labels)))
+    if len(set(keys)) < len(keys):
+        order.sort(key=labels.__getitem__, reverse=True)
+    return sorted(order, key=keys.__getitem__)
 
 
 def _collation_key(label: str) -> str:

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from glmkit.arrays import Bools, Ints
 from glmkit.frames.columns import Factor, Logical, Stored, code_type
-from glmkit.frames.labels import Labels, number_label, pick_labels, sort_labels
+from glmkit.frames.labels import (
+    Labels,
+    float32_label,
+    label_order,
+    number_label,
+    pick_labels,
+    sort_labels,
+)
 
 LOGICAL_LEVELS = ("FALSE", "TRUE")
 NO_CODES = np.empty(0, dtype=np.int8)
@@ -27,10 +34,14 @@ def renumber(codes: Ints, new_codes: Sequence[int] | Ints, count: int) -> Ints:
 
 def text_factor(codes: Ints, labels: Sequence[str | None]) -> Factor:
     """Text with its levels sorted. Labels may repeat, and None stands for missing."""
-    levels = sort_labels({label for label in labels if label is not None})
-    position: dict[str | None, int] = {label: code for code, label in enumerate(levels)}
-    new_codes = [position.get(label, -1) for label in labels]
-    return Factor(renumber(codes, new_codes, len(levels)), tuple(levels), text=True)
+    distinct = [label for label in dict.fromkeys(labels) if label is not None]
+    order = label_order(distinct)
+    new_codes = np.argsort(order)
+    if len(distinct) < len(labels):
+        code_of: dict[str | None, int] = dict(zip(distinct, new_codes.tolist(), strict=True))
+        new_codes = np.array([code_of.get(label, -1) for label in labels])
+    levels = tuple(map(distinct.__getitem__, order))
+    return Factor(renumber(codes, new_codes, len(levels)), levels, text=True)
 
 
 def as_factor(column: Stored, write: Callable[[Any], str] = number_label) -> Factor:
@@ -47,6 +58,8 @@ def as_factor(column: Stored, write: Callable[[Any], str] = number_label) -> Fac
             present = np.bincount(codes) > 0
             keys = np.flatnonzero(present)
             return _keyed(renumber(codes, np.cumsum(present) - 1, len(keys)), keys, write)
+    if column.dtype == np.float32 and write is number_label:
+        write = float32_label
     codes, found = pd.factorize(column)
     keys, new_codes = _distinct(found)
     return _keyed(renumber(codes, new_codes, len(keys)), keys, write)

@@ -55,7 +55,8 @@ def read_pandas(array: Any) -> Stored:
     elif kind in "iu" and not array.isna().any():
         return np.asarray(array)
     elif kind in "fiu":
-        return np.asarray(array.to_numpy(dtype=np.float64, na_value=np.nan))
+        floats = np.float32 if array.dtype.name in ("Float32", "float[pyarrow]") else np.float64
+        return np.asarray(array.to_numpy(dtype=floats, na_value=np.nan))
     elif isinstance(array.dtype, pd.ArrowDtype) and array.dtype.name.startswith("dictionary"):
         return read_pandas(array.__arrow_array__().to_pandas().array)
     if kind in "mM":
@@ -125,6 +126,8 @@ def _from_distinct(codes: Ints, found: list[Any]) -> Stored:
         numbers = np.array(found, dtype=np.float64)
     elif kind in _DATES | _DURATIONS:
         numbers = _days(found, dates=kind in _DATES)
+    elif kind == "string" and all(found) and [*map(str.strip, found)] == found:
+        return text_factor(codes, [*map(str, found)])
     elif kind == "complex":
         raise DataError("It holds complex numbers. Use their real part or their modulus.")
     else:

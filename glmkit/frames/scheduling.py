@@ -1,120 +1,165 @@
 """Running tasks on the active Dask client, or else in threads, and keeping their results."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
-import operator
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, ClassVar
 
-import dask
+import dask.config
 import distributed
+import numpy as np
 from dask.base import get_scheduler, persist
 from dask.delayed import Delayed, delayed
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
+from tqdm import tqdm
+from tqdm.dask import TqdmCallback
 
+from glmkit.arrays import Floats, Ints
 from glmkit.frames.partitions import Part
-from glmkit.progress import DELAY_SECONDS, is_watched, progress
+from glmkit.progress import DELAY_SECONDS, is_watched
 
 #: The share of memory that all caches together may take. Workers start to spill at 0.6.
 _CACHE_SHARE = 0.3
 #: An optional cache leaves at least twice its size for the one that is made from it.
 _OPTIONAL_SHARE = 1 / 3
+#: How many partitions are made first, to learn their size.
+_TRIAL_PARTITIONS = 4
+#: Room for a partition to be larger than expected.
+_MARGIN = 1.05
 
 
-def active_client() -> Any:
-    """The client that would run a task, or None."""
+def run(task: Delayed) -> Any:
+    """The result of a task, with a progress bar if it is slow and someone is watching."""
+    client = _active_client()
+    if client is None or not is_watched():
+        with _local_progress():
+            return task.compute()
+    future = client.compute(task)
+    with suppress(TimeoutError):
+        return future.result(timeout=DELAY_SECONDS)
+    distributed.progress(future, notebook=False)
+    return future.result()
+
+
+def _active_client() -> Any:
     return getattr(get_scheduler(), "__self__", None)
 
 
-def compute(task: Delayed) -> Part:
-    """Run a task, with a progress bar if it is slow and someone is watching."""
-    client, part = active_client(), None
+def _local_progress() -> AbstractContextManager[Any]:
     if not is_watched():
-        part = task.compute()
-    elif client is None:
-        from tqdm import tqdm
-        from tqdm.dask import TqdmCallback
-
-        with TqdmCallback(tqdm_class=tqdm, desc="Summing", delay=DELAY_SECONDS, leave=False):
-            part = task.compute()
-    else:
-        future = client.compute(task)
-        try:
-            distributed.wait(future, timeout=DELAY_SECONDS)
-        except TimeoutError:
-            distributed.progress(future, notebook=False)
-        part = future.result()
-    assert isinstance(part, Part)
-    return part
+        return nullcontext()
+    return TqdmCallback(tqdm_class=tqdm, desc="Pass", delay=DELAY_SECONDS, leave=False)
 
 
 class Cache:
-    """The results of the leading tasks, as many as fit. They are released with this object.
+    """The results of as many tasks as fit in memory. They are released with this object.
 
     A pass goes through every partition in turn, so spilling the least recently used would miss
     each time. The partitions that do not fit are computed again instead.
     """
 
-    _all: ClassVar[weakref.WeakSet[Cache]] = weakref.WeakSet()
+    #: The bytes that each cache holds, oldest first.
+    _filled: ClassVar[weakref.WeakKeyDictionary[Cache, float]] = weakref.WeakKeyDictionary()
+    _lock = threading.RLock()
 
     def __init__(
         self,
         first_time: Callable[[], list[Delayed]],
         afresh: Callable[[], list[Delayed]],
         *,
+        owner: object,
         optional: bool,
     ) -> None:
-        """`first_time` may use other caches, which are then let go. `afresh` serves when the
-        client has changed. An `optional` cache holds every partition or none."""
-        self._tasks, self._afresh, self._optional = first_time, afresh, optional
-        self._lock = threading.Lock()
-        self._kept: list[Delayed] | None = None
-        self._client: Any = None
-        self._bytes = 0
+        """`first_time` may use other caches, which are then let go, and `afresh` uses none.
 
-    def partitions(self) -> list[Delayed]:
-        """The results kept, which are computed on first use."""
+        An `optional` cache holds every partition or none. Any other may, when first filled, take
+        the room of caches with another `owner`, so that an old fit does not slow a new one.
+        """
+        self._tasks, self._afresh = first_time, afresh
+        self._owner, self._optional = owner, optional
+        self._kept: dict[int, Delayed] | None = None
+        self._client: Any = None
+
+    def partitions(self) -> dict[int, Delayed]:
+        """The results kept, which are computed on first use, and again if the client changes."""
         with self._lock:
-            client = active_client()
+            client = _active_client()
             if self._kept is None or client is not self._client:
-                self._kept, self._client, self._bytes = None, client, 0
-                self._kept, self._bytes = self._fill(self._tasks())
+                self._release()
+                self._client = client
+                self._kept, self._filled[self] = self._fill(self._tasks())
                 self._tasks = self._afresh
-                self._all.add(self)
             return self._kept
 
-    def _fill(self, tasks: list[Delayed]) -> tuple[list[Delayed], int]:
-        budget, threads = _capacity(self._client)
-        room = budget - sum(other._bytes for other in self._all if other._client is self._client)
-        kept: list[Delayed] = []
-        used, size_of = 0, delayed(operator.attrgetter("nbytes"), name="glmkit-size")
-        if room <= 0:
-            return kept, used
-        # Sizes are known only afterwards, so few partitions are made at a time.
-        for first in progress(range(0, len(tasks), 2 * threads), "Reading"):
-            batch = persist(*tasks[first : first + 2 * threads])
-            for part, size in zip(batch, dask.compute(*map(size_of, batch)), strict=True):
-                expected = (used + size) * len(tasks) / (len(kept) + 1)
-                if self._optional and expected > _OPTIONAL_SHARE * room:
-                    return [], 0
-                if used + size > room:
-                    return kept, used
-                kept.append(part)
-                used += size
+    def _release(self) -> float:
+        self._kept = None
+        return self._filled.pop(self, 0)
+
+    def _fill(self, tasks: list[Delayed]) -> tuple[dict[int, Delayed], float]:
+        """A size is known only afterwards. So try a few partitions, then as many as seem to fit,
+        and last those that turned out larger than the first few."""
+        kept: dict[int, Delayed] = {}
+        sizes, used = np.full(len(tasks), np.nan), 0.0
+        chosen, room = np.arange(len(tasks))[:_TRIAL_PARTITIONS], self._room(0)
+        limits = np.full(len(chosen), room / len(chosen))
+        for _ in range(3):
+            parts, sizes[chosen] = _persist(tasks, chosen, limits)
+            kept |= parts
+            used, waiting = sizes[[*kept]].sum(), np.setdiff1d(np.arange(len(tasks)), [*kept])
+            expected = _MARGIN * np.nan_to_num(sizes[waiting], nan=np.nanmax(sizes))
+            wanted = used + expected.sum()
+            room = self._room(wanted) - used
+            if self._optional and wanted > _OPTIONAL_SHARE * (room + used):
+                return {}, 0
+            fitting = expected.cumsum() <= room
+            if not fitting.any():
+                break
+            chosen, limits = waiting[fitting], room * expected[fitting] / expected[fitting].sum()
         return kept, used
 
+    def _room(self, wanted: float) -> float:
+        """The bytes free, after displacing old caches as far as is allowed and wanted."""
+        others = [other for other in self._filled if other._client is self._client]
+        room = _budget(self._client) - sum(self._filled[other] for other in others)
+        if not self._optional and self._tasks is not self._afresh:
+            for other in others:
+                if room < wanted and other._owner is not self._owner:
+                    room += other._release()
+        return room
 
-def _capacity(client: Any) -> tuple[int, int]:
-    """The bytes that caches may take, and the number of tasks that can run at once."""
-    workers = client.run_on_scheduler(_workers) if client else [(MEMORY_LIMIT, CPU_COUNT)]
-    memory = sum(limit or MEMORY_LIMIT / len(workers) for limit, _ in workers)
-    budget = parse_bytes(dask.config.get("glmkit.cache", _CACHE_SHARE * memory))
-    return budget, max(sum(threads for _, threads in workers), 1)
+
+def _persist(
+    tasks: list[Delayed], chosen: Ints, limits: Floats
+) -> tuple[dict[int, Delayed], list[int]]:
+    """Run the chosen tasks. Return the results that are within their limits, and all the sizes."""
+    within = delayed(_within)
+    with _local_progress():
+        parts = persist(*map(within, [tasks[at] for at in chosen], limits.tolist()))
+    sizes = run(delayed([*map(delayed(_size), parts)]))
+    found = zip(chosen.tolist(), parts, sizes <= limits, strict=True)
+    return {at: part for at, part, fits in found if fits}, sizes
 
 
-def _workers(dask_scheduler: Any) -> list[tuple[int, int]]:
-    return [(worker.memory_limit, worker.nthreads) for worker in dask_scheduler.workers.values()]
+def _within(part: Part, limit: float) -> Part | int:
+    return part if part.nbytes <= limit else part.nbytes
+
+
+def _size(result: Part | int) -> int:
+    return result if isinstance(result, int) else result.nbytes
+
+
+def _budget(client: Any) -> float:
+    """The bytes that caches may take."""
+    limits = client.run_on_scheduler(_memory_limits) if client else [MEMORY_LIMIT]
+    memory = sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
+    return parse_bytes(dask.config.get("glmkit.cache", _CACHE_SHARE * memory))
+
+
+def _memory_limits(dask_scheduler: Any) -> list[int]:
+    return [worker.memory_limit for worker in dask_scheduler.workers.values()]

@@ -51,6 +51,10 @@ def strip_labels(levels: Factor) -> Factor:
 
 def refuse_variants(name: str, levels: Factor) -> None:
     """Refuse labels that differ only in case or spacing."""
+    # Ids, which come in their hundreds of thousands, are cleared all at once.
+    words = " ".join(levels.labels).casefold().split()
+    if len(set(words)) == len(words):
+        return
     seen: dict[str, str] = {}
     for label in levels.labels:
         earlier = seen.setdefault(" ".join(label.casefold().split()), label)
