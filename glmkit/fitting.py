@@ -11,6 +11,7 @@ from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
 from glmkit.frames import read_frame
+from glmkit.frames.threads import holding_threads_for
 from glmkit.inference.correlation import Correlation
 from glmkit.inference.estimation import estimate
 from glmkit.inference.robust import Robust, robust
@@ -109,21 +110,10 @@ def fit(
     if not spec.response.name:
         raise FormulaError(f"The formula has no response. Write it as 'y {formula.strip()}'.")
     kind = information or family.default_information
-    model = estimate(spec, rows, family, kind, method, correlation)
-    given = (
-        weights,
-        freq,
-        offset,
-        subset,
-        information,
-        method != "ml" and method,
-        correlation,
-        env,
-    )
+    with holding_threads_for(spec.rows_used):
+        model = estimate(spec, rows, family, kind, method, correlation)
+    given = (weights, freq, offset, subset, information, None if method == "ml" else method)
+    named = zip(_ARGUMENTS, (*given, correlation, env), strict=True)
     # Copies, so that later edits to an array do not reach `update`.
-    arguments = {
-        name: copy.copy(value)
-        for name, value in zip(_ARGUMENTS, given, strict=True)
-        if value is not None and value is not False
-    }
+    arguments = {name: copy.copy(value) for name, value in named if value is not None}
     return Fit(model, frames, {"family": family, **arguments})

@@ -1,6 +1,8 @@
 """Absorbed factors give the fit with dummies."""
 
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,3 +105,16 @@ def test_effects_alone_and_more_effects(panel):
 def test_a_binomial_model_is_pointed_to_strata(panel):
     with pytest.raises(gk.GlmkitError, match="strata"):
         gk.fit("I(count > 1) ~ x | id", panel, "binomial")
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("y", gk.poisson()), ("I(y + 1)", gk.gamma("log"))]
+)
+def test_matches_r(response, family):
+    recorded = json.loads((Path(__file__).parent / "reference/irregular.json").read_text())
+    want, epil = recorded[f"absorbed_{family.name}"], gk.datasets.load("epil")
+    epil = epil[epil.groupby("subject").y.transform("sum") > 0]
+    fit = gk.fit(f"{response} ~ I(period * base) | subject + period", epil, family)
+    assert_allclose([fit.coef, fit.se], [want["coef"], want["se"]], rtol=1e-5)
+    assert_allclose(fit.robust(cluster="subject").se, want["clustered"], rtol=1e-5)
+    assert (fit.deviance, fit.df_residual) == pytest.approx((want["deviance"], want["df"]))

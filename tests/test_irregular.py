@@ -1,5 +1,8 @@
 """Maxima at infinity and on the edge, against the limiting model and an independent optimiser."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,3 +175,19 @@ def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():
     assert_allclose(multinomial.coef, np.log([2.5 / 4.5, 5.5 / 4.5, 1 / 7, 1 / 7]), rtol=1e-7)
     with pytest.raises(gk.GlmkitError, match="firth"):
         gk.fit("p ~ 1", table, "gamma", method="firth")
+
+
+@pytest.mark.parametrize(
+    ("case", "formula", "data", "family"),
+    [
+        ("probit", "HG ~ NV + PI + EH", "endometrial", gk.binomial("probit")),
+        ("cloglog", "HG ~ NV + PI + EH", "endometrial", gk.binomial("cloglog")),
+        ("poisson", "ptl ~ lwt + ht + ui", "birthwt", "poisson"),
+        ("multinomial", "race ~ lwt + smoke", "birthwt", "multinomial"),
+    ],
+)
+def test_firth_matches_brglm2(case, formula, data, family):
+    want = json.loads((Path(__file__).parent / "reference/irregular.json").read_text())[case]
+    fit = gk.fit(formula, gk.datasets.load(data), family, method="firth")
+    assert_allclose(fit.coef, want["coef"], rtol=1e-6)
+    assert_allclose(fit.se, want["se"], rtol=1e-6)

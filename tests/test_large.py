@@ -50,12 +50,13 @@ def test_a_warm_start_gives_the_plain_newton_fit(data, formula, family, monkeypa
 
 
 def test_threads_change_nothing_and_leave_the_limits_as_they_were(data):
+    formula = "event ~ ns(x, 20) + h"
     with threadpool_limits(2):
         before = threadpool_info()
-        first, second = (gk.fit("event ~ x + h", data, "binomial") for _ in range(2))
+        first, second = (gk.fit(formula, data, "binomial") for _ in range(2))
         assert threadpool_info() == before
     with threadpool_limits(1):
-        alone = gk.fit("event ~ x + h", data, "binomial")
+        alone = gk.fit(formula, data, "binomial")
     assert first.coef.equals(second.coef) and first.coef.equals(alone.coef)
 
 

@@ -16,6 +16,7 @@ from glmkit.engine.newton import newton
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.separation import Separation, find_separation
 from glmkit.errors import ConvergenceError
+from glmkit.frames.threads import holding_threads_for
 
 
 class Restriction(NamedTuple):
@@ -93,6 +94,13 @@ def maximise(
     finish: str | None = None,
 ) -> Maximum:
     """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
+    with holding_threads_for(problem.rows):
+        return _maximise(problem, restriction, near, finish)
+
+
+def _maximise(
+    problem: Problem, restriction: Restriction | None, near: Maximum | None, finish: str | None
+) -> Maximum:
     nothing = np.zeros((0, len(problem.start)))
     restriction = restriction or Restriction(nothing, np.zeros(0))
     held = restriction.rows

@@ -42,10 +42,10 @@ class Dense(NamedTuple):
     columns: Floats
 
     def times(self, coef: Floats) -> Floats:
-        return coef @ self.columns
+        return np.dot(coef, self.columns)
 
     def totals(self, values: Floats) -> Floats:
-        return values @ self.columns.T
+        return np.dot(values, self.columns.T)
 
     def take(self, rows: Any) -> Dense:
         sliced = isinstance(rows, slice)
@@ -114,15 +114,17 @@ def _product(first: Piece, second: Piece, weights: Floats) -> Floats:
         return _by_cell(second, first.columns, weights).T
     if first is second and first.columns.size >= _SYMMETRIC_FROM and weights.min() >= 0:
         rooted = first.columns * np.sqrt(weights)
-        return rooted @ rooted.T
-    return (first.columns * weights) @ second.columns.T
+        return np.dot(rooted, rooted.T)
+    return np.dot(first.columns * weights, second.columns.T)
 
 
 def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
     """The weighted total of each column in each cell."""
     weights = weighted(cells.values, weights)
-    if cells.size <= min(len(columns), _FEW_CELLS) or cells.size * len(weights) < 10_000:
-        return np.asarray(((cells.codes == np.arange(cells.size)[:, None]) * weights) @ columns.T)
+    if cells.size <= min(len(columns) // 2, _FEW_CELLS) or cells.size * len(weights) < 10_000:
+        dummies = (cells.codes == np.arange(cells.size)[:, None]).astype(np.float64)
+        dummies *= weights
+        return np.dot(dummies, columns.T)
     totals = np.zeros((len(columns), cells.size))
     for total, column in zip(totals, columns, strict=True):
         np.add.at(total, cells.codes, column * weights)

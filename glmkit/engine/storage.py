@@ -71,6 +71,10 @@ class Storage:
     #: What is subtracted from each value of each term.
     centres: Sequence[Sequence[float]]
 
+    @property
+    def dense_columns(self) -> int:
+        return sum(recipe.size for recipe in self.recipes if isinstance(recipe, DenseRecipe))
+
     def build(self, data: Sequence[TermValues], rows: int) -> list[Piece]:
         pieces: list[Piece] = [Constant()]
         for recipe in self.recipes:

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -62,6 +62,11 @@ _WORKERS = _Workers()
 holding_threads = _WORKERS.hold
 
 
+def holding_threads_for(rows: int) -> AbstractContextManager[None]:
+    """`holding_threads`, unless the rows are too few for BLAS to wake its own."""
+    return holding_threads() if rows > 2000 else nullcontext()
+
+
 def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """The function's results in the items' order, with only a few of them waiting at a time."""
 
@@ -69,11 +74,9 @@ def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Itera
         with np.errstate(all="ignore"):
             return function(item)
 
-    if len(items) < 2 or threading.current_thread().name.startswith("glmkit"):
-        yield from map(quietly, items)
-        return
     with holding_threads():
-        if _WORKERS.count == 1 or _WORKERS.pool is None:
+        nested = threading.current_thread().name.startswith("glmkit")
+        if nested or _WORKERS.count == 1 or _WORKERS.pool is None:
             yield from map(quietly, items)
             return
         waiting: deque[Future[Result]] = deque()

@@ -18,13 +18,12 @@ from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.pieces import Indexed
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import full_rank, is_strong
-from glmkit.engine.storage import CellRecipe, DenseRecipe, TermCoding
+from glmkit.engine.storage import CellRecipe, TermCoding
 from glmkit.errors import DataError, FormulaError, LimitError
 from glmkit.families.base import Family, Start
 from glmkit.families.slots import SHARED, Part, product
 from glmkit.formula import Counts, ModelFrame, Spec, Term
 from glmkit.frames import Blocks
-from glmkit.frames.threads import in_order
 
 #: The most coefficients whose information is held as a dense matrix.
 MAX_COEFFICIENTS = 5_000
@@ -33,6 +32,8 @@ MAX_CATEGORIES = 250
 
 _BLOCK_ROWS = 2**15
 _BLOCK_NUMBERS = 2**19
+#: With fewer dense columns than this, a second thread only gets in the way.
+_THREADED_FROM = 16
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
 _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
@@ -79,7 +80,7 @@ class Encoder:
         return _runs(rows, self.block_rows)
 
     def blocks(self, rows: ModelFrame) -> Iterator[Block]:
-        return in_order(lambda window: self.block(*window), list(self.windows(rows)))
+        return (self.block(*window) for window in self.windows(rows))
 
 
 class Prepared(NamedTuple):
@@ -104,11 +105,16 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
 
     step = 0 if spec.absorbed else _sample_step(rows, size + equations)
     sampled = frames.map(partial(_every, step)) if step else None
-    survey = (sampled or frames).reduce(partial(_survey, spec), Survey.merge)
+    survey = (sampled or frames).reduce(partial(_survey, spec, 8 if step else 1), Survey.merge)
+    if sampled and (survey.lows >= survey.highs).any():
+        # The rows surveyed missed the rare values of a column, which are what set its scale.
+        survey = frames.reduce(partial(_survey, spec, 1), Survey.merge)
     design = first_design(terms, survey, rows, absorbing=bool(spec.absorbed))
     encoder = Encoder(spec, family, design, _block_rows(spec, design, family))
     blocks = frames.split(encoder.blocks)
     sample = sampled.split(encoder.blocks) if sampled else None
+    if design.storage.dense_columns >= _THREADED_FROM:
+        blocks, sample = blocks.threaded(), sample and sample.threaded()
     if not is_strong(design, sample or blocks):
         design = full_rank(design, blocks, rows)
         encoder = replace(encoder, design=design)
@@ -202,7 +208,7 @@ def _check_size(spec: Spec, terms: list[TermCoding], family: Family) -> int:
 def _block_rows(spec: Spec, design: Design, family: Family) -> int:
     """Short enough for the cache, and long enough to outweigh the totals that a block returns."""
     equations = len(family.equations)
-    dense = sum(r.size for r in design.storage.recipes if isinstance(r, DenseRecipe))
+    dense = design.storage.dense_columns
     cells = sorted(
         (r.size for r in design.storage.recipes if isinstance(r, CellRecipe)), reverse=True
     )
@@ -237,9 +243,9 @@ def _runs(rows: ModelFrame, longest: int) -> Iterator[tuple[ModelFrame, int]]:
         yield rows.slice(slice(first, first + length)), first
 
 
-def _survey(spec: Spec, rows: ModelFrame) -> Survey:
-    runs = [run for run, _ in _runs(rows, _BLOCK_ROWS // 4)]
-    return reduce(Survey.merge, in_order(lambda run: Survey.of(_encoded(spec, run)), runs))
+def _survey(spec: Spec, step: int, rows: ModelFrame) -> Survey:
+    runs = _runs(rows if step == 1 else rows.slice(slice(None, None, step)), _BLOCK_ROWS // 4)
+    return reduce(Survey.merge, (Survey.of(_encoded(spec, run)) for run, _ in runs))
 
 
 def _encoded(spec: Spec, rows: ModelFrame) -> Encoded:
