@@ -43,9 +43,11 @@ def test_a_fit_is_a_maximum_or_a_limit(variant, seed, rows):
         for size in np.repeat(10.0 ** np.arange(-4, 0), 4):
             rival = problem.evaluate(theta + size * problem.unit * rng.normal(size=len(theta)))
             assert rival.value <= maximum.value + 1e-7 * (1 + abs(maximum.value))
-    predicted = fit.predict()
-    assert not np.isnan(predicted.to_numpy()).any()
-    assert_allclose(fit.predict(data.loc[predicted.index]), predicted, atol=1e-8)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore" if fit.family.sequential else "error", gk.GlmkitWarning)
+        predicted = fit.predict()
+        assert_allclose(fit.predict(data.loc[predicted.index]), predicted, atol=1e-8)
+    assert fit.family.sequential or not np.isnan(predicted.to_numpy()).any()
     assert fit.status.removesuffix("ed").title() in str(fit.summary()) or fit.status == "converged"
 
 

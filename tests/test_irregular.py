@@ -191,3 +191,12 @@ def test_firth_matches_brglm2(case, formula, data, family):
     fit = gk.fit(formula, gk.datasets.load(data), family, method="firth")
     assert_allclose(fit.coef, want["coef"], rtol=1e-6)
     assert_allclose(fit.se, want["se"], rtol=1e-6)
+
+
+def test_a_stage_that_separation_leaves_open_is_not_predicted():
+    """Only x = 0 reaches the second stage, so nothing says what happens there for other x."""
+    data = {"x": [-1, 1, 1, 0, 0, 0, 0], "y": [1, 1, 1, 1, 2, 3, 2], "g": [0, 0, 1, 0, 0, 0, 0]}
+    fit = gk.fit("y ~ cs(x) + g", data, "continuation_ratio")
+    with pytest.warns(gk.GlmkitWarning, match="do not determine"):
+        predicted = fit.predict()
+    assert predicted["1"].isna().tolist() == [True, True] + [False] * 5

@@ -120,3 +120,19 @@ def test_models_with_no_coefficients():
     fit = gk.fit("count ~ 0 + offset(log(amount))", frame, "poisson")
     assert fit.loglik == pytest.approx(stats.poisson.logpmf(frame["count"], frame.amount).sum())
     assert fit.df_residual == len(frame) and "No coefficients" in str(fit.summary())
+
+
+@pytest.mark.parametrize("wild", [1e5, 1e9])
+def test_one_wild_value_is_not_separation(wild):
+    frame = ordinary_data().assign(event=lambda d: (d.x + d.event > 0.5) * 1)
+    want = gk.fit("event ~ x + g", frame[1:], "binomial")
+    frame.loc[0, ["x", "event"]] = wild, 1
+    got = gk.fit("event ~ x + g", frame, "binomial")
+    assert got.status == "converged"
+    assert_allclose(got.tidy(), want.tidy(), rtol=1e-5)
+
+
+def test_a_continuous_response_that_a_predictor_nearly_determines():
+    x, noise = np.random.default_rng(0).normal(size=(2, 8000))
+    fit = gk.fit("y ~ x", {"x": x, "y": 50 * x + noise}, gk.cumulative("probit"))
+    assert fit.status == "converged" and abs(fit.coef["x"] - 50) < 3 * fit.se["x"]

@@ -122,9 +122,15 @@ def cross_product(likelihood: Likelihood, blocks: Blocks[Block], chooser: Choose
 
 def split_space(cross: Floats) -> tuple[Floats, Floats]:
     """Orthonormal rows that span the constraints, and columns that span what they leave free."""
-    values, vectors = np.linalg.eigh(cross)
-    free = values <= _NULL * values.max(initial=0)
-    return vectors[:, ~free].T, vectors[:, free]
+    # A column can be tiny in these rows because it is huge in another, so sizes are evened out.
+    sizes = np.sqrt(np.abs(cross.diagonal()))
+    used = sizes > 1e-14 * sizes.max(initial=0)
+    values, vectors = np.linalg.eigh(cross[used][:, used] / sizes[used] / sizes[used, None])
+    null = vectors[:, values <= _NULL * values.max(initial=0)] / sizes[used, None]
+    basis, free = np.eye(len(cross)), ~used
+    basis[np.ix_(used, used)] = np.linalg.qr(null, mode="complete").Q
+    free[np.flatnonzero(used)[: null.shape[1]]] = True
+    return basis[:, ~free].T, basis[:, free]
 
 
 def independent(rows: Floats) -> Floats:

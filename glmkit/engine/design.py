@@ -24,10 +24,13 @@ class Encoded(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The sum and the extremes of each numeric value of each term."""
+    """The middle and the extremes of each numeric value of each term.
+
+    The middle is a rough median, since one wild value would leave the rest far from their mean.
+    """
 
     rows: int
-    sums: Floats
+    middles: Floats
     lows: Floats
     highs: Floats
 
@@ -36,11 +39,16 @@ class Survey(NamedTuple):
         values = [value for term in block.terms for value in term.values]
         stacked = np.array(values).reshape(len(values), block.rows)
         lows, highs = stacked.min(axis=1, initial=np.inf), stacked.max(axis=1, initial=-np.inf)
-        return cls(block.rows, stacked.sum(axis=1), lows, highs)
+        some = np.sort(stacked[:, :: block.rows // 100 + 1])
+        return cls(block.rows, some[:, some.shape[1] // 2] if block.rows else lows, lows, highs)
 
     def merge(self, other: Survey) -> Survey:
         lows, highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return Survey(self.rows + other.rows, self.sums + other.sums, lows, highs)
+        if not self.rows or not other.rows:
+            return self if self.rows else other
+        rows = self.rows + other.rows
+        middles = self.middles + (other.middles - self.middles) * (other.rows / rows)
+        return Survey(rows, middles, lows, highs)
 
 
 @dataclass(frozen=True)
@@ -134,7 +142,7 @@ def first_design(
     Centring needs an intercept, or absorbed effects, to take up the shift.
     """
     recipes, maps = plan_storage(terms, rows)
-    count, sums, lows, highs = survey
+    _, middles, lows, highs = survey
     has_intercept = bool(terms) and terms[0].is_intercept
     total = maps[0].shape[1]
     basis, reach, parts = np.eye(total), np.ones(total), np.empty(total, np.intp)
@@ -148,7 +156,7 @@ def first_design(
         centre = np.zeros(term.width)
         if term.width and not term.factors:
             if (has_intercept or absorbing) and term.part != Part.SCALE:
-                centre = shifts[columns] = sums[values] / count
+                centre = shifts[columns] = middles[values]
             reach[columns] = np.maximum(highs[values] - centre, centre - lows[values])
         elif term.width:
             sizes = np.repeat(np.maximum(highs[values], -lows[values]), term.cells)

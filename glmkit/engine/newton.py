@@ -95,7 +95,8 @@ def newton(
     for iteration in range(1, MAX_ITERATIONS + 1):
         fresh = point.information is not None or (quadratic and formed > 0)
         step = _step(point, metric, working)
-        unit = problem.unit if problem.unit == 1 else max(problem.unit, _largest(point.theta))
+        # A huge coefficient cannot be placed more finely than its own rounding allows.
+        unit = max(problem.unit, _largest(point.theta) * (1e-5 if problem.unit == 1 else 1))
         stride = _Stride(_largest(step) / unit, float(step @ point.score))
         if watchful and fresh and _diverging(problem, guide, metric.inverse, formed, stride):
             return Climb(point, iteration, False, guide)

@@ -25,7 +25,7 @@ from glmkit.families.slots import STILL, Constraint, Part
 _POSITIVE = 1e-7
 _CONE_ROWS = 4000
 _MAX_ROUNDS = 300
-#: The cone is worked out densely.
+#: The cone is worked out densely. A larger model that is separated fails to converge.
 _MAX_COEFFICIENTS = 5000
 
 
@@ -100,11 +100,7 @@ def find_separation(problem: Problem, held: Floats) -> Separation | None:
     """The cone of directions with `held @ d = 0`, or None if the maximum is finite."""
     likelihood, blocks, size = problem.likelihood, problem.blocks, problem.likelihood.layout.size
     if size > _MAX_COEFFICIENTS:
-        raise ConvergenceError(
-            "The likelihood seems to have no finite maximum: a predictor separates the levels of "
-            f"the response. The limiting model is found for up to {_MAX_COEFFICIENTS:,} "
-            "coefficients, so group the response into fewer levels, or drop that predictor."
-        )
+        return None
     held = np.vstack([held, np.eye(size)[likelihood.layout.parts[Part.SCALE].positions()]])
     batch = 200 + 4 * size
     working = select(likelihood, blocks, _margins(likelihood, np.zeros(size), np.isfinite), batch)[

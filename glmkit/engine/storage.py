@@ -22,7 +22,7 @@ _MERGED_CELLS = 256
 
 
 class TermCoding(NamedTuple):
-    """A term's columns are E @ coding, where E[:, j × cells + c] is value j in the rows of cell c."""
+    """A term's columns are E @ coding, where E[:, j × cells + c] is value j within cell c."""
 
     part: Part
     #: The name and number of levels of each factor, the first varying fastest in the cell code.

@@ -92,6 +92,9 @@ class Family(ABC):
     can_cross: ClassVar[bool] = False
     #: Whether a single response involves only the two equations beside its level.
     windowed: ClassVar[bool] = False
+    #: Whether a row's likelihood ignores the equations past its level, so that under separation
+    #: even a fitted row's predictions may be left open.
+    sequential: ClassVar[bool] = False
     #: Whether the variance has a free multiplier, estimated by Pearson's statistic.
     estimates_dispersion: ClassVar[bool]
     has_likelihood: ClassVar[bool] = True

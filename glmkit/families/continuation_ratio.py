@@ -12,12 +12,21 @@ from glmkit.arrays import Floats
 from glmkit.families.base import Description, Form, Start
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, DistributionLink, distribution_link
-from glmkit.families.slots import SHARED, Constraint, Curvature, Derivatives, Gradient, Predictors
+from glmkit.families.slots import (
+    FAR,
+    SHARED,
+    Constraint,
+    Curvature,
+    Derivatives,
+    Gradient,
+    Predictors,
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ContinuationRatio(Ordinal):
     name = "continuation_ratio"
+    sequential = True
 
     link: DistributionLink
 
@@ -62,6 +71,11 @@ class ContinuationRatio(Ordinal):
         for slot, stopped, went_on in zip(self.slots, shares, _beyond(shares), strict=False):
             yield Constraint({slot: 1.0, SHARED: -1.0}, stopped > 0)
             yield Constraint({slot: -1.0, SHARED: 1.0}, went_on > 0)
+
+    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
+        reached = np.cumsum(eta.cuts > FAR / 2, axis=0) - (eta.cuts > FAR / 2) == 0
+        for slot, rows in zip(self.slots, reached, strict=True):
+            yield Constraint({slot: 1.0, SHARED: -1.0}, rows)
 
     def describe(self, form: Form) -> Description:
         name = self.symbol

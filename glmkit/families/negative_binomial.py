@@ -125,7 +125,8 @@ class NegativeBinomial(GeneralizedLinear):
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         yield from super().bounds(y, eta)
         if self.theta is None:
-            yield Constraint({SCALE: 1.0}, attainable=True)
+            # Magnified, because among counts in the millions even α = 1e-9 is not the edge.
+            yield Constraint({SCALE: 1e4}, attainable=True)
 
     @property
     def separable(self) -> bool:

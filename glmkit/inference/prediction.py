@@ -86,7 +86,7 @@ class _Request:
                 "response" if self.kind == "class" else self.kind, eta, self.at
             )
             measures = np.array(self._measures(chunk, eta, prediction))
-            if new:
+            if new or (family.sequential and self.predictor.separation):
                 self._blank(measures, self.predictor.undetermined(chunk, eta))
             if self.kind == "class":
                 likeliest = measures.argmax(axis=1, keepdims=True)

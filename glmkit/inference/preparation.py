@@ -76,7 +76,7 @@ class Encoder:
         )
 
     def windows(self, rows: ModelFrame) -> Iterator[tuple[ModelFrame, int]]:
-        """Runs of rows that fit the processor's cache, and where each starts. There is always one."""
+        """One or more runs of rows that fit the processor's cache, and where each starts."""
         return _runs(rows, self.block_rows)
 
     def blocks(self, rows: ModelFrame) -> Iterator[Block]:
