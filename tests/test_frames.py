@@ -259,3 +259,9 @@ def test_no_way_of_saving_silently_changes_the_design(tidy, style):
 def test_unusable_tables_say_why(data, message):
     with pytest.raises(DataError, match=message):
         model_matrix("~ age", data)
+
+
+@pytest.mark.parametrize("variant", ["cafe\u0301", "café.", "ｃａｆé", "caf\u200bé", "café\0"])
+def test_a_label_spelt_another_way_is_refused(variant):
+    with pytest.raises(DataError, match="typed two ways"):
+        model_matrix("~ place", {"place": ["café", "bar", variant, "bar"]})

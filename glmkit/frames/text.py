@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ _SEPARATED = re.compile(
 _DECORATED = re.compile(r"[-+\u2212(\"'<>]*[$€£¥]?\s*[-\d.,]*\d(\s*[%$€£¥)\"'*]*|\s[^\d\s]{1,6})")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{2,4})([ T]\d\d?:\d\d.*)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_UNSEEN = re.compile("[\0\u00ad\u200b\u2060\ufeff]")
 _ZERO_PADDED = re.compile(r"0\d+")
 # pandas.read_csv reads these as missing, unless a stray space hides them.
 _MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"})
@@ -49,15 +51,21 @@ def strip_labels(levels: Factor) -> Factor:
     return replace(text_factor(levels.codes, stripped), text=levels.text)
 
 
+def _words(text: str) -> list[str]:
+    """The words of a label as a reader sees them."""
+    plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", text)).casefold()
+    return [word.rstrip(".,;") for word in plain.split()]
+
+
 def refuse_variants(name: str, levels: Factor) -> None:
-    """Refuse labels that differ only in case or spacing."""
+    """Refuse labels that differ only in case, spacing, Unicode spelling or a closing full stop."""
     # Ids, which come in their hundreds of thousands, are cleared all at once.
-    words = " ".join(levels.labels).casefold().split()
-    if len(set(words)) == len(words):
+    words = _words(" ".join(levels.labels))
+    if len(set(words)) == len(words) == len(levels.labels):
         return
     seen: dict[str, str] = {}
     for label in levels.labels:
-        earlier = seen.setdefault(" ".join(label.casefold().split()), label)
+        earlier = seen.setdefault(" ".join(_words(label)), label)
         if earlier != label:
             raise DataError(
                 f"Column {name!r} holds both {earlier!r} and {label!r}, which look like one label "
