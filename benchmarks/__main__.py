@@ -14,28 +14,29 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks import runner, worker
-from benchmarks.runner import NoTiming, Timing
+from benchmarks import runner, width
+from benchmarks.runner import NoTiming, Timing, agreement
 from benchmarks.workloads import WORKLOADS, generate
 
 HEADER = ["Workload", "Rows", "Package", "Seconds", "Peak MB", "Ratio", "Target", "Agrees"]
-
-# Packages stop at different tolerances, and some use observed information and some expected.
-ESTIMATE_TOLERANCE = 0.02  # in standard errors
-ERROR_TOLERANCE = 0.05  # relative
+TEXT_COLUMNS = {"Workload", "Package", "Target", "Agrees", "Input", "Model", "Member", "Peer"}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    add("--width", action="store_true", help="time kinds of input, and the members of a fit")
     add("--scale", type=float, default=1, help="multiplies the number of rows")
     add("--peers", choices=["fastest", "all"], default="fastest", help="(default: fastest)")
     add("--only-glmkit", action="store_true", help="time no peers")
     add("--python", default=os.getenv("PEER_PYTHON", sys.executable), help="or set PEER_PYTHON")
     add("--rscript", default=os.getenv("PEER_RSCRIPT", "Rscript"), help="or set PEER_RSCRIPT")
     add("--timeout", type=float, default=600, help="seconds for one package on one workload")
+    add("--member-timeout", type=float, default=10, help="seconds for a peer on one member")
     options = parser.parse_args()
+    if options.width and options.workloads:
+        parser.error("--width has cases of its own, so name no workloads")
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
     return options
@@ -52,29 +53,8 @@ def measure(name: str, options: argparse.Namespace) -> tuple[int, dict[str, Timi
         del frame
         for package in ["glmkit", *([] if options.only_glmkit else peers)]:
             print(f"{name}: {package}", file=sys.stderr)
-            python = sys.executable if package == "glmkit" else options.python
-            in_python = package in worker.PACKAGES
-            program = (python, "worker.py") if in_python else (options.rscript, "worker.R")
-            try:
-                outcomes[package] = runner.run(*program, job, package, options.timeout)
-            except NoTiming as reason:
-                outcomes[package] = reason
+            outcomes[package] = runner.attempt(package, job, options, options.timeout)
     return rows, outcomes
-
-
-def agreement(reference: Timing, other: Timing) -> str:
-    """Whether two packages give the same slopes and, where both report them, standard errors."""
-    ours, theirs = reference.slopes, other.slopes
-    if ours.empty or set(ours.index) != set(theirs.index):
-        return "NO: other coefficients"
-    gap = ((theirs.estimate - ours.estimate).abs() / ours.error.fillna(theirs.error)).max(
-        skipna=False
-    )
-    if not gap <= ESTIMATE_TOLERANCE:
-        return f"NO: estimates differ by {gap:.2g} SE"
-    if (share := (theirs.error / ours.error - 1).abs().max()) > ERROR_TOLERANCE:
-        return f"NO: errors differ by {share:.0%}"
-    return "yes"
 
 
 def table_rows(name: str, rows: int, outcomes: dict[str, Timing | NoTiming]) -> list[list[str]]:
@@ -107,20 +87,30 @@ def hardware() -> str:
     return f"{processor}, {os.cpu_count()} cores, {platform.system()} {platform.machine()}"
 
 
-def main() -> int:
-    options = parse_options()
-    lines, versions = [], set()
+def workload_table(options: argparse.Namespace, versions: set[str]) -> list[list[str]]:
+    """The header, and then the rows. The packages that ran are added to `versions`."""
+    lines = [HEADER]
     for name in options.workloads or WORKLOADS:
         rows, outcomes = measure(name, options)
         lines += table_rows(name, rows, outcomes)
         versions |= {t.version for t in outcomes.values() if isinstance(t, Timing)}
+    return lines
 
-    alignment = ["left", "right", "left", "right", "right", "right", "left", "left"]
-    print(tabulate(lines, HEADER, "pipe", colalign=alignment, disable_numparse=True))
+
+def main() -> int:
+    options = parse_options()
+    cells, versions = [], set()
+    for table in [width.input_table, width.member_table] if options.width else [workload_table]:
+        header, *lines = table(options, versions)
+        alignment = ["left" if name in TEXT_COLUMNS else "right" for name in header]
+        print(
+            tabulate(lines, header, "pipe", colalign=alignment, disable_numparse=True), end="\n\n"
+        )
+        cells += [cell for line in lines for cell in line]
+
     stack = [f"{name} {version(name)}" for name in ["numpy", "scipy", "pandas"]]
-    print(f"\nHardware: {hardware()}.\n")
+    print(f"Hardware: {hardware()}.\n")
     print(f"Versions: Python {platform.python_version()}, {', '.join(stack + sorted(versions))}.")
-    cells = [cell for line in lines for cell in line]
     if "missing" in cells:
         print("\nbenchmarks/README.md says how to install the missing packages.")
     return int(any(cell.startswith(("NO:", "failed")) for cell in cells))

@@ -14,16 +14,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.worker import PACKAGES
 from benchmarks.workloads import Workload
 
 HERE = Path(__file__).parent
 SMALL_ROWS = 1000
+
+# Packages stop at different tolerances, and some use observed information and some expected.
+ESTIMATE_TOLERANCE = 0.02  # in standard errors
+ERROR_TOLERANCE = 0.05  # relative
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class NoTiming(Exception):
     """The package is missing, failed or ran out of time. The message says which."""
 
 
-def write_job(workload: Workload, frame: pd.DataFrame, folder: Path) -> Path:
+def write_job(workload: Workload, frame: pd.DataFrame, folder: Path, **settings: object) -> Path:
+    """`settings` add to the job's entries, or replace them."""
     with (folder / "columns").open("wb") as file:
         for name, column in frame.items():
             (column.cat.codes if name in workload.factors else column).to_numpy(float).tofile(file)
@@ -54,7 +61,7 @@ def write_job(workload: Workload, frame: pd.DataFrame, folder: Path) -> Path:
         "budget": 20,  # seconds, after which no further run starts
         "repeats": 100 if workload.rows < SMALL_ROWS else 1,
     }
-    (folder / "job.json").write_text(json.dumps(job))
+    (folder / "job.json").write_text(json.dumps(job | settings))
     return folder / "job.json"
 
 
@@ -83,11 +90,11 @@ def run(interpreter: str, worker: str, job: Path, package: str, timeout: float) 
             process.kill()
 
         timer = threading.Timer(timeout, stop)
-        timer.start()
         try:
             ready = receive()
             if ready.get("missing"):
                 raise NoTiming("missing")
+            timer.start()
             before = _peak_megabytes(process.pid, reset=True)
             print(file=process.stdin, flush=True)
             result = receive()
@@ -95,6 +102,34 @@ def run(interpreter: str, worker: str, job: Path, package: str, timeout: float) 
         finally:
             timer.cancel()
     return Timing(ready["version"], result["seconds"], megabytes, _slopes(result))
+
+
+def attempt(package: str, job: Path, options: Namespace, timeout: float) -> Timing | NoTiming:
+    """A package's timing, from the interpreter that has it, or the reason that it has none."""
+    python = sys.executable if package == "glmkit" else options.python
+    program = (python, "worker.py") if package in PACKAGES else (options.rscript, "worker.R")
+    try:
+        return run(*program, job, package, timeout)
+    except NoTiming as reason:
+        return reason
+
+
+def agreement(reference: Timing, other: Timing) -> str:
+    """Whether two packages give the same slopes and, where both report them, standard errors."""
+    ours, theirs = reference.slopes, other.slopes
+    if ours.empty or set(ours.index) != set(theirs.index):
+        return "NO: other coefficients"
+    # Where separation makes an estimate infinite, a peer reports wherever it stopped.
+    ours = ours[~np.isinf(ours.estimate)]
+    theirs = theirs.loc[ours.index]
+    gap = ((theirs.estimate - ours.estimate).abs() / ours.error.fillna(theirs.error)).max(
+        skipna=False
+    )
+    if not gap <= ESTIMATE_TOLERANCE:
+        return f"NO: estimates differ by {gap:.2g} SE"
+    if (share := (theirs.error / ours.error - 1).abs().max()) > ERROR_TOLERANCE:
+        return f"NO: errors differ by {share:.0%}"
+    return "yes"
 
 
 def _peak_megabytes(pid: int, reset: bool = False) -> float:

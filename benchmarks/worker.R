@@ -38,6 +38,7 @@ work <- switch(paste(peer, job$model),
   "lm gaussian" = function() results(lm(f, d)),
   "glm binomial" = function() results(glm(f, binomial, d)),
   "fixest gaussian" = function() results(feols(f, d, vcov = "iid")),
+  "fixest probit" = function() results(feglm(f, d, binomial("probit"), vcov = "iid")),
   "fixest poisson" = function() results(fepois(f, d, vcov = "iid")),
   "fixest negative_binomial" = function() results(fenegbin(f, d, vcov = "iid")),
   "fixest absorbed" = function() {
@@ -62,11 +63,37 @@ work <- switch(paste(peer, job$model),
   "geepack gee" = function() results(geeglm(f, binomial, d, id = id, corstr = "exchangeable"))
 )
 
+if (!is.null(job$member)) {
+  binary <- job$model == "binomial"
+  m <- if (binary) glm(f, binomial, d) else ordinal::clm(f, data = d)
+  member <- switch(job$member,
+    summary = function() capture.output(summary(m)),
+    predict = function() predict(m, d[names(d) != "y"], type = if (binary) "response" else "prob"),
+    anova = function() if (binary) anova(m, test = "LRT") else anova(m, type = "I"),
+    drop1 = function() drop1(m, test = "Chisq"),
+    confint = function() suppressMessages(confint(m)),
+    parallel_test = function() nominal_test(m),
+    margins = function() avg_slopes(m),
+    robust = function() sandwich(m),
+    influence = function() {
+      parts <- influence(m, do.coef = FALSE)
+      list(rstandard(m, parts), rstudent(m, parts), cooks.distance(m, parts))
+    }
+  )
+  work <- function() {
+    member()
+    list(names = list(), estimates = list(), errors = list())
+  }
+}
+
 invisible(gc())
 tell(list(version = sprintf("%s %s (R %s)", package, packageVersion(package), getRversion())))
 
 seconds <- numeric()
 while (length(seconds) < job$runs && sum(seconds) < job$budget) {
-  seconds <- c(seconds, system.time(for (i in seq_len(job$repeats)) result <- work())[["elapsed"]])
+  invisible(gc())
+  start <- Sys.time() # system.time() counts only whole milliseconds.
+  for (i in seq_len(job$repeats)) result <- work()
+  seconds <- c(seconds, as.numeric(Sys.time() - start, units = "secs"))
 }
 tell(c(list(seconds = min(seconds) / job$repeats), result))

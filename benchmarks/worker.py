@@ -1,14 +1,19 @@
 """Times one Python package on one job. `runner.py` describes the job and the exchange.
 
 Each function below imports its package and returns the work to time, which gives names,
-estimates and standard errors.
+estimates and standard errors. If the job names a member, they return a function that fits, and
+one that calls the member on that fit.
 """
 
+import ctypes
 import gc
 import json
+import platform
 import sys
 import time
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -26,24 +31,43 @@ def glmkit(job, frame):
     }.get(job["model"], f"y ~ {slopes}")
     family = {
         "gamma": gk.gamma("log"),
+        "probit": gk.binomial("probit"),
         "nonparallel": gk.cumulative(parallel=False),
         "conditional": "binomial",
         "gee": "binomial",
         "absorbed": "poisson",
     }.get(job["model"], job["model"])
     options = {"correlation": gk.exchangeable("id")} if job["model"] == "gee" else {}
+    if "w" in job["columns"]:
+        options["weights"] = "w"
+
+    def fit():
+        return gk.fit(formula, frame, family=family, **options)
 
     def work():
-        m = gk.fit(formula, frame, family=family, **options)
+        m = fit()
         return m.coef.index, m.coef, m.se
 
-    return work
+    members = {
+        "summary": lambda m: str(m.summary()),
+        "predict": lambda m: m.predict(frame),
+        "anova": gk.anova,
+        "confint": lambda m: m.confint(method="profile"),
+        "robust": lambda m: m.robust().se,
+        "report": lambda m: m.report(Path(job["data"]).with_name("report.html")),
+    }
+    member = job.get("member")
+    return (fit, members.get(member) or methodcaller(member)) if member else work
 
 
 def glum(job, frame):
     from glum import GeneralizedLinearRegressor
 
     def work():
+        # glum takes no missing values, and its formulas fail on the categories of Polars 2.
+        data = frame.dropna() if job.get("input") == "missing values" else frame
+        data = data.to_pandas() if job.get("input") == "Polars" else data
+        weights = data["w"] if "w" in job["columns"] else None
         m = GeneralizedLinearRegressor(
             formula=f"y ~ {job['slopes']}",
             family=job["model"],
@@ -51,7 +75,7 @@ def glum(job, frame):
             drop_first=True,
             gradient_tol=1e-7,
             robust=False,
-        ).fit(frame, store_covariance_matrix=True)
+        ).fit(data, sample_weight=weights, store_covariance_matrix=True)
         return m.feature_names_, m.coef_, np.sqrt(np.diag(m.covariance_matrix_))[1:]
 
     return work
@@ -100,6 +124,10 @@ def statsmodels(job, frame):
     import statsmodels.formula.api as smf
 
     formula, binomial = f"y ~ {job['slopes']}", sm.families.Binomial()
+    if job.get("member") == "margins":
+        return lambda: smf.logit(formula, frame).fit(disp=False), lambda m: m.get_margeff(
+            dummy=True
+        )
 
     def work():
         match job["model"]:
@@ -136,12 +164,40 @@ def read_frame(job):
             if name in job["levels"]:
                 values = pd.Categorical.from_codes(values.astype(int), job["levels"][name])
             columns[name] = values.astype(int) if name in job["integers"] else values
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame(columns)
+    if job.get("input") == "text columns":
+        return frame.astype(dict.fromkeys(job["levels"], "str"))
+    if job.get("input") == "Polars":
+        import polars as pl
+
+        enums = {name: pl.Enum(levels) for name, levels in job["levels"].items()}
+        return pl.from_pandas(frame).cast(enums)
+    return frame
+
+
+def release_freed_memory():
+    """Or the work would reuse what loading freed, and its peak would seem lower than it is."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def tell(message):
     print("@" + json.dumps(message), flush=True)
     sys.stdin.readline()
+
+
+def best_time(job, set_up):
+    """The least time taken by the work that `set_up` returns, and its result."""
+    seconds = []
+    while len(seconds) < job["runs"] and sum(seconds) < job["budget"]:
+        work = set_up()
+        gc.collect()
+        start = time.perf_counter()
+        for _ in range(job["repeats"]):
+            result = work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds) / job["repeats"], result
 
 
 def main(path, package):
@@ -152,18 +208,18 @@ def main(path, package):
     except PackageNotFoundError:
         return tell({"missing": True})
     work = prepare(job, read_frame(job))
+    release_freed_memory()
     tell({"version": label})
 
-    seconds = []
-    while len(seconds) < job["runs"] and sum(seconds) < job["budget"]:
-        gc.collect()
-        start = time.perf_counter()
-        for _ in range(job["repeats"]):
-            names, estimates, errors = work()
-        seconds.append(time.perf_counter() - start)
+    if "member" in job:
+        # Results are cached, so each run has a fit of its own.
+        fit, member = work
+        seconds, _ = best_time(job, lambda: partial(member, fit()))
+        return tell({"seconds": seconds, "names": [], "estimates": [], "errors": []})
+    seconds, (names, estimates, errors) = best_time(job, lambda: work)
     tell(
         {
-            "seconds": min(seconds) / job["repeats"],
+            "seconds": seconds,
             "names": list(names),
             "estimates": np.asarray(estimates).tolist(),
             "errors": None if errors is None else np.asarray(errors).tolist(),
