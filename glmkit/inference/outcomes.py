@@ -73,7 +73,14 @@ def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], group
     Ties stay together, so there may be fewer. Narrowing histograms find the limits, so no rows
     are gathered.
     """
-    pairs = blocks.map(lambda block: (scores(block), weights_of(block)))
+
+    def in_order(block: Block) -> tuple[Floats, Floats]:
+        """Sorted scores find their bins several times faster."""
+        values = scores(block)
+        order = np.argsort(values)
+        return values[order], weights_of(block)[order]
+
+    pairs = blocks.map(in_order)
     ends = pairs.collect(lambda pair: (pair[0].min(initial=np.inf), pair[0].max(initial=-np.inf)))
     low, high = min(end[0] for end in ends), max(end[1] for end in ends)
     edges = np.linspace(low, high, _BINS)
