@@ -82,9 +82,17 @@ def slopes_by_cut(model: Model) -> pd.DataFrame:
     `shared_std_error`. An infinite slope has a NaN error.
     """
     terms = shared_terms(model)
-    found = [_slopes(model, _freed(model, [k]), estimable(model, [k])) for k in terms]
-    estimates, errors = map(np.vstack, zip(*found, strict=True))
+    known = _known_slopes(model)
+    for k in terms:
+        if (k,) not in known:
+            known[k,] = _slopes(model, _freed(model, [k]), estimable(model, [k]))
+    estimates, errors = map(np.vstack, zip(*(known[k,] for k in terms), strict=True))
     return slope_table(model, estimable(model, terms), estimates, errors)
+
+
+def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
+    """Freed slopes and their errors, cached on the model so that a plot need not refit a test."""
+    return vars(model).setdefault("freed_slopes", {})  # type: ignore[no-any-return]
 
 
 def _chosen(model: Model, method: str | None) -> str:
@@ -116,7 +124,7 @@ def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats,
 
 def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
     positions, freed = estimable(model, terms), _freed(model, terms)
-    slopes = _slopes(model, freed, positions)[0]
+    slopes, _ = _known_slopes(model)[tuple(terms)] = _slopes(model, freed, positions)
     if freed is None:
         status = "undetermined" if len(positions) else "aliased"
         return _Row(math.nan, slopes[:, 1:].size, math.nan, status, slopes)

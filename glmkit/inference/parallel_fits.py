@@ -102,7 +102,14 @@ class Freed:
     def null_maximum(self) -> Maximum:
         """The shared fit, as a point of the alternative."""
         problem = replace(self.model.problem.with_drift(None), sample=None)
-        return maximise(problem, self.restriction)
+        restriction, shared = self.restriction, self.shared.maximum
+        if shared.status != "converged":
+            return maximise(problem, restriction)
+        # The freed fit started from that point, so there is nothing to climb.
+        held = restriction.rows
+        return Maximum(
+            problem, problem.evaluate(problem.start), 0, self.model.maximum.guide, held, held[:0]
+        )
 
     def largest_change(self) -> float:
         """The most that any row's probability of any category differs from the shared fit's."""
