@@ -126,7 +126,7 @@ def test_aliased_and_infinite_estimates():
 
 def test_ratios_come_with_their_interval():
     lines = words(summary(CoefficientSection("Slopes", tidy(["x"]), ratio="Odds ratio", level=0.9)))
-    assert lines[-4:-2] == ["Odds ratio 5 % 95 % z value Pr(>|z|)", "x 1.00 0.500 1.50 4 0.03 *"]
+    assert lines[-4:-2] == ["Odds ratio 5 % 95 % z value Pr(>|z|)", "x 1.000 0.500 1.500 4 0.03 *"]
 
 
 def test_the_legend_is_printed_once():
@@ -183,7 +183,8 @@ def test_a_comparison_exponentiates_slopes_only(compared):
 def test_tables_with_no_rows_or_two_labels_render():
     empty = TestTable("Empty", tidy([])[["statistic", "p_value"]])
     for text in [str(empty), empty.to_html(), empty.to_markdown(), empty.to_latex()]:
-        assert "statistic" in text
+        assert "Empty" in text
+        assert "statistic" not in text
     index = pd.MultiIndex.from_tuples([("x", "Low"), ("x", "High")])
     frame = pd.DataFrame({"df": pd.array([2, None], "Int64")}, index)
     assert words(TestTable("Two", frame))[-2:] == ["x Low 2", "x High"]

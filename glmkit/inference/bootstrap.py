@@ -46,6 +46,11 @@ def bootstrap_coefficients(
 ) -> Replicates:
     require_count("n", count, 2)
     require_choice("kind", kind, ["case", "parametric"])
+    if kind == "case" and model.df_residual <= 0:
+        raise GlmkitError(
+            "The model is saturated, so every resample of its rows gives the same estimates, or "
+            "none. Use kind='parametric', or give the rows one by one or with freq=."
+        )
     names = model.coefficients.names
     if count * len(names) > MAX_TABLE:
         raise LimitError(

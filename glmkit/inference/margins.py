@@ -17,7 +17,7 @@ from glmkit.frames.labels import Labels, number_label
 from glmkit.inference.effects import Estimates, Population, averager_of, blank_prediction
 from glmkit.inference.model import Model
 from glmkit.inference.robust import variances_of
-from glmkit.inference.variables import Levels, Variable, look_up, survey, variables_in
+from glmkit.inference.variables import Levels, Variable, date_columns, look_up, survey, variables_in
 from glmkit.inference.wald import critical_value, limits_in_range, wald_table
 
 #: The most rows in a table, and the most numbers in their gradients.
@@ -98,6 +98,8 @@ def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequen
         raise GlmkitError(
             f"{name} is continuous, so give its values: means({name!r}, at={{{name!r}: [...]}})."
         )
+    if name in date_columns(model):
+        return levels.values, levels.labels
     kind = variable.read.kind
     if isinstance(kind, Factor) and isinstance(kind.labels, Labels):
         number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))

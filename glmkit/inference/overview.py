@@ -10,10 +10,13 @@ import numpy as np
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Restriction
 from glmkit.engine.separation import separated_rows
+from glmkit.inference.coefficients import term_label
 from glmkit.inference.model import Model
-from glmkit.inference.restricted import judged, term_label, wald_statistic
+from glmkit.inference.restricted import judged, wald_statistic
 
 _NAMED_ROWS = 8
+#: A share of the null deviance that residuals of rounding error alone stay below.
+_ROUNDING = 1e-24
 
 
 def least_squares_statistics(model: Model) -> dict[str, Any]:
@@ -59,7 +62,19 @@ def status_notes(model: Model) -> list[str]:
             "and the Wald tests and intervals understate the uncertainty, and likelihood-ratio "
             "p-values are approximate. Prefer profile or bootstrap intervals."
         )
+    if _is_perfect(model):
+        notes.append(
+            "The fit is essentially perfect: the residuals are rounding error, so standard "
+            "errors, tests and intervals mean nothing. Check whether the response was computed "
+            "from the predictors."
+        )
     return notes
+
+
+def _is_perfect(model: Model) -> bool:
+    if not (model.family.estimates_dispersion and model.has_deviance and model.df_residual > 0):
+        return False
+    return model.dispersion * model.df_residual <= _ROUNDING * model.null_deviance
 
 
 def _separation_note(model: Model) -> str:
@@ -78,8 +93,9 @@ def _separation_note(model: Model) -> str:
     rows = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
     remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
     return (
-        f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} ({rows}) "
-        f"the fit rules out some outcome, so {int(infinite.sum())} of the estimates "
+        f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} "
+        f"({rows}) the likelihood keeps rising as the estimates grow, "
+        f"so {int(infinite.sum())} of the estimates "
         f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
         "other results are those of the limiting model. Use confint() for one-sided limits, and "
         f"likelihood-ratio tests{remedy}."

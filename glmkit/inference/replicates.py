@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
-from glmkit.engine.constraints import split_space
+from glmkit.engine.constraints import independent, split_space
 from glmkit.engine.information import Inverse
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.maximise import Maximum, maximise
@@ -143,7 +143,9 @@ class Replicate(NamedTuple):
         """The coefficients that move along a flat direction, as when a level has no rows."""
         maximum, of = self.maximum, model.coefficients.of
         held = np.vstack([maximum.held, maximum.tight])
-        information = maximum.guide.stiffened(held)
+        # Across an edge, the likelihood may curve upwards, and that is no flat direction.
+        guide = maximum.guide.on_face(independent(held)) if len(maximum.tight) else maximum.guide
+        information = guide.stiffened(held)
         if not Inverse(information).singular:
             return np.zeros(len(model.coefficients), bool)
         if information.leading is None or information.border is None:

@@ -26,6 +26,8 @@ _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 #: With more thresholds than this, the sandwich covers the other coefficients only.
 MAX_THRESHOLDS = 2_000
 MAX_LAGS = 10_000
+#: A sandwich error this far below the usual one is rounding error.
+_VANISHED = 1e-7
 
 
 @singledispatch
@@ -33,7 +35,24 @@ def robust(
     model: Model, kind: str, cluster: Any, lags: Any, env: Mapping[str, Any] | None = None
 ) -> Model:
     """The model with a sandwich covariance. Models of dependent rows register their own."""
-    return model.changed(sandwich=Estimator.of(kind, cluster, lags, env).apply(model))
+    estimator = Estimator.of(kind, cluster, lags, env)
+    if model.df_residual <= 0:
+        raise GlmkitError(
+            "The model is saturated, so it leaves no residuals from which to estimate a robust "
+            "covariance. Drop a term, or give the rows that were pooled, one by one or with freq=."
+        )
+    result = model.changed(sandwich=estimator.apply(model))
+    if estimator.groupings and _has_vanished(result.se, model.se):
+        raise GlmkitError(
+            "The model fits each cluster's total exactly, so every clustered error would be zero. "
+            "Cluster by smaller units, or drop the term that tells the clusters apart."
+        )
+    return result
+
+
+def _has_vanished(errors: Floats, usual: Floats) -> bool:
+    known = usual > 0
+    return bool(known.any() and (errors[known] < _VANISHED * usual[known]).all())
 
 
 @dataclass(frozen=True)
@@ -203,9 +222,20 @@ class _Stretch(NamedTuple):
 
 def _bartlett(rows: Floats, lags: int) -> Floats:
     """Σ (1 − |t − u| / (lags + 1)) s_t s_u′. Two rows share that part of their moving windows."""
-    running = np.cumsum(np.pad(rows, [(lags + 1, lags), (0, 0)]), axis=0)
-    windows = running[lags + 1 :] - running[: -lags - 1]
-    return windows.T @ windows / (lags + 1)
+    padded = np.zeros((rows.shape[1], len(rows) + 2 * lags))
+    padded[:, lags:-lags] = rows.T
+    windows = _moving_sums(padded, lags + 1)
+    return windows @ windows.T / (lags + 1)
+
+
+def _moving_sums(series: Floats, width: int) -> Floats:
+    """By doubling the width. Unlike a running total, whole arrays can be added at once."""
+    if width == 1:
+        return series
+    half = width // 2
+    halves = _moving_sums(series, half)
+    sums = halves[:, :-half] + halves[:, half:]
+    return sums[:, :-1] + series[:, width - 1 :] if width % 2 else sums
 
 
 def _series(scores: Scores, lags: int, block: Block) -> _Stretch:

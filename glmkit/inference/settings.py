@@ -13,11 +13,13 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.engine.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError
+from glmkit.formula.values import numbers
 from glmkit.frames import Column, Factor, Frame, read_frame
+from glmkit.frames.labels import date_label
 from glmkit.inference.model import Model
 from glmkit.inference.outcomes import weights_of
 from glmkit.inference.prediction import new_blocks, predict
-from glmkit.inference.variables import Levels, frame_of, look_up, survey, variables_in
+from glmkit.inference.variables import Levels, date_columns, frame_of, look_up, survey, variables_in
 
 #: The most curves or panels, and the most levels along an axis, that can be told apart.
 MAX_GROUPS, MAX_LEVELS = 12, 60
@@ -30,6 +32,8 @@ class Variable(NamedTuple):
     name: str
     values: list[Any]
     continuous: bool = False
+    #: Whether continuous values are days since 1970.
+    dates: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ def grid(
     """Variables that `at` does not set are held at their median, or their commonest level."""
     if not isinstance(at, Mapping | None):
         raise GlmkitError(f"at takes values by variable, such as {{'age': 40}}, not {at!r}.")
-    given = {name: np.ravel(np.array(v, object)).tolist() for name, v in (at or {}).items()}
+    given = {name: _listed(v) for name, v in (at or {}).items()}
     known = variables_in(model.spec)
     for name in [*given, *(name for name in (along, by) if name is not None)]:
         look_up(known, name)
@@ -116,14 +120,20 @@ def grid(
         if not values or (len(values) > 1 and name not in (along, by)):
             raise GlmkitError(f"at needs one value for {name!r}. For several, add by={name!r}.")
 
+    dates = date_columns(model)
+
+    def shown(name: str, values: list[Any]) -> list[Any]:
+        """Dates as their ISO labels, which predictions accept too."""
+        return [date_label(v) if name in dates and isinstance(v, float) else v for v in values]
+
     def whole_range(name: str) -> Variable:
         weights = seen[name]
         levels = survey(model, [known[name]])[name]
         # Numbers that cut() or a comparison puts into a few levels still lie along a line.
         if isinstance(levels, Levels) and len(levels.values) >= len(weights):
-            return Variable(name, list(levels.values))
+            return Variable(name, shown(name, list(levels.values)))
         line = np.linspace(weights.index[0], weights.index[-1], _CURVE_POINTS)
-        return Variable(name, line.tolist(), continuous=True)
+        return Variable(name, line.tolist(), continuous=True, dates=name in dates)
 
     groups = axis = Variable("", [""])
     if by is not None:
@@ -131,17 +141,27 @@ def grid(
         if groups.continuous:
             few = len(seen[by]) <= 5
             values = seen[by].index.tolist() if few else _quantiles(seen[by], [0.1, 0.5, 0.9])
-            groups = Variable(by, values)
+            groups = Variable(by, shown(by, values))
         groups = _within(Variable(by, given.get(by, groups.values)), MAX_GROUPS)
     if along is not None:
         axis = whole_range(along)
         values = given.get(along, axis.values)
+        if axis.dates and along in given:
+            values = numbers(known[along].read(Frame.of({along: values}))).tolist()
         if axis.continuous and not all(isinstance(value, Real) for value in values):
             raise GlmkitError(f"{along} is numeric, so at needs numbers for it.")
         axis = axis._replace(values=sorted(values) if axis.continuous else values)
         axis = axis if axis.continuous else _within(axis, MAX_LEVELS)
     others = [name for name in known if name not in (along, by)]
-    return Grid(axis, groups, {n: given[n][0] if n in given else _typical(seen[n]) for n in others})
+    held = {name: (given.get(name) or shown(name, [_typical(seen[name])]))[0] for name in others}
+    return Grid(axis, groups, held)
+
+
+def _listed(values: Any) -> list[Any]:
+    # As objects, NumPy's nanosecond dates would become whole numbers.
+    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "mM":
+        return list(pd.Index(np.ravel(values)))
+    return list(np.ravel(np.array(values, object)))
 
 
 def _within(variable: Variable, limit: int) -> Variable:

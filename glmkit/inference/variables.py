@@ -77,6 +77,17 @@ def look_up(variables: Mapping[str, Variable], name: Any) -> Variable:
     return variables[name]
 
 
+def date_columns(model: Model) -> set[str]:
+    """The predictor columns that hold dates, which the model reads as days since 1970."""
+    names = model.spec.predictor_columns
+
+    def found(block: Block) -> set[str]:
+        table = block.origin.source.table
+        return {n for n in names if n in table.positions and table._holds_dates(table.positions[n])}
+
+    return model.blocks.peek(found)
+
+
 class Levels(NamedTuple):
     """The values at which a categorical variable is compared, the reference first."""
 
@@ -179,10 +190,11 @@ def evaluated(
 
 
 def with_values(encoder: Encoder, block: Block, setting: Sequence[tuple[Variable, Any]]) -> Block:
-    """The block with some columns each set to one value. Only what reads them is computed."""
+    """The block with some columns each filled from one row. Only what reads them is computed."""
     if not setting:
         return block
-    frame = frame_of(block).assign({variable.name: value for variable, value in setting})
+    first = np.zeros(block.rows, np.intp)
+    frame = frame_of(block).attach({variable.name: value[first] for variable, value in setting})
     changed = evaluated(encoder.spec, [variable for variable, _ in setting], frame)
     return _rebuilt(encoder, block, frame, changed)
 

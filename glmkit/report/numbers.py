@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 SIGNIFICANCE_LEGEND = "Signif. codes:  0 ‘***’ 0.001 ‘**’ 0.01 ‘*’ 0.05 ‘.’ 0.1 ‘ ’ 1"
 
@@ -61,11 +61,32 @@ def interval(value: float, low: float, high: float) -> list[str]:
     >>> interval(1.00031, 1.00012, 1.0005)
     ['1.00031', '1.00012', '1.00050']
     """
-    width = high - low
-    if 0 < width < 0.1 and max(abs(low), abs(high)) >= 0.1:
-        spec = f"z.{min(10, 1 - math.floor(math.log10(width)))}f"
-        return [_write(part, spec) for part in (value, low, high)]
+    if decimals := _decimals_if_narrow(low, high):
+        return [_write(part, f"z.{decimals}f") for part in (value, low, high)]
     return [estimate(part) for part in (value, low, high)]
+
+
+def ratios(rows: Sequence[Sequence[float]]) -> list[list[str]]:
+    """Ratios and their limits, all to one decimal place, except those too extreme for that.
+
+    >>> ratios([[12.2203, 4.3, 34.7], [0.939, 2e-9, 4e8]])
+    [['12.220', '4.300', '34.700'], ['0.939', '2.00e-09', '4.00e+08']]
+    """
+
+    def extreme(value: float) -> bool:
+        return 0 < value < 1e-4 or value >= 1e6
+
+    small = [value for row in rows for value in row if 0 < value < 1 and not extreme(value)]
+    narrow = [_decimals_if_narrow(low, high) for _, low, high in rows]
+    decimals = max([2 - math.floor(math.log10(min(small, default=1))), *narrow])
+    return [[_write(v, ".2e" if extreme(v) else f".{decimals}f") for v in row] for row in rows]
+
+
+def _decimals_if_narrow(low: float, high: float) -> int:
+    """The decimals that tell the limits apart, or 0 if three significant digits do."""
+    width = high - low
+    narrow = 0 < width < 0.1 and max(abs(low), abs(high)) >= 0.1
+    return min(10, 1 - math.floor(math.log10(width))) if narrow else 0
 
 
 def coefficients(

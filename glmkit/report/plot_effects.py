@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Patch
 
 from glmkit.arrays import Floats
@@ -33,6 +34,11 @@ def _finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
         ax.set(xlabel=text(grid.along.name), ylabel=text(quantity))
         if not grid.along.continuous:
             label_levels(ax, grid.along.values)
+        elif grid.along.dates:
+            # Matplotlib counts days from 1970 too.
+            ticks = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_locator(ticks)
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
         if by_panel and grid.by.name:
             ax.set_title(text(_settings({grid.by.name: grid.by.values[k]}), 36))
     page.caption(f"At {_settings(grid.held)}" if grid.held else "")

@@ -111,7 +111,7 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
         tail = 50 * (1 - section.level)
         headers = [section.ratio, f"{tail:.6g} %", f"{100 - tail:.6g} %"]
         values = frame[["estimate", "conf_low", "conf_high"]].to_numpy(float).tolist()
-        rows = [numbers.interval(*row) for row in values]
+        rows = numbers.ratios(values)
         columns += [(header, [row[j] for row in rows]) for j, header in enumerate(headers)]
     else:
         cells = numbers.coefficients(frame["estimate"], frame["std_error"])

@@ -34,7 +34,8 @@ class TestTable(Document):
         blocks: list[Block] = [Heading(title)]
         if heading:
             blocks.append(Lines(heading))
-        blocks += [frame_table(table, name, labels) for name, table in [("", frame), *extra]]
+        tables = [("", frame), *extra]
+        blocks += [frame_table(table, name, labels) for name, table in tables if len(table)]
         super().__init__([*blocks, *map(Note, notes)])
 
 

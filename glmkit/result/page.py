@@ -27,6 +27,8 @@ _MEASURES = {
 
 def write_report(fit: Any, model: Model, path: str | PathLike[str]) -> Path:
     """`fit` is the whole Fit, whose public members supply every table and plot."""
+    if not isinstance(path, str | PathLike):
+        raise GlmkitError(f"path names the file to write, such as 'report.html', not {path!r}.")
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".html", ".htm"):
         # This also keeps a slip of the hand from writing over the data.

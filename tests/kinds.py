@@ -1,0 +1,116 @@
+"""A fit of every family and of every special kind, and the members that each refuses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from variants import VARIANTS, ordinary_data
+
+import glmkit as gk
+from glmkit.families import FAMILIES
+
+DATA = ordinary_data(rows=160).assign(
+    id=np.arange(160) // 8,
+    twice=lambda d: 2 * d.x,
+    steady=lambda d: 3 + d.event,
+    never_in_c=lambda d: d.event * (d.g != "c"),
+    top_in_c=lambda d: d.grade.where(d.g != "c", 3),
+    sure_above=lambda d: d.event.where(d.x < 0.3, 1),
+)
+DATA.index = [f"row {k // 2}" for k in range(160)]
+NEW = DATA[DATA.g == "a"].head(3)
+TESTS = ("lrt", "f", "score", "wald")
+
+
+# The members that each kind of fit refuses. All others must answer.
+def anovas(*tests):
+    return {f"anova {kind} {test}" for kind in (1, 2, 3) for test in tests}
+
+
+RARE = {"hazard_ratios", "qic", "correlation", "parallel_test"}
+CONTINUOUS = RARE
+COUNTS = RARE | anovas("f")
+BINARY = COUNTS | {"predict prediction"}
+QUASI = RARE | {"predict prediction", "residuals quantile", "simulate", "bootstrap parametric"}
+NOMINAL = BINARY | {"residuals working"}
+ORDINAL = NOMINAL - {"parallel_test"}
+WALD_ONLY = anovas("lrt", "f", "score")
+NO_TERMS = {"margins", "means", "vif"}
+RESAMPLING = {"bootstrap case", "bootstrap parametric"}
+DEPENDENT = RESAMPLING | {"simulate", "influence", "dfbetas", "goodness_of_fit"}
+REFUSED_BY_FAMILY = {
+    **dict.fromkeys(["gaussian", "gamma", "inverse_gaussian"], CONTINUOUS),
+    **dict.fromkeys(["poisson", "negative_binomial", "lognormal", "loglogistic"], COUNTS),
+    **dict.fromkeys(["exponential", "weibull"], COUNTS - {"hazard_ratios"}),
+    **dict.fromkeys(["quasibinomial", "quasipoisson"], QUASI),
+    **dict.fromkeys(["cumulative", "adjacent_category", "continuation_ratio"], ORDINAL),
+    "binomial": BINARY,
+    "multinomial": NOMINAL,
+    "tweedie": RARE | {"predict prediction", "residuals quantile"},
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    make: Callable
+    refused: set
+    status: str = "converged"
+
+
+def kind(formula, family, refused, status="converged", **arguments):
+    def make(data=DATA, **more):
+        return gk.fit(formula, data, family, **arguments, **more)
+
+    return Kind(make, refused, status)
+
+
+def plain(name):
+    variant = next(variant for variant in VARIANTS if variant.family.name == name)
+    family = gk.tweedie(1.5) if name == "tweedie" else name
+    return kind(variant.formula, family, REFUSED_BY_FAMILY[name])
+
+
+def clustered(data=DATA, **more):
+    return gk.fit("count ~ x + g", data, "poisson", **more).robust(cluster="id")
+
+
+KINDS = {
+    **{name: plain(name) for name in FAMILIES},
+    "robust": Kind(clustered, COUNTS | WALD_ONLY | {"bootstrap parametric"}),
+    "firth": kind("never_in_c ~ x + g", "binomial", BINARY, method="firth"),
+    "separated": kind("never_in_c ~ x + g", "binomial", BINARY | {"vif"}, "separated"),
+    "separated ordinal": kind("top_in_c ~ x + g", "cumulative", ORDINAL | {"vif"}, "separated"),
+    "boundary": kind("sure_above ~ x + g", gk.binomial("log"), BINARY | {"vif"}, "boundary"),
+    "infinite theta": kind("steady ~ x + g", "negative_binomial", COUNTS, "boundary"),
+    "aliased": kind("count ~ g + x + twice", "poisson", COUNTS | {"vif"}),
+    "weights": kind("amount ~ x + g", "gamma", CONTINUOUS, weights="low + 1"),
+    "freq": kind("event ~ x + g", "binomial", BINARY, freq="repeats"),
+    "offset": kind("count ~ x + g", "poisson", COUNTS, offset="log(amount)"),
+    "no intercept": kind("amount ~ 0 + x + g", "gaussian", CONTINUOUS),
+    "intercept only": kind("count ~ 1", "poisson", COUNTS | NO_TERMS),
+    "cbind": kind("cbind(low, middle + high) ~ x + g", "binomial", BINARY),
+    "cbind ordinal": kind(
+        "cbind(low, middle, high) ~ x + g", "cumulative", ORDINAL | {"residuals quantile"}
+    ),
+    "scale": kind("grade ~ x + g", gk.cumulative(scale="~ x"), ORDINAL),
+    "cs": kind("grade ~ x + cs(g)", "cumulative", ORDINAL),
+    "absorbed": kind("count ~ x + g | id", "poisson", COUNTS | RESAMPLING),
+    "strata": kind(
+        "event ~ x + g + strata(id)",
+        "binomial",
+        BINARY | DEPENDENT | {"predict confidence", "margins", "means"},
+    ),
+    "gee": kind(
+        "event ~ x + g",
+        "binomial",
+        (BINARY | DEPENDENT | WALD_ONLY) - {"qic", "correlation"},
+        correlation=gk.exchangeable("id"),
+    ),
+    "159 thresholds": kind("amount ~ x + g", "cumulative", NOMINAL),
+}
+
+
+@cache
+def fitted(name):
+    return KINDS[name].make()
