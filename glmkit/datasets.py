@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -205,7 +206,10 @@ def load(name: str) -> pd.DataFrame:
 
 
 def _fetch(name: str, url: str, sha256: str | None) -> Path:
-    import pooch
+    with warnings.catch_warnings():
+        # Its progress bar, which goes unused, complains in a notebook that lacks widgets.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        import pooch
 
     filename = url.rpartition("/")[2]
     cache = pooch.create(

@@ -23,15 +23,16 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     """One row for each period (start, stop] in which a subject is at risk.
 
     `cuts` are the times between periods. The result is a pandas frame with the data's columns,
-    `status` marking an event only in its own period. It adds `start`, `stop`, `exposure` and
-    `interval`, a category such as `(0, 90]`. A row with a missing time or status stays as one row
-    with those four missing. In R: `survival::survSplit(Surv(time, status) ~ ., data, cut = cuts)`.
+    `time` being the period's end and `status` marking an event only in its own period. It adds
+    `start`, `stop`, `exposure` and `interval`, a category such as `(0, 90]`. A row with a missing
+    time or status stays as one row with those four missing.
+    In R: `survival::survSplit(Surv(time, status) ~ ., data, cut = cuts)`.
 
     >>> split_time({"days": [50, 120], "died": [0, 1]}, "days", "died", [90])
-       days  died  start   stop  exposure   interval
-    0    50     0    0.0   50.0      50.0    (0, 90]
-    1   120     0    0.0   90.0      90.0    (0, 90]
-    2   120     1   90.0  120.0      30.0  (90, inf)
+        days  died  start   stop  exposure   interval
+    0   50.0     0    0.0   50.0      50.0    (0, 90]
+    1   90.0     0    0.0   90.0      90.0    (0, 90]
+    2  120.0     1   90.0  120.0      30.0  (90, inf)
     """
     edges, source = _edges(cuts), Frame.of(data)
     if taken := [name for name in _ADDED if name in source and name != time]:
@@ -56,13 +57,14 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     labels = [f"({low:.15g}, {high:.15g}]" for low, high in pairwise(edges[:-1])]
     names = pd.Index([*labels, f"({edges[-2]:.15g}, inf)"])
     interval = pd.Categorical.from_codes(np.where(known[rows], period, -1), names, ordered=True)
+    frame[time] = np.where(known[rows], stop, times[rows])
     return frame.assign(start=start, stop=stop, exposure=stop - start, interval=interval)
 
 
 def _as_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame | Mapping | np.ndarray):
         return pd.DataFrame(data)
-    return nw.from_native(data).lazy().collect().to_pandas()  # type: ignore[no-any-return]
+    return pd.DataFrame(nw.from_native(data).lazy().collect().to_pandas())
 
 
 def _edges(cuts: Any) -> Floats:

@@ -110,3 +110,25 @@ def test_thresholds_of_a_continuous_response_are_folded():
     text = printed("bwt ~ smoke", "birthwt", "cumulative")
     assert "... 122 more" in text
     assert len(text) < 1500
+
+
+def test_terms_choose_the_rows_of_tidy_and_compare():
+    crude = gk.fit("low ~ I(lwt / 10)", gk.datasets.load("birthwt"), "binomial")
+    adjusted = crude.update(". ~ . + race + smoke")
+    wanted = ["race", "I(lwt / 10)"]
+    chosen = adjusted.tidy(True, ci="profile", terms=wanted)
+    assert chosen.equals(
+        adjusted.tidy(True, ci="profile").loc[["raceblack", "raceother", "I(lwt/10)"]]
+    )
+    table = gk.compare({"crude": crude, "adjusted": adjusted}, terms=wanted)
+    assert table.frame.groupby("model").size().to_dict() == {"crude": 1, "adjusted": 3}
+    with pytest.raises(gk.GlmkitError, match="Did you mean 'smoke'"):
+        gk.compare({"crude": crude, "adjusted": adjusted}, terms="smok")
+    with pytest.raises(gk.GlmkitError, match="Did you mean 'smoke'"):
+        adjusted.update(". ~ . - smok")
+
+
+def test_compare_says_when_the_likelihoods_are_not_comparable():
+    raw = gk.fit("Volume ~ Girth", gk.datasets.load("trees"))
+    assert "different responses" in str(gk.compare({"a": raw, "b": raw.update("log(.) ~ .")}))
+    assert "different responses" not in str(gk.compare({"a": raw, "b": raw.update(". ~ 1")}))

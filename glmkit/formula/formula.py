@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from glmkit.errors import FormulaError
+from glmkit.errors import FormulaError, suggestion
 from glmkit.formula.algebra import Expansion, Product
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.syntax import Call, Chain, Name, Node, Unary, deparse, names_in, shorten
@@ -60,7 +60,14 @@ def update_formula(old: str, new: str) -> str:
     elif old_left is not None:
         left = _substitute(left, old_left)
     bar = old_bar if bar is None else _substitute(bar, old_bar or parse_expression("0"))
-    expansion = Expansion(_substitute(right, old_right), None)
+    expansion, had = Expansion(_substitute(right, old_right), None), Expansion(old_right, None)
+    kept = {label for product in expansion.products for label in product.variables}
+    mentioned = expansion.variables.keys() - had.variables.keys() - kept
+    if mentioned and not had.uses_dot:
+        name = min(mentioned)
+        raise FormulaError(
+            f"{name} is not in the model, so it cannot be removed.{suggestion(name, had.variables)}"
+        )
     return _write(left, _simplified(expansion), list(_absorbed(bar)))
 
 

@@ -16,6 +16,7 @@ from glmkit.errors import GlmkitError
 from glmkit.formula import Term
 from glmkit.inference.balanced import balanced_rows
 from glmkit.inference.bootstrap import bootstrap_p_value
+from glmkit.inference.coefficients import term_label
 from glmkit.inference.model import Model
 from glmkit.inference.nesting import nesting
 from glmkit.inference.replicates import generator, require_count
@@ -27,7 +28,6 @@ from glmkit.inference.restricted import (
     refit,
     restriction_test,
     score_statistic,
-    term_label,
     wald_statistic,
 )
 from glmkit.inference.wald import chi_square_tail

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,7 +16,16 @@ from glmkit.engine.information import Covariance, Tridiagonal
 from glmkit.engine.layout import Reporting
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families.slots import Part
+from glmkit.formula import Term
 from glmkit.inference.preparation import Encoder
+
+
+def term_label(term: Term) -> str:
+    return f"{term.label}[scale]" if term.role == "scale" else term.label
+
+
+def as_names(terms: str | Iterable[str]) -> list[str]:
+    return [terms] if isinstance(terms, str) or not isinstance(terms, Iterable) else list(terms)
 
 
 @lru_cache(maxsize=64)
@@ -105,6 +115,29 @@ class Coefficients:
             raise GlmkitError(f"Two coefficients are named {name!r}. Rename a column or a level.")
         hint = suggestion(name, self.names[-2000:]) or f" It has: {', '.join(self.names[-30:])}."
         raise GlmkitError(f"The model has no coefficient {name!r}.{hint}")
+
+    def matching(self, name: str) -> Ints:
+        """The coefficients of a term, or the one so named. Spaces in a term need not be R's."""
+        typed, terms = str(name).replace(" ", ""), self.encoder.spec.terms
+        labels = (term_label(term).replace(" ", "") for term in terms)
+        owners = [k for k, label in enumerate(labels) if typed in (label, f"cs({label})")]
+        return np.flatnonzero(np.isin(self.term, owners) if owners else self.names == str(name))
+
+    def chosen(self, terms: str | Iterable[str] | None) -> Ints:
+        """The coefficients that names and term labels pick out, in the order asked for."""
+        if terms is None:
+            return np.arange(len(self))
+        positions: list[int] = []
+        for name in as_names(terms):
+            if not len(found := self.matching(name)):
+                labels = [term_label(term) for term in self.encoder.spec.terms]
+                hint = suggestion(name, [*labels, *self.names[-2000:]])
+                raise GlmkitError(
+                    f"The model has no term or coefficient {name!r}.{hint} "
+                    f"Its terms are: {', '.join(labels[:30])}."
+                )
+            positions += found.tolist()
+        return np.array(list(dict.fromkeys(positions)), np.intp)
 
     def of(self, theta: Floats) -> Floats:
         """The coefficients for θ, or for each column of a matrix. Aliased ones are zero."""

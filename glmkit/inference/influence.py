@@ -22,11 +22,11 @@ from glmkit.engine.likelihood import Block, Likelihood, slot_values
 from glmkit.engine.quadratic import RowCovariance
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
+from glmkit.inference.coefficients import term_label
 from glmkit.inference.model import Model
 from glmkit.inference.prediction import MAX_TABLE
 from glmkit.inference.preparation import MAX_COEFFICIENTS
 from glmkit.inference.residuals import scaled_residuals
-from glmkit.inference.restricted import term_label
 
 #: A row whose leverage is this close to 1 is fitted exactly, and leaves nothing to judge it by.
 _EXACT = 1e-10

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Floats
 from glmkit.engine.information import Inverse
 from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
-from glmkit.errors import ConvergenceError, GlmkitError, require_choice, suggestion, warn
+from glmkit.errors import ConvergenceError, GlmkitError, require_choice, warn
 from glmkit.inference.model import Model
-from glmkit.inference.restricted import term_label
 from glmkit.inference.wald import critical_value
 from glmkit.progress import progress
 
@@ -159,7 +158,7 @@ def confidence_limits(
     """`conf_low` and `conf_high`, by coefficient."""
     require_choice("method", method, ["profile", "wald"])
     coefficients, critical = model.coefficients, critical_value(level, model.wald_df)
-    chosen = np.arange(len(coefficients)) if terms is None else _positions(model, terms)
+    chosen = coefficients.chosen(terms)
     limits = model.coef[chosen, None] + critical * np.outer(model.se[chosen], [-1, 1])
     # A quadratic likelihood has the Wald limits as its roots.
     quadratic = model.family.least_squares or not model.dispersion > 0
@@ -176,23 +175,6 @@ def confidence_limits(
             profile = Profile(model, chosen[row])
             limits[row] = profile.limit(-1, critical), profile.limit(1, critical)
     return pd.DataFrame(limits, coefficients.names[chosen], ["conf_low", "conf_high"])
-
-
-def _positions(model: Model, terms: str | Iterable[str]) -> Ints:
-    """The coefficients that names and term labels pick out, in the order asked for."""
-    coefficients, labels = model.coefficients, [term_label(term) for term in model.spec.terms]
-    positions: list[int] = []
-    for name in [terms] if isinstance(terms, str) or not isinstance(terms, Iterable) else terms:
-        owners = [k for k, label in enumerate(labels) if name in (label, f"cs({label})")]
-        found = np.isin(coefficients.term, owners) if owners else coefficients.names == str(name)
-        if not found.any():
-            hint = suggestion(name, [*labels, *coefficients.names[-2000:]])
-            raise GlmkitError(
-                f"The model has no term or coefficient {name!r}.{hint} "
-                f"Its terms are: {', '.join(labels[:30])}."
-            )
-        positions += np.flatnonzero(found).tolist()
-    return np.array(list(dict.fromkeys(positions)), np.intp)
 
 
 @np.errstate(all="ignore")

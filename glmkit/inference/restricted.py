@@ -13,7 +13,6 @@ from glmkit.engine.constraints import independent
 from glmkit.engine.information import Inverse
 from glmkit.engine.maximise import Maximum, Restriction
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.formula import Term
 from glmkit.inference.model import Model
 from glmkit.inference.wald import chi_square_tail, f_tail
 
@@ -24,10 +23,6 @@ class Tested(NamedTuple):
     statistic: float
     df: float
     p_value: float
-
-
-def term_label(term: Term) -> str:
-    return f"{term.label}[scale]" if term.role == "scale" else term.label
 
 
 def choose_test(model: Model, test: str | None) -> str:

@@ -121,7 +121,8 @@ def label_levels(ax: Axes, levels: Sequence[Any]) -> None:
     """Put levels at 0, 1, ... along the horizontal axis, slanted if they are crowded."""
     step = math.ceil(len(levels) / 60)
     labels = [text(level, 24) for level in levels[::step]]
-    crowded = len(labels) * max(map(len, labels)) > 36
+    letters = 9 * ax.bbox.width / ax.figure.dpi
+    crowded = len(labels) * max(map(len, labels)) > letters
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(0, len(levels), step), labels, **(slant if crowded else {}))
     ax.tick_params("x", labelsize="x-small" if len(labels) > 20 else "medium")

@@ -13,7 +13,7 @@ from glmkit.errors import GlmkitError
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.summary import FitStatistics
-from glmkit.report.table import Fold, Table
+from glmkit.report.table import Fold, Note, Table
 
 # A row's term, which is None for an intercept or threshold, and its label.
 _Key: TypeAlias = tuple[str | None, str]
@@ -53,12 +53,14 @@ class ComparedFit:
 class Comparison(Document):
     """Fits side by side. `frame` has estimates, limits and p-values by model and coefficient."""
 
-    def __init__(self, table: Table, frame: pd.DataFrame) -> None:
-        super().__init__([table])
+    def __init__(self, table: Table, frame: pd.DataFrame, notes: Sequence[str]) -> None:
+        super().__init__([table, *map(Note, notes)])
         self.frame = frame
 
 
-def comparison(columns: Mapping[str, ComparedFit], exponentiate: bool) -> Comparison:
+def comparison(
+    columns: Mapping[str, ComparedFit], exponentiate: bool, notes: Sequence[str] = ()
+) -> Comparison:
     """Estimates, or the slopes' ratios, with intervals, stars and fit statistics."""
     if not columns:
         raise GlmkitError('There are no fits to compare. Pass {"label": fit, ...}.')
@@ -88,7 +90,9 @@ def comparison(columns: Mapping[str, ComparedFit], exponentiate: bool) -> Compar
         footer=list(_statistics(fits)),
         legend=numbers.SIGNIFICANCE_LEGEND,
     )
-    return Comparison(table, pd.concat(frames, keys=list(columns), names=["model", "coefficient"]))
+    return Comparison(
+        table, pd.concat(frames, keys=list(columns), names=["model", "coefficient"]), notes
+    )
 
 
 def _shown_values(fit: ComparedFit, exponentiate: bool) -> pd.DataFrame:

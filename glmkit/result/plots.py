@@ -171,15 +171,21 @@ class Plots:
         )
 
     def survival(
-        self, by: str | None = None, *, at: Settings = None, level: float = 0.95, ax: Any = None
+        self,
+        by: str | None = None,
+        *,
+        at: Settings = None,
+        until: float | None = None,
+        level: float = 0.95,
+        ax: Any = None,
     ) -> Any:
-        """The fitted P(T > t) with confidence bands, for each value of `by`, over the follow-up."""
+        """The fitted P(T > t) with bands, for each value of `by`, over the follow-up or `until`."""
         model = self._model
         if "survival" not in model.family.prediction_types:
             raise GlmkitError(
                 "Only a model of Surv() times has survival curves. Use plot.effect()."
             )
-        longest = model.blocks.reduce(lambda b: b.origin.response.time.max(initial=0), max)
+        longest = until or model.blocks.reduce(lambda b: b.origin.response.time.max(initial=0), max)
         times = longest * np.linspace(0, 1, 120) ** 2
         grid = settings.grid(model, self._seen, None, by, at)
         values = settings.predictions(model, grid, "survival", level, times)[..., 0]

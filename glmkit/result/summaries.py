@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import Part
+from glmkit.inference.coefficients import as_names
 from glmkit.inference.model import Model
 from glmkit.inference.overview import least_squares_statistics, status_notes
 from glmkit.inference.wald import wald_table
@@ -25,13 +26,18 @@ _ESTIMATES = ["estimate", "conf_low", "conf_high"]
 
 class Summaries(Intervals):
     def tidy(
-        self, exponentiate: bool = False, level: float = 0.95, ci: str = "wald"
+        self,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        ci: str = "wald",
+        *,
+        terms: str | Iterable[str] | None = None,
     ) -> pd.DataFrame:
         """`estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
 
         `ci` is `"wald"` or `"profile"`. `exponentiate` gives exp(β) and its limits for the slopes,
         and for a single intercept; thresholds and the other columns stay as they are.
-        In R: `broom::tidy(m, conf.int = TRUE)`.
+        `terms` names the terms or coefficients wanted. In R: `broom::tidy(m, conf.int = TRUE)`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
@@ -40,10 +46,12 @@ class Summaries(Intervals):
         """
         model, coefficients = self._model, self._model.coefficients
         table = wald_table(model.coef, model.se, coefficients.names, level, model.wald_df)
+        chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
+        table = table if terms is None else table.take(chosen)
         if ci != "wald":
-            table[["conf_low", "conf_high"]] = self.confint(level, ci).to_numpy()
+            table[["conf_low", "conf_high"]] = self.confint(level, ci, terms=terms).to_numpy()
         if exponentiate:
-            ratios = ~(coefficients.is_intercept & model.family.has_thresholds)
+            ratios = ~(coefficients.is_intercept[chosen] & model.family.has_thresholds)
             with np.errstate(over="ignore"):
                 table.loc[ratios, _ESTIMATES] = np.exp(table.loc[ratios, _ESTIMATES].to_numpy())
         return table
@@ -198,11 +206,16 @@ def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
 
 
 def compare(
-    fits: Mapping[str, Summaries], exponentiate: bool = False, level: float = 0.95, ci: str = "wald"
+    fits: Mapping[str, Summaries],
+    exponentiate: bool = False,
+    level: float = 0.95,
+    ci: str = "wald",
+    *,
+    terms: str | Iterable[str] | None = None,
 ) -> Comparison:
     """Set fits side by side: estimates or ratios with intervals, and fit statistics.
 
-    In R: `modelsummary::modelsummary(list(...))`.
+    `terms` names the terms or coefficients to show. In R: `modelsummary::modelsummary(list(...))`.
 
     >>> import glmkit as gk
     >>> crude = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
@@ -212,12 +225,24 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not all(isinstance(f, Summaries) for f in fits.values()):
         raise GlmkitError('compare takes a dict of fits by label: {"Crude": m0, "Adjusted": m1}.')
-    return comparison(
-        {label: _compared(fit, level, ci) for label, fit in fits.items()}, exponentiate
+    models, names = (
+        [fit._model for fit in fits.values()],
+        None if terms is None else as_names(terms),
     )
+    for name in names or ():
+        if models and not any(len(model.coefficients.matching(name)) for model in models):
+            models[-1].coefficients.chosen(name)
+    notes = []
+    if len({(model.spec.response.name, model.nobs, model.family.discrete) for model in models}) > 1:
+        notes.append(
+            "These fits model different responses or rows, so their deviances, log-likelihoods, "
+            "AIC and BIC cannot be compared."
+        )
+    columns = {label: _compared(fit, level, ci, names) for label, fit in fits.items()}
+    return comparison(columns, exponentiate, notes)
 
 
-def _compared(fit: Summaries, level: float, ci: str) -> ComparedFit:
+def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) -> ComparedFit:
     model = fit._model
     coefficients, spec = model.coefficients, model.spec
     slopes = np.flatnonzero(~coefficients.is_intercept)
@@ -233,4 +258,7 @@ def _compared(fit: Summaries, level: float, ci: str) -> ComparedFit:
     if model.has_likelihood:
         statistics = replace(statistics, loglik=model.loglik)
     ratio = model.description.ratio or "exp(Estimate)"
-    return ComparedFit(fit.tidy(False, level, ci), terms, references, statistics, ratio, level)
+    own = names and [name for name in names if len(coefficients.matching(name))]
+    return ComparedFit(
+        fit.tidy(False, level, ci, terms=own), terms, references, statistics, ratio, level
+    )
