@@ -46,8 +46,9 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
         for name in arguments:
             require_choice("argument", name, ["data", "family", *_ARGUMENTS])
         formula = self.formula if formula is None else update_formula(self.formula, formula)
-        new = fit(formula, **{"data": self._data, **self._arguments, **arguments})
-        if not isinstance(self._model.sandwich, Robust):
+        given = {"data": self._data, **self._arguments, **arguments}
+        new = fit(formula, **{name: value for name, value in given.items() if value is not None})
+        if not isinstance(self._model.sandwich, Robust) or arguments.get("correlation"):
             return new
         old = self._model.sandwich.estimator
         cluster = [way.name if way.labels is None else way.labels for way in old.groupings]

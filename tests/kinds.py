@@ -81,7 +81,7 @@ KINDS = {
     "firth": kind("never_in_c ~ x + g", "binomial", BINARY, method="firth"),
     "separated": kind("never_in_c ~ x + g", "binomial", BINARY | {"vif"}, "separated"),
     "separated ordinal": kind("top_in_c ~ x + g", "cumulative", ORDINAL | {"vif"}, "separated"),
-    "boundary": kind("sure_above ~ x + g", gk.binomial("log"), BINARY | {"vif"}, "boundary"),
+    "boundary": kind("sure_above ~ x + g", gk.binomial("log"), BINARY, "boundary"),
     "infinite theta": kind("steady ~ x + g", "negative_binomial", COUNTS, "boundary"),
     "aliased": kind("count ~ g + x + twice", "poisson", COUNTS | {"vif"}),
     "weights": kind("amount ~ x + g", "gamma", CONTINUOUS, weights="low + 1"),

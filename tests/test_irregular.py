@@ -200,3 +200,18 @@ def test_a_stage_that_separation_leaves_open_is_not_predicted():
     with pytest.warns(gk.GlmkitWarning, match="do not determine"):
         predicted = fit.predict()
     assert predicted["1"].isna().tolist() == [True, True] + [False] * 5
+
+
+def test_an_edge_does_not_make_errors_vanish():
+    """Every group reaches a risk of 1 at the top dose, which pins three of the four coefficients."""
+    rng = np.random.default_rng(0)
+    x, g = np.tile([0.0, 1, 2], 60), np.repeat(list("abc"), 60)
+    y = rng.random(180) < np.exp(0.5 * (x - 2))
+    fit = gk.fit("y ~ x + g", {"y": y, "x": x, "g": g}, gk.binomial("log"))
+    design, mu = (
+        gk.model_matrix("~ x + g", {"x": x, "g": g}).to_numpy()[~y],
+        fit.predict()[~y].to_numpy(),
+    )
+    observed = design.T * (mu / (1 - mu) ** 2) @ design
+    assert fit.status == "boundary" and "observed information" in str(fit.summary())
+    assert_allclose(fit.vcov, np.linalg.inv(observed), rtol=1e-5)

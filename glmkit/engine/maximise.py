@@ -16,6 +16,7 @@ from glmkit.engine.newton import newton
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.separation import Separation, find_separation
 from glmkit.errors import ConvergenceError
+from glmkit.families.slots import Part
 from glmkit.frames.threads import holding_threads_for
 
 
@@ -75,11 +76,28 @@ class Maximum:
             raise ConvergenceError(f"The {kind} information is not finite at the maximum.")
         return point.information
 
+    @property
+    def rows_on_edge(self) -> bool:
+        """Whether a fitted value is on an edge, and not only an ancillary parameter."""
+        located = self.problem.likelihood.layout.parts[Part.SCALE].start
+        return bool((np.abs(self.tight[:, :located]) > 1e-6).any())
+
     def inverse(self, kind: str) -> Inverse:
-        """The inverse information, on the face of the valid region where the maximum lies."""
-        held = independent(np.vstack([self.held, self.tight])) if len(self.tight) else self.held
+        """The inverse information. An ancillary parameter on its edge is held there.
+
+        Other edges are held only if nothing else determines the maximum: an estimate that rests
+        on one could have fallen well inside it, and holding it would hide that.
+        """
         information = self.information(kind)
-        return Inverse(information.on_face(held) if len(self.tight) else information, held)
+        if not len(self.tight):
+            return Inverse(information, self.held)
+        last = np.eye(1, len(self.theta), len(self.theta) - 1)
+        at_zero = self.problem.likelihood.family.ancillary and (self.tight[:, -1] ** 2).sum() > 0.5
+        for edges in (last if at_zero else last[:0], self.tight):
+            held = independent(np.vstack([self.held, edges]))
+            if not (inverse := Inverse(information.on_face(held), held)).singular:
+                break
+        return inverse
 
     def refit(self, restriction: Restriction, finish: str | None = None) -> Maximum:
         """The maximum under a restriction, from a warm start."""

@@ -94,7 +94,10 @@ def newton(
     last, formed = _Stride(np.inf, np.inf), int(point.information is not None)
     for iteration in range(1, MAX_ITERATIONS + 1):
         fresh = point.information is not None or (quadratic and formed > 0)
+        resting = len(working.active)
         step = _step(point, metric, working)
+        # A step that leaves an edge is damped by the curvature put across it, and may look small.
+        hindered = working.braking or len(working.active) < resting
         # A huge coefficient cannot be placed more finely than its own rounding allows.
         unit = max(problem.unit, _largest(point.theta) * (1e-5 if problem.unit == 1 else 1))
         stride = _Stride(_largest(step) / unit, float(step @ point.score))
@@ -103,7 +106,7 @@ def newton(
 
         small = stride.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
         stalled = fresh and stride.decrement >= last.decrement / 2
-        converged = stride.size <= tolerance and (small or stalled or rough) and not working.braking
+        converged = stride.size <= tolerance and (small or stalled or rough) and not hindered
         if converged and problem.exact and not problem.likelihood.bounded:
             point = point._replace(information=guide, kind="observed") if quadratic else point
             gained = point.value + stride.decrement / 2
@@ -157,7 +160,8 @@ def _inverse(
     """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
     across the edges in use, and failing that a little everywhere, keeps the step accurate."""
     if len(working.active):
-        information = information.stiffened(working.active)
+        lengths = np.linalg.norm(working.active, axis=1, keepdims=True)
+        information = information.stiffened(working.active / lengths)
     inverse = Inverse(information, held)
     if inverse.singular and problem.likelihood.bounded:
         typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)

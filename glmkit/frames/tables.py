@@ -53,7 +53,7 @@ class Table(ABC):
     def _read(self, position: int) -> Stored: ...
 
     @abstractmethod
-    def _holds_dates(self, position: int) -> bool: ...
+    def is_dated(self, position: int) -> bool: ...
 
     def column(self, name: str) -> Stored:
         """The column, with its numbers as they are stored."""
@@ -73,7 +73,7 @@ class Table(ABC):
         """The column as categories, with long integer ids exact and dates written as dates."""
         if name not in self._factors:
             column = self.column(name)
-            dates = isinstance(column, np.ndarray) and self._holds_dates(self.positions[name])
+            dates = isinstance(column, np.ndarray) and self.is_dated(self.positions[name])
             self._factors[name] = as_factor(column, date_label if dates else number_label)
         return self._factors[name]
 
@@ -103,7 +103,7 @@ class PandasTable(Table):
     def _read(self, position: int) -> Stored:
         return read_pandas(self._array(position))
 
-    def _holds_dates(self, position: int) -> bool:
+    def is_dated(self, position: int) -> bool:
         return holds_dates(self._array(position))
 
 
@@ -125,7 +125,7 @@ class NarwhalsTable(Table):
     def _read(self, position: int) -> Stored:
         return read_narwhals(self._series(position))
 
-    def _holds_dates(self, position: int) -> bool:
+    def is_dated(self, position: int) -> bool:
         return self._series(position).dtype in (nw.Date, nw.Datetime)
 
 

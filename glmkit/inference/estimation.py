@@ -51,6 +51,8 @@ def estimate(
     if method == "firth":
         problem = _penalised(problem)
     maximum = maximise(problem, finish=information)
+    # A mean on the edge of its range has no variance, so its expected information is infinite.
+    information = "observed" if maximum.rows_on_edge else information
     model = Model(Coefficients(encoder, reporting), maximum, start, nobs, information, method)
     # A maximum that does not determine its parameters is refused now, and not when first used.
     _ = model.inverse

@@ -58,8 +58,8 @@ def status_notes(model: Model) -> list[str]:
         )
         notes.append(
             f"Boundary: the maximum lies on the edge of the valid region, where {edge}. The "
-            "estimates are the best valid ones. Standard errors treat that edge as fixed, so they "
-            "and the Wald tests and intervals understate the uncertainty, and likelihood-ratio "
+            "estimates are the best valid ones. They are not normally distributed there, so "
+            "standard errors and Wald results are only a rough guide, and likelihood-ratio "
             "p-values are approximate. Prefer profile or bootstrap intervals."
         )
     if _is_perfect(model):

@@ -83,7 +83,7 @@ def date_columns(model: Model) -> set[str]:
 
     def found(block: Block) -> set[str]:
         table = block.origin.source.table
-        return {n for n in names if n in table.positions and table._holds_dates(table.positions[n])}
+        return {n for n in names if n in table.positions and table.is_dated(table.positions[n])}
 
     return model.blocks.peek(found)
 
