@@ -16,6 +16,7 @@ from glmkit.families.slots import SCALE, SHARED, Part, Predictors, Slot
 from glmkit.formula import ModelFrame
 from glmkit.formula.rows import parts_of
 from glmkit.frames import Frame
+from glmkit.frames.readers import read_values
 from glmkit.inference import condensed
 from glmkit.inference.averages import WIDTH, Average, Averager
 from glmkit.inference.model import Model
@@ -65,8 +66,7 @@ class Population:
     def means(self, variable: Variable, values: Sequence[Any]) -> Estimates:
         """The average prediction with the variable set to each value in turn."""
         if not self._shifts_alike(variable):
-            still = np.zeros((1, len(self.averager.slots)))
-            cases = [self.with_value(variable, value)._shifted(still) for value in values]
+            cases = self._each([self.with_value(variable, value) for value in values])
             return Estimates(
                 np.concatenate([case.values for case in cases]),
                 np.concatenate([case.gradients for case in cases]),
@@ -141,8 +141,21 @@ class Population:
         average: Average = self._reduce(partial(averager.shifted, shifts), Average.plus)
         return average.finished()
 
-    def _reduce(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        encoder, setting = self.model.encoder, self.setting
-        return self.model.blocks.reduce(
-            lambda block: function(with_values(encoder, block, setting)), merge
+    def _each(self, populations: Sequence[Population]) -> list[Average]:
+        """The average prediction of several populations, in one pass over the rows."""
+        average = partial(self.averager.shifted, np.zeros((1, len(self.averager.slots))))
+        setters = [population._setter() for population in populations]
+        totals = self.model.blocks.reduce(
+            lambda block: [average(setter(block)) for setter in setters],
+            lambda first, second: list(map(Average.plus, first, second)),
         )
+        return [total.finished() for total in totals]
+
+    def _reduce(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        setter = self._setter()
+        return self.model.blocks.reduce(lambda block: function(setter(block)), merge)
+
+    def _setter(self) -> Callable[[Block], Block]:
+        """Gives a block the setting. Each value is read once, and not for every block."""
+        setting = [(variable, read_values([value])) for variable, value in self.setting]
+        return partial(with_values, self.model.encoder, setting=setting)
