@@ -51,3 +51,11 @@ def test_partitions_and_new_rows_get_the_same_design(right):
 @pytest.mark.parametrize(("old", "new", "want"), REFERENCE["updates"])
 def test_update_is_rs(old, new, want):
     assert update_formula(old, new) == want
+
+
+def test_a_knot_on_the_boundary_extrapolates_as_in_r():
+    data = pd.DataFrame({"y": 0.0, "u": [-1, 0.5, 2]})
+    got = model_matrix("y ~ 0 + bs(u, knots = c(0, 0.4), Boundary.knots = c(0, 1))", data)
+    # The first spline is (1 − u / 0.4)³ up to the knot at 0.4, and the splines add up to one.
+    assert_allclose(got.iloc[:, 0], [3.5**3, 0, 0])
+    assert_allclose(got.sum(axis=1), 1)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import basis_spline, poly
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError
@@ -30,12 +29,16 @@ def _basis(x: Value, function: Callable[[Floats], Floats], width: int) -> Matrix
 
 
 def _powers(degree: int, x: Floats) -> Floats:
-    return np.asarray(poly(x, degree, raw=True)).T
+    return np.array([x**power for power in range(1, degree + 1)])
 
 
 def _orthogonal(centre: float, alpha: list[float], norms2: list[float], x: Floats) -> Floats:
-    state = {"alpha": alpha, "norms2": norms2}
-    return np.asarray(poly(x - centre, len(norms2) - 1, _state=state)).T
+    """By the three-term recurrence of the monic polynomials."""
+    x = x - centre
+    monic = [np.ones_like(x), x - alpha[0]]
+    for k in range(1, len(norms2) - 1):
+        monic.append((x - alpha[k]) * monic[k] - norms2[k] / norms2[k - 1] * monic[k - 1])
+    return np.array(monic[1:]) / np.sqrt(norms2[1:])[:, None]
 
 
 def _poly(x: Vector, degree: Vector | None = None, *, raw: Vector | None = None) -> Vector:
@@ -95,8 +98,8 @@ def _knots(
     return inner, low, high
 
 
-def _b_splines(settings: dict[str, Any], x: Floats) -> Floats:
-    return np.array(list(basis_spline(x, **settings, extrapolation="extend", _state={}).values()))
+def _transposed(spline: Any, x: Floats) -> Floats:
+    return np.asarray(spline(x).T)
 
 
 def _bs(
@@ -107,18 +110,18 @@ def _bs(
     intercept: Vector | None = None,
     boundary_knots: Vector | None = None,
 ) -> Vector:
+    from scipy.interpolate import BSpline
+
     power = 3 if degree is None else degree.whole_number(1, MAX_DEGREE)
     complete = intercept is not None and intercept.flag()
     inner, low, high = _knots(x, df, knots, boundary_knots, power + complete)
-    settings = {
-        "knots": inner.tolist(),
-        "degree": power,
-        "include_intercept": complete,
-        "lower_bound": low,
-        "upper_bound": high,
-    }
-    width = len(inner) + power + complete
-    return x.then(_basis, function=partial(_b_splines, settings), width=width)
+    width, ends = len(inner) + power + complete, np.ones(power + 1)
+    splines = np.eye(len(inner) + power + 1)[:, 1 - complete :]
+    # A knot on a boundary adds a spline that is zero, and an empty interval that has no polynomial.
+    first, stop = np.count_nonzero(inner == low), np.count_nonzero(inner < high)
+    all_knots = np.concatenate([low * ends, inner[first:stop], high * ends])
+    spline = BSpline(all_knots, splines[first : stop + power + 1], power)
+    return x.then(_basis, function=partial(_transposed, spline), width=width)
 
 
 def _natural(spline: Any, x: Floats) -> Floats:
