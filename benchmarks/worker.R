@@ -69,7 +69,13 @@ if (!is.null(job$member)) {
   member <- switch(job$member,
     summary = function() capture.output(summary(m)),
     predict = function() predict(m, d[names(d) != "y"], type = if (binary) "response" else "prob"),
-    anova = function() if (binary) anova(m, test = "LRT") else anova(m, type = "I"),
+    anova = function() {
+      if (binary) return(anova(m, test = "LRT"))
+      # For one clm, anova() gives Wald tests. Sequential likelihood ratios need the nested fits.
+      terms <- c("1", labels(terms(f)))
+      nested <- lapply(seq_along(terms[-1]), function(k) clm(reformulate(terms[1:k], "y"), data = d))
+      do.call(anova, c(nested, list(m)))
+    },
     drop1 = function() drop1(m, test = "Chisq"),
     confint = function() suppressMessages(confint(m)),
     parallel_test = function() nominal_test(m),

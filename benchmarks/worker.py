@@ -57,6 +57,8 @@ def glmkit(job, frame):
         "report": lambda m: m.report(Path(job["data"]).with_name("report.html")),
     }
     member = job.get("member")
+    if member == "report":
+        import matplotlib.figure  # noqa: F401
     return (fit, members.get(member) or methodcaller(member)) if member else work
 
 
