@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -83,7 +85,9 @@ def test_groups_of_zeros_and_a_separating_slope(panel):
     assert_allclose(absorbed.tidy().loc[SLOPES], dummies.tidy().loc[SLOPES], rtol=1e-5)
     assert_allclose(absorbed.predict(), dummies.predict(), rtol=1e-6)
     assert absorbed.df_residual == dummies.df_residual
-    assert "2 of those levels" in " ".join(str(absorbed.summary()).split())
+    assert f"fit {panel.id.isin([0, 21]).sum()} of the zeros" in " ".join(
+        str(absorbed.summary()).split()
+    )
 
 
 @pytest.mark.parametrize("test", ["lrt", "score", "wald"])
@@ -118,3 +122,15 @@ def test_matches_r(response, family):
     assert_allclose([fit.coef, fit.se], [want["coef"], want["se"]], rtol=1e-5)
     assert_allclose(fit.robust(cluster="subject").se, want["clustered"], rtol=1e-5)
     assert (fit.deviance, fit.df_residual) == pytest.approx((want["deviance"], want["df"]))
+
+
+@settings(max_examples=60)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_sparse_two_way_tables_reach_the_limit_that_dummies_do(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"a": rng.integers(6, size=18), "b": rng.integers(6, size=18)})
+    frame["y"] = rng.poisson(0.8, 18)
+    absorbed, dummies = both("y", ["a", "b"], frame, "poisson", "1")
+    assert (absorbed.status, absorbed.df_residual) == (dummies.status, dummies.df_residual)
+    for predicted in (absorbed.predict(), absorbed.predict(frame)):
+        assert_allclose(predicted, dummies.predict(), atol=1e-6)

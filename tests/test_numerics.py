@@ -136,3 +136,9 @@ def test_a_continuous_response_that_a_predictor_nearly_determines():
     x, noise = np.random.default_rng(0).normal(size=(2, 8000))
     fit = gk.fit("y ~ x", {"x": x, "y": 50 * x + noise}, gk.cumulative("probit"))
     assert fit.status == "converged" and abs(fit.coef["x"] - 50) < 3 * fit.se["x"]
+
+
+def test_an_inverse_link_does_not_step_across_its_pole():
+    epil = gk.datasets.load("epil")
+    fit = gk.fit("I(y + 1) ~ factor(subject)", epil, gk.gaussian("inverse"))
+    assert_allclose(fit.predict(), 1 + epil.groupby("subject").y.transform("mean"), rtol=1e-7)

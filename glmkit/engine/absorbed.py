@@ -19,6 +19,7 @@ from glmkit.engine.information import Covariance, Information
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.pieces import Indexed, cross_products
 from glmkit.engine.sums import Sums, as_dense
+from glmkit.engine.vanishing import Vanishing
 from glmkit.families.slots import (
     FAR,
     SHARED,
@@ -40,8 +41,8 @@ class AbsorbedLikelihood(Likelihood):
     edges: Ints
     #: Effects that are held, because other effects can stand in for them or no row informs them.
     pinned: Ints = field(default_factory=_none)
-    #: Effects of minus infinity: those of levels whose counts are all zero.
-    vanished: Ints = field(default_factory=_none)
+    #: The zero counts that infinite effects fit exactly.
+    vanishing: Vanishing | None = None
 
     @property
     def lead(self) -> int:
@@ -68,9 +69,15 @@ class AbsorbedLikelihood(Likelihood):
         return predictors
 
     def finite_at(self, theta: Floats) -> Callable[[Block], Predictors]:
-        effects = theta[: self.lead].copy()
-        effects[self.vanished] = -FAR
-        return self._with_effects(super().finite_at(theta), effects)
+        finite, vanishing = self._with_effects(super().finite_at(theta), theta), self.vanishing
+        if vanishing is None:
+            return finite
+
+        def predictors(block: Block) -> Predictors:
+            eta = finite(block)
+            return eta._replace(shared=np.where(vanishing.rows(block.groups), -FAR, eta.shared))
+
+        return predictors
 
     def along(self, direction: Floats) -> Callable[[Block], Predictors]:
         return self._with_effects(super().along(direction), direction)

@@ -102,11 +102,9 @@ class QuasiBinomial(GeneralizedLinear):
         if (event == y).all():
             return Outcome(event, weights)
         needs = "0 or 1, cbind(events, others), or a proportion with weights=trials"
-        self.refuse(
-            y, (y < 0) | (y > 1), f"{needs}; write I({self.response_name} == ...) to recode"
-        )
+        self.refuse(y, (y < 0) | (y > 1), needs, "To recode it, write I(... == value).")
         if weights is None and self.has_likelihood:
-            self.refuse(y, event != y, f"{needs}; for fractions use quasibinomial")
+            self.refuse(y, event != y, needs, "For fractions with no trials, use quasibinomial.")
         return Outcome(np.array(y), trials=weights)
 
     def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:

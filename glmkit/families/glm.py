@@ -54,11 +54,11 @@ class GeneralizedLinear(Family):
     def check(self, y: Floats) -> None:
         """Refuse values that the distribution cannot take."""
 
-    def refuse(self, y: Floats, wrong: Any, needs: str) -> None:
+    def refuse(self, y: Floats, wrong: Any, needs: str, remedy: str = "") -> None:
         if wrong.any():
             raise DataError(
                 f"The {self.name} family needs {self.response_name} to be {needs}, "
-                f"but it has the value {y[wrong][0]:g}."
+                f"but it has the value {y[wrong][0]:g}. {remedy}".strip()
             )
 
     def arguments(self) -> dict[str, Any]:

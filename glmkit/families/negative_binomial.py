@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -209,6 +210,6 @@ def negative_binomial(link: str = "log", theta: float | None = None) -> Negative
     >>> negative_binomial(theta=2)
     negative_binomial(link='log', theta=2)
     """
-    if theta is not None and not (isinstance(theta, int | float) and theta > 0):
+    if theta is not None and not (isinstance(theta, Real) and theta > 0):
         raise GlmkitError(f"theta must be a positive number, not {theta!r}.")
     return NegativeBinomial(mean_link(link), theta)

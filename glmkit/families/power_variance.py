@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ class Gaussian(PowerVariance):
 
     @property
     def bounded(self) -> bool:
-        return self.link.name in ("sqrt", "1/mu^2")
+        return isinstance(self.link, PowerLink) and self.link != IDENTITY
 
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         if self.bounded:
@@ -307,6 +308,6 @@ def tweedie(power: float, link: str = "log") -> Tweedie:
     >>> tweedie(1.5)
     tweedie(power=1.5, link='log')
     """
-    if not isinstance(power, int | float) or not 1 <= power < math.inf:
+    if not isinstance(power, Real) or not 1 <= power < math.inf:
         raise GlmkitError(f"The Tweedie power must be a number, 1 or more, not {power!r}.")
     return Tweedie(mean_link(link), float(power))

@@ -16,10 +16,12 @@ from glmkit.engine.information import Information
 from glmkit.engine.layout import PartLayout
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import maximise
+from glmkit.engine.pieces import Indexed
 from glmkit.engine.problem import Problem
 from glmkit.engine.rank import weak_columns
 from glmkit.engine.separation import Separation, find_separation
 from glmkit.engine.sums import Sums
+from glmkit.engine.vanishing import Vanishing, find_vanishing
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family
 from glmkit.families.slots import FAR, SHARED, weighted
@@ -43,9 +45,9 @@ class AbsorbedEncoder(Encoder):
     def estimable(self, block: Block) -> Bools:
         moved = self.likelihood.effects_of(self.hidden_effects, block)
         moved = moved + self.hidden_slopes.columns(block.pieces, block.rows)[0]
-        gone = np.zeros(self.likelihood.lead)
-        gone[self.likelihood.vanished] = 1.0
-        settled = (np.abs(moved) < 1e-5) | (self.likelihood.effects_of(gone, block) > 0)
+        settled = np.abs(moved) < 1e-5
+        if self.likelihood.vanishing:
+            settled |= self.likelihood.vanishing.rows(block.groups)
         return np.asarray(super().estimable(block) & settled)
 
 
@@ -53,29 +55,26 @@ class AbsorbedEncoder(Encoder):
 class AbsorbedModel(Model):
     #: The number of effects that other effects can stand in for.
     redundant: int = 0
+    #: The number of zero counts that infinite effects fit exactly.
+    vanished: int = 0
 
     @property
     def rank(self) -> int:
         return self.likelihood.layout.size - self.redundant
 
     @property
-    def _vanished(self) -> int:
-        assert isinstance(self.likelihood, AbsorbedLikelihood)
-        return len(self.likelihood.vanished)
-
-    @property
     def status(self) -> str:
-        return "separated" if self._vanished else super().status
+        return "separated" if self.vanished else super().status
 
     @property
     def description(self) -> Description:
         description, spec = super().description, self.spec
         sizes = (f"{name} ({spec.factors['group', name].count:,} levels)" for name in spec.absorbed)
         notes = [f"Absorbed: {', '.join(sizes)}."]
-        if self._vanished:
+        if self.vanished:
             notes.append(
-                f"Separation: {self._vanished:,} of those levels have only zeros, so their effects "
-                "are minus infinity and their fitted means 0. They say nothing about the slopes."
+                f"Separation: infinite effects fit {self.vanished:,} of the zeros exactly, as for a "
+                "level that has only zeros. Those rows say nothing about the slopes."
             )
         effects = "".join(f" + α[{name}]" for name in spec.absorbed)
         equations = tuple(equation + effects for equation in description.equations)
@@ -89,7 +88,7 @@ class AbsorbedProblem(Problem):
 
 @find_separation.register
 def _separation_by_slopes(problem: AbsorbedProblem, held: Floats) -> Separation | None:
-    """Levels of zeros are dealt with beforehand, so only the slopes and a constant are searched."""
+    """The effects are dealt with beforehand, so only the slopes and a constant are searched."""
     likelihood, lead = problem.likelihood, problem.likelihood.lead
     plain, embedded = likelihood.with_constant()
     fitted = likelihood.at(problem.start)
@@ -127,24 +126,18 @@ def estimate_absorbed(
         layout, _ = design.arrange(0, family.slope_signs, ancillary=False, lead=int(edges[-1]))
         return AbsorbedLikelihood(family, layout, edges=edges)
 
-    likelihood = arranged(encoder.design)
-    redundant, gram = _structure(likelihood, blocks)
+    structure, gram = _structure(arranged(encoder.design), blocks)
     weak, hidden = _aliasing(gram)
-    rng = np.random.default_rng(0)
-    mix = hidden @ rng.uniform(0.5, 1, len(weak))
-    pushed = np.zeros(likelihood.lead)
-    pushed[redundant.pinned] = rng.uniform(0.5, 1, len(redundant.pinned))
-    assert gram.leading is not None and gram.border is not None
-    hidden_effects = gram.leading.solve(pushed * gram.leading.diagonal - gram.border @ mix)
+    mix = hidden @ np.random.default_rng(0).uniform(0.5, 1, len(weak))
+    hidden_effects = _hidden_effects(structure, gram, mix)
     hidden_slopes = encoder.design.combined(mix[:, None])
     design = encoder.design.without(weak, encoder.design.basis @ hidden)
 
-    likelihood = replace(arranged(design), pinned=redundant.pinned)
-    if family.separable:
-        totals = blocks.sum(lambda b: likelihood.first_sums(b, {SHARED: b.outcome.y}, None))
-        likelihood = replace(likelihood, vanished=np.flatnonzero(totals["effects"] == 0))
-    if len(likelihood.vanished):
-        likelihood = _structure(likelihood, blocks)[0]
+    likelihood, vanished = replace(arranged(design), pinned=structure.pinned), 0
+    if family.separable and (vanishing := _vanishing(blocks)):
+        vanished = blocks.sum(lambda block: int(vanishing.rows(block.groups).sum()))
+        likelihood, gram = _structure(replace(likelihood, vanishing=vanishing), blocks)
+        hidden_effects += _hidden_effects(likelihood, gram, np.zeros(len(gram.dense)))
     _, reporting = design.arrange(0, family.slope_signs, ancillary=False, lead=likelihood.lead)
     theta = _start(likelihood, blocks, start.shared)
     maximum = maximise(
@@ -155,7 +148,13 @@ def estimate_absorbed(
     )
     coefficients = Coefficients(encoder, reporting)
     model = AbsorbedModel(
-        coefficients, maximum, start, nobs, information, redundant=len(redundant.pinned)
+        coefficients,
+        maximum,
+        start,
+        nobs,
+        information,
+        redundant=len(structure.pinned),
+        vanished=vanished,
     )
     _ = model.inverse
     return model
@@ -175,6 +174,22 @@ def _structure(
     effects = EffectsInformation(sums["diagonal"], likelihood.edges, sums["tables"])
     likelihood = replace(likelihood, pinned=effects.redundant())
     return likelihood, likelihood.matrix(sums)
+
+
+def _hidden_effects(likelihood: AbsorbedLikelihood, gram: Information, slopes: Floats) -> Floats:
+    """A random change in the redundant effects, and the change that cancels one in the slopes."""
+    assert gram.leading is not None and gram.border is not None
+    pushed = np.zeros(likelihood.lead)
+    pushed[likelihood.pinned] = np.random.default_rng(1).uniform(0.5, 1, len(likelihood.pinned))
+    return gram.leading.solve(pushed * gram.leading.diagonal - gram.border @ slopes)
+
+
+def _vanishing(blocks: Blocks[Block]) -> Vanishing | None:
+    groups = [
+        Indexed(np.concatenate([piece.codes for piece in pieces]), pieces[0].size)
+        for pieces in zip(*blocks.collect(lambda block: block.groups), strict=True)
+    ]
+    return find_vanishing(groups, np.concatenate(blocks.collect(lambda block: block.outcome.y > 0)))
 
 
 def _aliasing(gram: Information) -> tuple[list[int], Floats]:
