@@ -216,6 +216,11 @@ def test_a_pickle_holds_no_rows():
     assert stored.update(data=DATA).nobs == 379
 
 
+def test_a_pickle_from_memory_keeps_its_clusters():
+    m = gk.fit("y ~ x + g", DATA, "binomial").robust(cluster="k")
+    assert_same(pickle.loads(pickle.dumps(m)).update(". ~ x").se, m.update(". ~ x").se)
+
+
 @pytest.mark.parametrize(
     ("formula", "arguments", "message"),
     [

@@ -177,7 +177,7 @@ def _best_direction(
 
 
 def separated_rows(likelihood: Likelihood, block: Block) -> Bools:
-    """The rows in which the limiting model rules out some outcome."""
+    """The rows whose likelihood keeps rising along the direction of separation."""
     assert likelihood.drift is not None
     rows = np.zeros(block.rows, bool)
     for constraint, chosen, _ in _margins(likelihood, likelihood.drift, lambda m: m > STILL)(block):

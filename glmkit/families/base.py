@@ -31,6 +31,8 @@ class Start(NamedTuple):
     scale: float = 0.0
     #: The size of a typical predictor: 1 unless the link keeps the response's units.
     unit: float = 1.0
+    #: For single categorical responses, the log-likelihood of these predictors with no offset.
+    loglik: float | None = None
 
 
 class Prediction(NamedTuple):

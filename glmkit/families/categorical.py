@@ -15,7 +15,7 @@ from scipy import special
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, GlmkitError, require_choice
-from glmkit.families.base import Family, Form, Prediction
+from glmkit.families.base import Family, Form, Prediction, Start
 from glmkit.families.binomial import log_arrangements, whole_trials
 from glmkit.families.slots import (
     SHARED,
@@ -100,6 +100,14 @@ class Categorical(Family):
         if outcome.y.ndim == 2:
             return np.asarray(weighted(weights, outcome.y).sum(axis=1))
         return np.bincount(outcome.y, weights, len(self.used)).astype(float)
+
+    @abstractmethod
+    def intercepts(self, totals: Floats) -> Floats:
+        """The predictors that give each category its share of the totals."""
+
+    def start(self, tally: Floats) -> Start:
+        loglik = None if self.grouped else float(tally @ np.log(tally / tally.sum()))
+        return Start(category=self.intercepts(tally), loglik=loglik)
 
     def shares(self, y: Any) -> Floats:
         """The response as categories × rows."""

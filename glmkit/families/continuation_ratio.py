@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Description, Form, Start
+from glmkit.families.base import Description, Form
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, DistributionLink, distribution_link
 from glmkit.families.slots import (
@@ -33,8 +33,8 @@ class ContinuationRatio(Ordinal):
     def arguments(self) -> dict[str, Any]:
         return {"link": self.link.name} | super().arguments()
 
-    def start(self, tally: Floats) -> Start:
-        return Start(category=self.link(tally[:-1] / (tally[:-1] + _beyond(tally))))
+    def intercepts(self, totals: Floats) -> Floats:
+        return self.link(totals[:-1] / (totals[:-1] + _beyond(totals)))
 
     def derivatives(self, y: Any, eta: Predictors) -> Derivatives:
         return self._derivatives(self.shares(y), eta)

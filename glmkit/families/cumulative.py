@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Description, Form, Prediction, Start
+from glmkit.families.base import Description, Form, Prediction
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, Curve, DistributionLink, distribution_link
 from glmkit.families.location_scale import Chain, through_cuts
@@ -111,8 +111,8 @@ class Cumulative(Ordinal):
     def scale_formula(self) -> str | None:
         return self.scale
 
-    def start(self, tally: Floats) -> Start:
-        return Start(category=self.link(np.cumsum(tally)[:-1] / tally.sum()))
+    def intercepts(self, totals: Floats) -> Floats:
+        return self.link(np.cumsum(totals)[:-1] / totals.sum())
 
     def _log_scale(self, eta: Predictors) -> Floats | None:
         return None if self.scale is None else eta.scale

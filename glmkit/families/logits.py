@@ -12,7 +12,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, suggestion
-from glmkit.families.base import Description, Family, Form, Start
+from glmkit.families.base import Description, Family, Form
 from glmkit.families.categorical import Categorical, Ordinal
 from glmkit.families.slots import (
     FAR,
@@ -87,8 +87,8 @@ class AdjacentCategory(Ordinal, LogLinear):
     def contrasts(self) -> Floats:
         return np.triu(np.ones((len(self.used), len(self.used) - 1)))
 
-    def start(self, tally: Floats) -> Start:
-        return Start(category=-np.diff(np.log(tally)))
+    def intercepts(self, totals: Floats) -> Floats:
+        return -np.diff(np.log(totals))
 
     def describe(self, form: Form) -> Description:
         name = self.symbol
@@ -149,8 +149,8 @@ class Multinomial(LogLinear):
             f"The categories are: {', '.join(known.levels[:20])}."
         )
 
-    def start(self, tally: Floats) -> Start:
-        return Start(category=np.delete(np.log(tally / tally[self.baseline]), self.baseline))
+    def intercepts(self, totals: Floats) -> Floats:
+        return np.delete(np.log(totals / totals[self.baseline]), self.baseline)
 
     def describe(self, form: Form) -> Description:
         name, reference = self.symbol, self.levels[self.baseline]

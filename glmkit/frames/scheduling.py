@@ -6,19 +6,19 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import dask.config
 import distributed
 import numpy as np
 from dask.base import get_scheduler, persist
+from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 from tqdm import tqdm
-from tqdm.dask import TqdmCallback
 
 from glmkit.arrays import Floats, Ints
 from glmkit.frames.partitions import Part
@@ -51,10 +51,20 @@ def _active_client() -> Any:
     return getattr(get_scheduler(), "__self__", None)
 
 
-def _local_progress() -> AbstractContextManager[Any]:
+@contextmanager
+def _local_progress() -> Iterator[None]:
+    """tqdm has its own callback, but importing it warns in a notebook without widgets."""
     if not is_watched():
-        return nullcontext()
-    return TqdmCallback(tqdm_class=tqdm, desc="Pass", delay=DELAY_SECONDS, leave=False)
+        yield
+        return
+    with tqdm(desc="Pass", delay=DELAY_SECONDS, leave=False) as bar:
+
+        def advance(key: object, result: object, graph: object, state: Any, worker: object) -> None:
+            bar.total = sum(len(state[k]) for k in ("ready", "waiting", "running", "finished"))
+            bar.update()
+
+        with Callback(posttask=advance):
+            yield
 
 
 class Cache:

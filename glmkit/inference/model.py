@@ -17,6 +17,7 @@ from glmkit.engine.layout import Layout
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.maximise import Maximum, Restriction, maximise
 from glmkit.engine.problem import Problem
+from glmkit.engine.separation import separated_rows
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Description, Family, Form, Start
 from glmkit.families.slots import Part, Predictors, weighted
@@ -24,6 +25,8 @@ from glmkit.formula import Spec
 from glmkit.frames import Blocks
 from glmkit.inference.coefficients import Coefficients
 from glmkit.inference.preparation import MAX_COEFFICIENTS, Encoder, start_vector
+
+_NAMED_ROWS = 8
 
 
 class Sandwich(Protocol):
@@ -81,7 +84,7 @@ class Model:
     def changed(self, **fields: Any) -> Self:
         """The same maximum with other settings, keeping what was worked out about its likelihood."""
         model = replace(self, **fields)
-        lasting = ("inverse", "deviance", "pearson", "loglik", "null_deviance", "coef")
+        lasting = ("inverse", "deviance", "pearson", "loglik", "null_deviance", "coef", "cases")
         vars(model).update({name: vars(self)[name] for name in lasting if name in vars(self)})
         return model
 
@@ -193,7 +196,30 @@ class Model:
         return _total(self.maximum, per_row)
 
     @cached_property
+    def cases(self) -> float:
+        """The responses that the rows stand for, with their counts and weights."""
+        return self.blocks.sum(lambda block: block.total(np.ones(block.rows)))
+
+    @cached_property
+    def separated_rows(self) -> tuple[int, list[Any]]:
+        """How many rows gain from the separation, and the labels of the first few."""
+        likelihood = self.likelihood
+
+        def found(block: Block) -> tuple[int, list[Any]]:
+            rows = np.flatnonzero(separated_rows(likelihood, block))
+            return len(rows), block.origin.slice(rows[:_NAMED_ROWS]).index.tolist()
+
+        return self.blocks.reduce(found, lambda a, b: (a[0] + b[0], (a[1] + b[1])[:_NAMED_ROWS]))
+
+    @property
+    def _maximum_is_loglik(self) -> bool:
+        """A single categorical response has no constants, and a saturated log-likelihood of 0."""
+        return self.start.loglik is not None and self.method == "ml"
+
+    @cached_property
     def deviance(self) -> float:
+        if self._maximum_is_loglik:
+            return max(-2 * self.maximum.value, 0.0)
         return max(self.total(self.family.deviance), 0.0)
 
     @cached_property
@@ -210,6 +236,8 @@ class Model:
     def loglik(self) -> float:
         if not self.has_likelihood:
             return math.nan
+        if self._maximum_is_loglik:
+            return float(self.maximum.value)
         family, predictors = self.family, self.predictors
         dispersion = self.deviance / self.nobs if family.estimates_dispersion else 1.0
         if dispersion == 0:
@@ -250,6 +278,8 @@ class Model:
     @cached_property
     def null_deviance(self) -> float:
         """NaN if no model without predictors is valid, as with no intercept and an inverse link."""
+        if self.start.loglik is not None and self.spec.has_intercept and not self.spec.has_offset:
+            return -2 * self.start.loglik
         try:
             return max(_total(self.null_maximum, self.family.deviance), 0.0)
         except ConvergenceError:

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Restriction
-from glmkit.engine.separation import separated_rows
 from glmkit.inference.coefficients import term_label
 from glmkit.inference.model import Model
 from glmkit.inference.restricted import judged, wald_statistic
 
-_NAMED_ROWS = 8
 #: A share of the null deviance that residuals of rounding error alone stay below.
 _ROUNDING = 1e-24
 
@@ -78,24 +75,17 @@ def _is_perfect(model: Model) -> bool:
 
 
 def _separation_note(model: Model) -> str:
-    coefficients, likelihood = model.coefficients, model.likelihood
+    coefficients = model.coefficients
     infinite = ~model.finite & ~coefficients.aliased
     involved = [model.spec.terms[k] for k in np.unique(coefficients.term[infinite])]
     terms = [term_label(term) for term in involved if term.variables] or ["the intercept"]
-
-    def found(block: Block) -> tuple[int, list[Any]]:
-        rows = np.flatnonzero(separated_rows(likelihood, block))
-        return len(rows), block.origin.slice(rows[:_NAMED_ROWS]).index.tolist()
-
-    count, labels = model.blocks.reduce(
-        found, lambda a, b: (a[0] + b[0], (a[1] + b[1])[:_NAMED_ROWS])
-    )
+    count, labels = model.separated_rows
     rows = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
     remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
     return (
         f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} "
         f"({rows}) the likelihood keeps rising as the estimates grow, "
-        f"so {int(infinite.sum())} of the estimates "
+        f"so {int(infinite.sum())} of them "
         f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
         "other results are those of the limiting model. Use confint() for one-sided limits, and "
         f"likelihood-ratio tests{remedy}."

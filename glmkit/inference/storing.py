@@ -60,6 +60,8 @@ def portable(
 
 def _work_out_summary(model: Model) -> None:
     """Make the model remember the sums over rows that a summary or a prediction needs."""
-    _ = model.covariance, model.dispersion, model.loglik
+    _ = model.covariance, model.dispersion, model.loglik, model.cases
+    if model.maximum.separation:
+        _ = model.separated_rows
     if model.has_deviance:
         _ = model.deviance, model.null_deviance

@@ -190,10 +190,8 @@ def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
             if model.description.ratio
             else " In this model exp(Estimate) is not a ratio of odds."
         )
-    if model.family.categorical:
-        cases = model.blocks.sum(lambda block: block.total(np.ones(block.rows)))
-        if cases != model.nobs:
-            yield f"With their counts and weights, the rows stand for {cases:,.8g} responses."
+    if model.family.categorical and model.cases != model.nobs:
+        yield f"With their counts and weights, the rows stand for {model.cases:,.8g} responses."
     if model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
