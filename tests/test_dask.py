@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import re
 import weakref
 from functools import partial
 
@@ -98,7 +99,10 @@ def test_every_family_agrees_with_memory_and_pickles(frame, formula, family, arg
     want, got = (gk.fit(formula, data, family, **arguments) for data in (DATA, frame))
     stored = pickle.loads(pickle.dumps(got))
     assert_same(got.tidy(), want.tidy())
-    assert str(stored.summary()) == str(got.summary()) == str(want.summary())
+    assert str(stored.summary()) == str(got.summary())
+    # The columns are centred partition by partition, which can change the number of steps.
+    steps = re.compile(r"Number of iterations: \d+")
+    assert steps.sub("", str(got.summary())) == steps.sub("", str(want.summary()))
     assert repr(stored) == repr(want)
     assert_same(got.predict(), want.predict())
     assert_same(*(m.predict(DATA.tail(3), interval="confidence") for m in (stored, want)))
