@@ -12,10 +12,8 @@ from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
 from glmkit.frames import read_frame
 from glmkit.frames.threads import holding_threads_for
-from glmkit.inference.correlation import Correlation
-from glmkit.inference.estimation import estimate
-from glmkit.inference.robust import Robust, robust
-from glmkit.inference.storing import portable
+from glmkit.inference.models.correlation import Correlation
+from glmkit.inference.models.estimation import estimate
 from glmkit.result.checks import Checks
 from glmkit.result.parallel import ParallelCheck
 from glmkit.result.predictions import Predictions
@@ -43,6 +41,8 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
         >>> m.update(". ~ . - contact", family=gk.cumulative("probit")).formula
         'rating ~ temp'
         """
+        from glmkit.inference.sandwich.robust import Robust, robust
+
         for name in arguments:
             require_choice("argument", name, ["data", "family", *_ARGUMENTS])
         formula = self.formula if formula is None else update_formula(self.formula, formula)
@@ -55,6 +55,8 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
         return new._with(robust(new._model, old.kind, cluster or None, old.lags, old.env))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from glmkit.inference.models.storing import portable
+
         return Fit, portable(self._model, self._data, self._arguments)
 
 

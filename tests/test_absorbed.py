@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glmkit as gk
-from glmkit.engine import effects
+from glmkit.engine.grouped import effects
 
 SLOPES = ["x", "z"]
 

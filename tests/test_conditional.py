@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import glmkit as gk
-from glmkit.engine import conditional, matched
+from glmkit.engine.grouped import conditional, matched
 
 R = json.loads((Path(__file__).parent / "reference/dependent.json").read_text())["matched"]
 INFERT = pd.read_csv(Path(__file__).parents[1] / "data/infert.csv")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import glmkit as gk
 from glmkit.datasets import load
 from glmkit.frames import Frame, LocalBlocks
-from glmkit.inference import condensed
-from glmkit.inference.effects import Population
+from glmkit.inference.effects import condensed
+from glmkit.inference.effects.routes import Population
 
 R = json.loads((Path(__file__).parent / "reference" / "effects.json").read_text())
 PAIR = ["estimate", "std_error"]

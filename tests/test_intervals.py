@@ -12,8 +12,8 @@ from variants import every_variant, ordinary_data
 
 import glmkit as gk
 from glmkit.datasets import load
-from glmkit.inference.profile import profile_curve
-from glmkit.inference.replicates import refittable_blocks, replicate, with_counts
+from glmkit.inference.intervals.profile import profile_curve
+from glmkit.inference.intervals.replicates import refittable_blocks, replicate, with_counts
 from glmkit.inference.wald import critical_value
 
 R = json.loads((Path(__file__).parent / "reference" / "inference.json").read_text())["limits"]

@@ -203,7 +203,7 @@ def test_a_stage_that_separation_leaves_open_is_not_predicted():
 
 
 def test_an_edge_does_not_make_errors_vanish():
-    """Every group reaches a risk of 1 at the top dose, which pins three of the four coefficients."""
+    """Every group reaches a risk of 1 at the top dose, which pins three coefficients of four."""
     rng = np.random.default_rng(0)
     x, g = np.tile([0.0, 1, 2], 60), np.repeat(list("abc"), 60)
     y = rng.random(180) < np.exp(0.5 * (x - 2))

@@ -11,7 +11,7 @@ from variants import ordinary_data
 
 import glmkit as gk
 from glmkit.engine import likelihood
-from glmkit.inference import preparation
+from glmkit.inference.models import preparation
 
 
 @pytest.fixture(scope="module")

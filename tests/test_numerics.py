@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from variants import ordinary_data
 
 import glmkit as gk
-from glmkit.engine import storage
+from glmkit.engine.design import storage
 
 
 @pytest.fixture(params=["dense", "codes"])

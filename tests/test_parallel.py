@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 import glmkit as gk
 from glmkit.frames import Frame
 from glmkit.frames.blocks import LocalBlocks
-from glmkit.inference.parallel import slopes_by_cut
+from glmkit.inference.parallel.table import slopes_by_cut
 
 R = json.loads((Path(__file__).parent / "reference" / "parallel.json").read_text())
 METHODS = ["lrt", "score", "wald", "brant"]

@@ -1,6 +1,7 @@
 """What holds for every family and link."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from variants import every_variant, ordinary_data
 
-from glmkit.engine import storage
+from glmkit.engine.design import storage
 from glmkit.frames import Frame, LocalBlocks
 
 DATA = ordinary_data()
@@ -105,7 +106,7 @@ def test_freq_stands_for_repeated_rows(variant):
 @given(cuts=st.lists(st.integers(0, len(DATA)), min_size=1, max_size=4))
 def test_blocks_do_not_change_the_fit(variant, cuts):
     rows, edges = DATA.sort_values(["g", "grade"]), [0, *sorted(cuts), len(DATA)]
-    blocks = LocalBlocks([Frame.of(rows.iloc[a:b]) for a, b in zip(edges, edges[1:], strict=False)])
+    blocks = LocalBlocks([Frame.of(rows.iloc[a:b]) for a, b in pairwise(edges)])
     assert_same_fit(variant.fit(blocks), variant.fit(DATA))
 
 

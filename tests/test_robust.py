@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import glmkit as gk
 from glmkit.datasets import load
 from glmkit.frames import Frame, LocalBlocks
-from glmkit.inference import clusters, robust
+from glmkit.inference.sandwich import clusters, robust
 
 R = json.loads((Path(__file__).parent / "reference" / "effects.json").read_text())["robust"]
 FITS = {

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.engine.design.layout import Layout
+from glmkit.engine.design.pieces import Indexed, Piece, cross_products
 from glmkit.engine.information import Information, Tridiagonal
-from glmkit.engine.layout import Layout
-from glmkit.engine.pieces import Indexed, Piece, cross_products
 from glmkit.engine.sums import Sums, in_columns
 from glmkit.families.base import Family
 from glmkit.families.slots import (

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.absorbed import AbsorbedLikelihood
+from glmkit.engine.design.pieces import Constant, Dense, Indexed, Piece
+from glmkit.engine.grouped.absorbed import AbsorbedLikelihood
 from glmkit.engine.information import Covariance, Tridiagonal
 from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.pieces import Constant, Dense, Indexed, Piece
 from glmkit.engine.sums import as_dense, in_columns
 from glmkit.families.slots import SHARED, Curvature, Gradient, Part, Slot
 

@@ -68,7 +68,7 @@ class Separation:
         margins = distinct @ (self.direction @ self.flat)
         signs = np.where(np.abs(margins) > STILL, np.sign(margins), np.nan)
         settled = 0
-        # Rows are doubtful only near the cone's surface, so a long run of clear ones ends the search.
+        # Rows are doubtful only near the cone's surface, so a run of clear ones ends the search.
         for index in np.argsort(np.abs(margins)):
             if settled > 200 + self.flat.shape[1]:
                 break

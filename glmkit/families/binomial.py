@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
@@ -145,7 +145,7 @@ class QuasiBinomial(GeneralizedLinear):
     def deviance(self, y: Any, eta: Predictors) -> Floats:
         deviance = -2 * self.derivatives(y, eta).loglik
         if y.dtype != bool:
-            deviance += 2 * (special.xlogy(y, y) + special.xlogy(1 - y, 1 - y))
+            deviance += 2 * (scipy.special.xlogy(y, y) + scipy.special.xlogy(1 - y, 1 - y))
         return deviance
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
@@ -220,9 +220,7 @@ class Binomial(QuasiBinomial):
         return not self.bounded
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
-        return stats.binom(1 if outcome.trials is None else whole_trials(outcome.trials), mu)
+        return scipy.stats.binom(1 if outcome.trials is None else whole_trials(outcome.trials), mu)
 
     def quantile(self, probability: float, eta: Predictors, dispersion: float) -> Floats:
         raise DataError(
@@ -248,7 +246,8 @@ def whole_trials(trials: Floats) -> Any:
 def log_arrangements(counts: Floats) -> Floats:
     """The log multinomial coefficient of each column of counts."""
     return np.asarray(
-        special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0)
+        scipy.special.gammaln(counts.sum(axis=0) + 1)
+        - scipy.special.gammaln(counts + 1).sum(axis=0)
     )
 
 

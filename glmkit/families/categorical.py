@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, GlmkitError, require_choice
@@ -153,7 +153,7 @@ class Categorical(Family):
         return weighted(outcome.weights, kernel)
 
     def deviance(self, y: Any, eta: Predictors) -> Floats:
-        saturated = special.xlogy(y, y).sum(axis=0) if y.ndim == 2 else 0.0
+        saturated = scipy.special.xlogy(y, y).sum(axis=0) if y.ndim == 2 else 0.0
         return 2 * (saturated - self.derivatives(y, eta).loglik)
 
     def pearson(self, y: Any, eta: Predictors) -> Floats:

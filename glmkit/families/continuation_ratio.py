@@ -73,9 +73,10 @@ class ContinuationRatio(Ordinal):
             yield Constraint({slot: -1.0, SHARED: 1.0}, went_on > 0)
 
     def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
-        reached = np.cumsum(eta.cuts > FAR / 2, axis=0) - (eta.cuts > FAR / 2) == 0
-        for slot, rows in zip(self.slots, reached, strict=True):
-            yield Constraint({slot: 1.0, SHARED: -1.0}, rows)
+        reached = np.ones(len(eta.shared), bool)
+        for slot, cut in zip(self.slots, eta.cuts, strict=True):
+            yield Constraint({slot: 1.0, SHARED: -1.0}, reached)
+            reached = reached & (cut < FAR / 2)
 
     def describe(self, form: Form) -> Description:
         name = self.symbol

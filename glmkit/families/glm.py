@@ -95,7 +95,7 @@ class GeneralizedLinear(Family):
 
     def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
         slope, variance = self.link.mean(eta.location).slope, self.variance(self.mean(eta), eta)
-        # A row whose variance is zero or infinite lies on an edge, where a constraint takes its place.
+        # A row whose variance is zero or infinite lies on an edge, and is left out.
         yield SHARED, SHARED, np.where((variance > 0) & (variance < np.inf), slope**2 / variance, 0)
 
     @property
@@ -113,12 +113,11 @@ class GeneralizedLinear(Family):
         return [Constraint({SHARED: towards_zero}, y == 0), *held_still({SHARED: 1.0}, y != 0)]
 
     def describe(self, form: Form) -> Description:
-        name = self.response_name
+        name, change = self.response_name, "lower" if self.link.falling else "higher"
         return Description(
             title=f"Generalized linear model: {self.name} family, {self.link.name} link",
             equations=(f"{self.link.written(f'E[{name}]')} = {form.written()}",),
-            direction=f"A positive coefficient means a {'lower' if self.link.falling else 'higher'} "
-            f"mean of {name}.",
+            direction=f"A positive coefficient means a {change} mean of {name}.",
             ratio=self.log_ratio if self.link == LOG else None,
         )
 

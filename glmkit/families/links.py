@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import require_choice
@@ -156,7 +156,7 @@ class DistributionLink(Link):
 
 class Logit(DistributionLink):
     def __call__(self, mu: Floats) -> Floats:
-        return special.logit(mu)
+        return np.log(mu / (1 - mu))
 
     def cdf(self, eta: Floats) -> Floats:
         return np.asarray(1 / (1 + np.exp(-eta)))
@@ -183,19 +183,19 @@ class Logit(DistributionLink):
 
 class Probit(DistributionLink):
     def __call__(self, mu: Floats) -> Floats:
-        return special.ndtri(mu)
+        return scipy.special.ndtri(mu)
 
     def cdf(self, eta: Floats) -> Floats:
-        return special.ndtr(eta)
+        return scipy.special.ndtr(eta)
 
     def log_mean(self, eta: Floats) -> Curve:
-        mu = special.ndtr(eta)
+        mu = scipy.special.ndtr(eta)
         value, slope = np.log(mu), np.exp(-0.5 * eta * eta - _LOG_ROOT_TWO_PI) / mu
         # The direct forms are several times quicker, but underflow in the far tail.
         far = np.nonzero(eta < -25)
         if far[0].size:
-            value[far] = special.log_ndtr(eta[far])
-            slope[far] = math.sqrt(2 / math.pi) / special.erfcx(eta[far] / -math.sqrt(2))
+            value[far] = scipy.special.log_ndtr(eta[far])
+            slope[far] = math.sqrt(2 / math.pi) / scipy.special.erfcx(eta[far] / -math.sqrt(2))
         return Curve(value, slope, slope * (slope + eta))
 
     def log_density(self, eta: Floats) -> Curve:

@@ -175,8 +175,9 @@ def adjacent_category(parallel: bool = True, sign: str = "-") -> AdjacentCategor
 
 
 def multinomial(reference: str | float | None = None) -> Multinomial:
-    """A nominal response: log P(Y = k) / P(Y = reference) = xβ_k, against the first level by default.
+    """A nominal response: log P(Y = k) / P(Y = reference) = xβ_k.
 
+    The reference is the first level by default.
     In R: `nnet::multinom` or `VGAM::multinomial(refLevel)`.
 
     >>> multinomial("Fish")

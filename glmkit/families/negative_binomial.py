@@ -13,8 +13,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.polynomial import polynomial
-from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
@@ -141,13 +141,15 @@ class NegativeBinomial(GeneralizedLinear):
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
         kernel = self.derivatives(outcome.y, eta).loglik
-        return weighted(outcome.weights, kernel - special.gammaln(outcome.y + 1))
+        return weighted(outcome.weights, kernel - scipy.special.gammaln(outcome.y + 1))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
         alpha = self._alpha(eta)
-        return stats.nbinom(1 / alpha, 1 / (1 + alpha * mu)) if alpha else stats.poisson(mu)
+        return (
+            scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mu))
+            if alpha
+            else scipy.stats.poisson(mu)
+        )
 
 
 def _theta(alpha: float) -> tuple[float, float]:
@@ -184,9 +186,11 @@ def _rising(y: Floats, alpha: float) -> Curve:
         return Curve(*np.cumsum(np.insert(terms, 0, 0, axis=1), axis=1).take(counts, axis=1))
     if alpha > 1 / 30:
         theta = 1 / alpha
-        value = special.gammaln(y + theta) - special.gammaln(theta) - y * math.log(theta)
-        first = special.digamma(y + theta) - special.digamma(theta) - y * alpha
-        second = special.zeta(2, y + theta) - special.zeta(2, theta) + y * alpha**2
+        value = (
+            scipy.special.gammaln(y + theta) - scipy.special.gammaln(theta) - y * math.log(theta)
+        )
+        first = scipy.special.digamma(y + theta) - scipy.special.digamma(theta) - y * alpha
+        second = scipy.special.zeta(2, y + theta) - scipy.special.zeta(2, theta) + y * alpha**2
         return Curve(value, -(theta**2) * first, -(theta**3) * (2 * first + theta * second))
     # For a large θ those differences cancel, and Stirling's series takes over.
     shrink, ratio = 1 / (1 + alpha * y), _log_ratio(alpha * y)

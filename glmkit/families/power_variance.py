@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, warn
@@ -150,9 +150,7 @@ class Gaussian(PowerVariance):
         return 0.5 * (np.log(precision / (2 * np.pi)) - precision * self.deviance(outcome.y, eta))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
-        return stats.norm(mu, self.precision(outcome, dispersion) ** -0.5)
+        return scipy.stats.norm(mu, self.precision(outcome, dispersion) ** -0.5)
 
     def describe(self, form: Form) -> Description:
         description = super().describe(form)
@@ -181,12 +179,10 @@ class Poisson(QuasiPoisson):
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
         kernel = self.derivatives(outcome.y, eta).loglik
-        return weighted(outcome.weights, kernel - special.gammaln(outcome.y + 1))
+        return weighted(outcome.weights, kernel - scipy.special.gammaln(outcome.y + 1))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
-        return stats.poisson(mu)
+        return scipy.stats.poisson(mu)
 
 
 class Gamma(PowerVariance):
@@ -194,14 +190,12 @@ class Gamma(PowerVariance):
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
         shape, y = self.precision(outcome, dispersion), outcome.y
-        constant = shape * (np.log(shape) - 1) - special.gammaln(shape) - np.log(y)
+        constant = shape * (np.log(shape) - 1) - scipy.special.gammaln(shape) - np.log(y)
         return np.asarray(constant - 0.5 * shape * self.deviance(y, eta))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
         shape = self.precision(outcome, dispersion)
-        return stats.gamma(shape, scale=mu / shape)
+        return scipy.stats.gamma(shape, scale=mu / shape)
 
 
 class InverseGaussian(PowerVariance):
@@ -217,10 +211,8 @@ class InverseGaussian(PowerVariance):
         )
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        from scipy import stats
-
         shape = self.precision(outcome, dispersion)
-        return stats.invgauss(mu / shape, scale=shape)
+        return scipy.stats.invgauss(mu / shape, scale=shape)
 
 
 class Tweedie(PowerVariance):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
@@ -18,17 +18,19 @@ def critical_value(level: float, df: float = math.inf) -> float:
     if not isinstance(level, int | float) or not 0 < level < 1:
         raise GlmkitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
-    return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df, tail))
+    return -float(scipy.special.ndtri(tail) if math.isinf(df) else scipy.special.stdtrit(df, tail))
 
 
 def chi_square_tail(statistic: Any, df: Any) -> Any:
     """P(χ²_df ≥ statistic). NaN with no degrees of freedom."""
-    return np.where(np.asarray(df) > 0, special.chdtrc(df, np.maximum(statistic, 0)), np.nan)[()]
+    return np.where(np.asarray(df) > 0, scipy.special.chdtrc(df, np.maximum(statistic, 0)), np.nan)[
+        ()
+    ]
 
 
 def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
     """P(F ≥ statistic). NaN with no degrees of freedom."""
-    tail = special.fdtrc(df, df_residual, np.maximum(statistic, 0))
+    tail = scipy.special.fdtrc(df, df_residual, np.maximum(statistic, 0))
     return np.where(np.asarray(df) > 0, tail, np.nan)[()]
 
 
@@ -40,7 +42,7 @@ def wald_table(
     with np.errstate(all="ignore"):
         statistic = np.where(std_error > 0, estimate / std_error, np.nan)
         below = -np.abs(statistic)
-        tail = special.ndtr(below) if math.isinf(df) else special.stdtr(df, below)
+        tail = scipy.special.ndtr(below) if math.isinf(df) else scipy.special.stdtr(df, below)
         values = [estimate, std_error, statistic, 2 * tail, estimate - reach, estimate + reach]
     columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
     return pd.DataFrame(np.transpose(values), index, columns)
@@ -61,5 +63,5 @@ def limits_in_range(
         below = high - estimate
         shift = np.where(above * below > 0, reach * (high - low) / (above * below), 0 * reach)
         centre = np.log(np.maximum(above, 0)) - np.log(np.maximum(below, 0))
-        lower, upper = special.expit([centre - shift, centre + shift])
+        lower, upper = scipy.special.expit([centre - shift, centre + shift])
         return low + (high - low) * lower, low + (high - low) * upper

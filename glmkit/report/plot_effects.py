@@ -12,7 +12,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Patch
 
 from glmkit.arrays import Floats
-from glmkit.inference.settings import Grid, Variable
+from glmkit.inference.effects.settings import Grid, Variable
 from glmkit.report.canvas import (
     REFERENCE,
     Canvas,

@@ -8,13 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmkit.inference.glance import glance
-from glmkit.inference.goodness import goodness_of_fit
-from glmkit.inference.influence import dfbetas, influence, variance_inflation
-from glmkit.inference.residuals import residuals
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
-from glmkit.result.page import write_report
 
 if TYPE_CHECKING:
     from glmkit.result.plots import Plots
@@ -33,6 +28,8 @@ class Checks(Estimates):
         >>> m.residuals("pearson").head(3).round(3).tolist()
         [-2.23, -1.598, 2.191]
         """
+        from glmkit.inference.checks.residuals import residuals
+
         return residuals(self._model, type, seed)
 
     def influence(self) -> Any:
@@ -46,6 +43,8 @@ class Checks(Estimates):
         >>> m.influence().cooks_d.nlargest(1).round(3).to_dict()
         {30: 0.605}
         """
+        from glmkit.inference.checks.influence import influence
+
         return influence(self._model)
 
     def dfbetas(self) -> Any:
@@ -58,6 +57,8 @@ class Checks(Estimates):
         >>> m.dfbetas().loc[30].round(2).tolist()
         [-0.74, 0.97, 0.34]
         """
+        from glmkit.inference.checks.influence import dfbetas
+
         return dfbetas(self._model)
 
     def vif(self) -> pd.DataFrame:
@@ -72,6 +73,8 @@ class Checks(Estimates):
         Girth   1.37   1       1.17
         Height  1.37   1       1.17
         """
+        from glmkit.inference.checks.influence import variance_inflation
+
         return variance_inflation(self._model)
 
     def glance(self) -> pd.DataFrame:
@@ -87,6 +90,8 @@ class Checks(Estimates):
            nobs  mcfadden  concordance
         0   189     0.044         0.64
         """
+        from glmkit.inference.checks.glance import glance
+
         return glance(self._model)
 
     def goodness_of_fit(self, groups: int = 10) -> TestTable:
@@ -102,6 +107,8 @@ class Checks(Estimates):
         >>> m.goodness_of_fit().frame.loc["Deviance"].round(2).tolist()
         [26.7, 23.0, 0.27]
         """
+        from glmkit.inference.checks.goodness import goodness_of_fit
+
         frame, notes = goodness_of_fit(self._model, groups)
         labels = {"statistic": "Statistic", "df": "Df", "p_value": "p-value"}
         return TestTable("Goodness of fit", frame, [f"Model: {self.formula}"], notes, labels)
@@ -123,4 +130,6 @@ class Checks(Estimates):
         ...     m.report(f"{folder}/trees.html").name
         'trees.html'
         """
+        from glmkit.result.page import write_report
+
         return write_report(self, self._model, path)

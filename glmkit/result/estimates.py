@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmkit.families.base import Family
 from glmkit.frames import Blocks, Frame
-from glmkit.inference.model import Model
+from glmkit.inference.models.model import Model
 
 
 class Estimates:

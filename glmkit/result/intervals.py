@@ -7,9 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from glmkit.inference.bootstrap import bootstrap_coefficients, cluster_codes
-from glmkit.inference.profile import confidence_limits
-from glmkit.inference.simulation import simulations
 from glmkit.report.bootstrap import Bootstrap
 from glmkit.result.estimates import Estimates
 
@@ -35,6 +32,8 @@ class Intervals(Estimates):
                   conf_low  conf_high
         tempwarm      1.51      3.595
         """
+        from glmkit.inference.intervals.profile import confidence_limits
+
         return confidence_limits(self._model, level, method, terms)
 
     def simulate(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
@@ -48,6 +47,8 @@ class Intervals(Estimates):
         >>> m.simulate(3, seed=1).shape
         (54, 3)
         """
+        from glmkit.inference.intervals.simulation import simulations
+
         return simulations(self._model, n, seed)
 
     def bootstrap(
@@ -64,5 +65,7 @@ class Intervals(Estimates):
         >>> m.bootstrap(50, seed=1).samples.shape
         (50, 3)
         """
+        from glmkit.inference.intervals.bootstrap import bootstrap_coefficients, cluster_codes
+
         clusters = cluster_codes(self._model, cluster, self._arguments.get("env"))
         return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))

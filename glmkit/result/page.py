@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from glmkit.errors import GlmkitError
-from glmkit.inference.model import Model
-from glmkit.inference.outcomes import has_outcomes
-from glmkit.inference.settings import MAX_GROUPS, variables
+from glmkit.inference.checks.outcomes import has_outcomes
+from glmkit.inference.effects.settings import MAX_GROUPS, variables
+from glmkit.inference.models.model import Model
 from glmkit.report.document import Document
 from glmkit.report.page import Picture, Section, page, picture
 from glmkit.report.tests import frame_table

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from glmkit.inference.parallel import parallel_test
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
 
@@ -23,4 +22,6 @@ class ParallelCheck(Estimates):
         >>> m.parallel_test().frame.p_value[["temp", "contact"]].round(3).tolist()
         [0.365, 0.904]
         """
+        from glmkit.inference.parallel.table import parallel_test
+
         return TestTable(*parallel_test(self._model, method))

@@ -12,12 +12,13 @@ import numpy as np
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.links import DistributionLink
 from glmkit.families.slots import Part
-from glmkit.inference import diagnostics, settings
-from glmkit.inference.model import Model
-from glmkit.inference.outcomes import has_outcomes, is_binary, ranks_by_location
-from glmkit.inference.parallel import slopes_by_cut
-from glmkit.inference.profile import confidence_limits, profile_curve
-from glmkit.inference.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
+from glmkit.inference.checks import diagnostics
+from glmkit.inference.checks.outcomes import has_outcomes, is_binary, ranks_by_location
+from glmkit.inference.effects import settings
+from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
+from glmkit.inference.intervals.profile import confidence_limits, profile_curve
+from glmkit.inference.models.model import Model
+from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
 from glmkit.report import plot_checks, plot_coefficients, plot_effects
 

@@ -8,9 +8,6 @@ from typing import Any, Self
 import pandas as pd
 
 from glmkit.frames import read_frame
-from glmkit.inference.margins import margins, means
-from glmkit.inference.prediction import predict
-from glmkit.inference.robust import SlopeCovariance, robust
 from glmkit.result.estimates import Estimates
 
 
@@ -38,6 +35,9 @@ class Predictions(Estimates):
               1     2    3     4     5
         0  0.01  0.12  0.4  0.29  0.18
         """
+        from glmkit.inference.effects.prediction import predict
+        from glmkit.inference.sandwich.robust import SlopeCovariance
+
         if interval is not None and isinstance(self._model.covariance, SlopeCovariance):
             raise SlopeCovariance.refusal()
         columns = self._model.spec.predictor_columns
@@ -64,6 +64,8 @@ class Predictions(Estimates):
         >>> m.margins().estimate.round(3).to_dict()
         {'age': -0.006, 'smoke': 0.148}
         """
+        from glmkit.inference.effects.margins import margins
+
         return margins(self._model, variables, at, type, level)
 
     def means(
@@ -88,6 +90,8 @@ class Predictions(Estimates):
         >>> m.means("smoke", contrast="ratio").estimate.round(2).to_dict()
         {'1 / 0': 1.58}
         """
+        from glmkit.inference.effects.margins import means
+
         return means(self._model, variable, at, contrast, pairwise, type, level)
 
     def robust(self, type: str = "HC0", cluster: Any = None, lags: int | None = None) -> Self:
@@ -104,4 +108,6 @@ class Predictions(Estimates):
         >>> m.robust(cluster="judge").se[["tempwarm", "contactyes"]].round(2).tolist()
         [0.35, 0.43]
         """
+        from glmkit.inference.sandwich.robust import robust
+
         return self._with(robust(self._model, type, cluster, lags, self._arguments.get("env")))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.inference.gee import GeeModel
 from glmkit.result.estimates import Estimates
 from glmkit.result.summaries import hazard_ratios
+
+if TYPE_CHECKING:
+    from glmkit.inference.models.gee import GeeModel
 
 
 class Special(Estimates):
@@ -42,6 +46,8 @@ class Special(Estimates):
         return pd.Series(self._gee("correlation").working_correlation, dtype=float)
 
     def _gee(self, member: str) -> GeeModel:
+        from glmkit.inference.models.gee import GeeModel
+
         if not isinstance(self._model, GeeModel):
             raise _NotGee(f"Only a GEE fit has {member}. Pass correlation= to fit() for one.")
         return self._model

@@ -12,9 +12,9 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import Part
-from glmkit.inference.coefficients import as_names
-from glmkit.inference.model import Model
-from glmkit.inference.overview import least_squares_statistics, status_notes
+from glmkit.inference.models.coefficients import as_names
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.overview import least_squares_statistics, status_notes
 from glmkit.inference.wald import wald_table
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document

@@ -8,8 +8,6 @@ from typing import Any
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.inference import anova as tables
-from glmkit.inference.hypotheses import estimates, hypotheses
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
 
@@ -25,6 +23,8 @@ class Testing(Estimates):
         >>> m.drop1().frame.statistic.round(2).tolist()
         [nan, 26.93, 11.04]
         """
+        from glmkit.inference.testing import anova as tables
+
         return TestTable(*tables.single_deletions(self._model, test))
 
     def hypothesis(self, *equations: str) -> TestTable:
@@ -38,6 +38,8 @@ class Testing(Estimates):
         >>> m.hypothesis("tempwarm = contactyes", "2|3 - 1|2 = 3|4 - 2|3").frame.df.tolist()
         [1.0, 1.0, 2.0]
         """
+        from glmkit.inference.testing.hypotheses import hypotheses
+
         listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
         return TestTable(*hypotheses(self._model, listed))
 
@@ -52,6 +54,8 @@ class Testing(Estimates):
         >>> m.estimate("-(Intercept) / Age").iloc[0, :2].round(3).tolist()
         [13.007, 0.039]
         """
+        from glmkit.inference.testing.hypotheses import estimates
+
         return estimates(self._model, expression, level)
 
 
@@ -76,6 +80,8 @@ def anova(
     >>> gk.anova(shared, shared.update(". ~ temp + cs(contact)")).frame.p_value.round(3).tolist()
     [nan, 0.904]
     """
+    from glmkit.inference.testing import anova as tables
+
     if not fits or not all(isinstance(fit, Estimates) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]

@@ -1,0 +1,1 @@
+"""How a design is stored, conditioned and laid out in θ."""

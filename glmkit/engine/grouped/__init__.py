@@ -1,0 +1,1 @@
+"""Likelihoods and equations whose rows belong to groups: absorbed factors, sets and clusters."""

@@ -1,0 +1,123 @@
+"""One row of statistics on how well a model fits and discriminates."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.likelihood import Block
+from glmkit.engine.maximise import maximise
+from glmkit.inference.checks.outcomes import (
+    TIED,
+    has_outcomes,
+    is_binary,
+    observed,
+    ranking,
+    weights_of,
+)
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.overview import least_squares_statistics
+
+_OPTIONAL = ("r_squared", "adj_r_squared", "mcfadden", "nagelkerke", "concordance")
+
+
+@np.errstate(all="ignore")
+def glance(model: Model) -> pd.DataFrame:
+    """Every family has the same columns, so that the rows of several fits stack."""
+    row = {
+        "nobs": model.nobs,
+        "df_residual": model.df_residual,
+        "df_null": model.df_null,
+        "deviance": model.deviance if model.has_deviance else math.nan,
+        "null_deviance": model.null_deviance if model.has_deviance else math.nan,
+        "loglik": model.loglik,
+        "aic": model.criterion(2),
+        "bic": model.criterion(math.log(model.nobs)),
+        "dispersion": model.dispersion,
+    }
+    found = {"concordance": concordance(model)}
+    if model.has_deviance and model.family.least_squares:
+        found |= least_squares_statistics(model)
+    if model.has_deviance and model.has_likelihood and model.family.discrete:
+        found |= _pseudo_r_squared(model)
+    return pd.DataFrame([row | {name: found.get(name, math.nan) for name in _OPTIONAL}])
+
+
+def _pseudo_r_squared(model: Model) -> dict[str, float]:
+    """Outcomes are counted one by one, so grouping the rows changes nothing."""
+    family, loglik, count = model.family, model.loglik, float(model.nobs)
+    gain = (model.null_deviance - model.deviance) / 2
+    if family.ancillary and math.isfinite(gain):
+        # The null deviance keeps the model's θ, and the null likelihood has its own.
+        gain = model.maximum.value - maximise(model.null_maximum.problem.with_drift(None)).value
+    if has_outcomes(family) and not model.spec.strata:
+        loglik = model.total(lambda y, eta: family.derivatives(y, eta).loglik)
+        count = model.blocks.sum(lambda block: weights_of(block).sum())
+    null = loglik - gain
+    if not null < 0:
+        return {}
+    nagelkerke = np.expm1(-2 * gain / count) / np.expm1(2 * null / count)
+    return {"mcfadden": gain / -null, "nagelkerke": float(nagelkerke)}
+
+
+def concordance(model: Model) -> float:
+    """The share of pairs with ordered responses whose predictions are in the same order."""
+    family, scores = model.family, ranking(model)
+    censored = model.spec.response.kind == "survival"
+    ordered = censored or family.has_thresholds or is_binary(family)
+    if not ordered or not model.blocks.in_memory or model.spec.strata:
+        return math.nan
+
+    def cases(block: Block) -> Floats:
+        """Scores, responses, weights, and whether each response is known exactly."""
+        y, weights, exact = block.outcome.y, weights_of(block), np.ones(block.rows)
+        if censored:
+            return np.array([scores(block), y[0], weights, y[1]])
+        if y.ndim == 1 and (family.categorical or y.dtype == bool):
+            return np.array([scores(block), y, weights, exact])
+        shares = observed(family, block)
+        levels, rows = np.nonzero(shares)
+        return np.array(
+            [scores(block)[rows], levels, (shares * weights)[levels, rows], exact[rows]]
+        )
+
+    score, response, weight, exact = np.hstack(model.blocks.collect(cases))
+    # A censored time outlasts an event at the same time.
+    level = response.astype(np.intp)
+    if censored:
+        level = 2 * np.unique(response, return_inverse=True)[1] + (exact == 0)
+    order = np.argsort(score)
+    score = score[order]
+    finite = np.abs(score).max(initial=0, where=np.abs(score) < 1e50)
+    tie = np.cumsum(np.diff(score, prepend=score[0]) > TIED * finite)
+    order = order[np.argsort(tie * (level.max() + 1) + level[order], kind="stable")]
+    level, lower, higher = level[order], (weight * exact)[order], weight[order]
+
+    by_level = np.bincount(level, lower)
+    comparable = np.bincount(level, higher) @ (by_level.cumsum() - by_level)
+    tied = higher @ (_before(lower, tie) - _before(lower, tie * (level.max() + 1) + level))
+    return float((_rising_pairs(level, lower, higher) - tied / 2) / comparable)
+
+
+def _before(values: Floats, runs: Ints) -> Floats:
+    """The sum of the earlier values in each one's run. No value is negative."""
+    earlier = values.cumsum() - values
+    starts = np.diff(runs, prepend=-1) != 0
+    return np.asarray(earlier - np.maximum.accumulate(np.where(starts, earlier, 0.0)))
+
+
+def _rising_pairs(level: Ints, lower: Floats, higher: Floats) -> float:
+    """Σ lower_i × higher_j over i < j with level_i < level_j.
+
+    Each pair is counted at the highest bit in which its levels differ, in O(n) a bit.
+    """
+    total = 0.0
+    for bit in reversed(range(int(level.max()).bit_length())):
+        high = (level >> bit & 1).astype(bool)
+        total += (higher * high) @ _before(lower * ~high, level >> bit + 1)
+        order = np.argsort(high, kind="stable")
+        level, lower, higher = level[order], lower[order], higher[order]
+    return total

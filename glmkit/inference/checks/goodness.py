@@ -1,0 +1,226 @@
+"""Tests of a model against its data. One that does not hold gives its reason in place of a row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from glmkit.arrays import Floats
+from glmkit.engine.design.pieces import Indexed
+from glmkit.engine.likelihood import Block
+from glmkit.engine.maximise import maximise
+from glmkit.engine.problem import Problem
+from glmkit.errors import GlmkitError
+from glmkit.families.slots import Part, weighted
+from glmkit.inference.checks.outcomes import (
+    expected,
+    group_limits,
+    group_totals,
+    has_outcomes,
+    observed,
+    ranking,
+)
+from glmkit.inference.checks.patterns import Patterns, is_sparse, pattern_statistics, pool
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.preparation import MAX_CATEGORIES
+from glmkit.inference.wald import chi_square_tail
+
+#: With fewer groups than this, Hosmer and Lemeshow's test has almost no power and the wrong size.
+_FEWEST_GROUPS = 6
+_MOST_GROUPS = 1000
+
+
+class Row(NamedTuple):
+    test: str
+    statistic: float
+    df: float
+    p_value: float
+
+    @classmethod
+    def chi_square(cls, test: str, statistic: float, df: int) -> Row:
+        return cls(test, statistic, df, float(chi_square_tail(statistic, df)))
+
+
+#: Rows of the table, and notes.
+Findings = Iterator[Row | str]
+
+
+@np.errstate(all="ignore")
+def goodness_of_fit(model: Model, groups: int) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and its notes."""
+    if not isinstance(groups, int | np.integer) or not _FEWEST_GROUPS <= groups <= _MOST_GROUPS:
+        raise GlmkitError(
+            f"groups must be a whole number from {_FEWEST_GROUPS} to {_MOST_GROUPS:,}, "
+            f"not {groups!r}."
+        )
+    model.require_independent_rows("A test of fit")
+    findings = list(_findings(model, groups))
+    rows = [finding for finding in findings if isinstance(finding, Row)]
+    values = np.reshape([row[1:] for row in rows], (-1, 3))
+    frame = pd.DataFrame(values, [row.test for row in rows], list(Row._fields[1:]))
+    return frame, [finding for finding in findings if isinstance(finding, str)]
+
+
+def _findings(model: Model, groups: int) -> Findings:
+    if reason := _why_none(model):
+        yield f"No test of fit applies: {reason}."
+        return
+    family = model.family
+    limits = group_limits(model.blocks, ranking(model), groups) if has_outcomes(family) else None
+    if len(family.classes) > MAX_CATEGORIES:
+        yield f"No test on a table of counts: the response has over {MAX_CATEGORIES} categories."
+    else:
+        patterns = pool(model)
+        yield from _attempt("deviance or Pearson", _over_patterns(model, patterns))
+        if limits is not None:
+            yield from _attempt("Hosmer-Lemeshow", _hosmer_lemeshow(model, limits, patterns.df))
+    if limits is not None and family.has_thresholds:
+        yield from _attempt("Lipsitz", _lipsitz(model, limits))
+    if family.has_variance_function:
+        yield from _overdispersion(model)
+    if model.sandwich:
+        yield "These tests assume independent rows and the model's own variance, robust or not."
+
+
+def _why_none(model: Model) -> str | None:
+    family = model.family
+    if family.estimates_dispersion or not family.discrete:
+        return (
+            "the spread of the response is estimated from the same residuals, so their size says "
+            "nothing. Look at plot.diagnostics(), or compare a larger model with anova()"
+        )
+    if family.ancillary:
+        return (
+            f"{family.ancillary.name} is estimated from the same residuals, so their size says "
+            "nothing. To test overdispersion, compare the Poisson fit with anova()"
+        )
+    if model.status != "converged":
+        return (
+            f"the fit's status is {model.status!r}, and the chi-square theory needs an ordinary "
+            "maximum"
+        )
+    return None
+
+
+def _attempt(name: str, findings: Findings) -> Findings:
+    try:
+        yield from findings
+    except GlmkitError as reason:
+        yield f"No {name} test: {str(reason).rstrip('.')}."
+
+
+def _over_patterns(model: Model, patterns: Patterns) -> Findings:
+    deviance, pearson = pattern_statistics(model, patterns)
+    yield f"The rows are pooled into {len(patterns.keys):,} covariate patterns."
+    for name, statistic, holds in [
+        ("Deviance", deviance, patterns.deviance_holds),
+        ("Pearson", pearson, patterns.pearson_holds),
+    ]:
+        if holds:
+            yield Row.chi_square(name, statistic, patterns.df)
+        else:
+            yield f"No {name} test: the expected counts are too small for its chi-square."
+
+
+def _hosmer_lemeshow(model: Model, limits: Floats, pattern_df: int) -> Findings:
+    """With Fagerland and Hosmer's degrees of freedom for nominal (2008) and ordinal (2013) data."""
+    family, predictors = model.family, model.predictors
+    parallel = not model.likelihood.layout.has_specific
+    if not parallel and not family.all_specific:
+        raise GlmkitError("its distribution is not known when only some slopes are shared")
+
+    def both(block: Block) -> Floats:
+        return np.vstack([observed(family, block), expected(family, predictors(block))])
+
+    counts, cells = np.split(group_totals(model.blocks, ranking(model), limits, both), 2)
+    outcomes, groups = cells.shape
+    df = (groups - 2) * (outcomes - 1) + (outcomes - 2) * parallel
+    if groups < _FEWEST_GROUPS or df >= pattern_df:
+        raise GlmkitError("there are too few distinct predictions to group")
+    if is_sparse(cells):
+        raise GlmkitError("most of its expected counts are below 2")
+    yield Row.chi_square("Hosmer-Lemeshow", np.nansum((counts - cells) ** 2 / cells), df)
+    yield f"Hosmer-Lemeshow compares observed and expected counts in {groups} groups by prediction."
+
+
+def _lipsitz(model: Model, limits: Floats) -> Findings:
+    """The likelihood ratio for a shift in each group: Lipsitz and others (1996)."""
+    if model.family.all_specific:
+        raise GlmkitError("it needs slopes that the categories share")
+    scores, groups = ranking(model), len(limits) + 1
+
+    def with_groups(block: Block) -> Block:
+        piece = Indexed(np.searchsorted(limits, scores(block)), groups)
+        return block._replace(pieces=[*block.pieces, piece])
+
+    blocks = model.blocks.map(with_groups)
+    last = blocks.peek(lambda block: len(block.pieces) - 1)
+    layout = model.likelihood.layout
+    shared = layout.parts[Part.SHARED]
+
+    def widened(coding: Floats) -> Problem:
+        added, size = coding.shape[1], shared.size + coding.shape[1]
+        maps = [m @ sparse.eye_array(shared.size, size, format="csr") for m in shared.maps]
+        maps.append(np.hstack([np.zeros((groups, shared.size)), coding]))
+        part = shared._replace(pieces=(*shared.pieces, last), maps=tuple(maps), size=size)
+        start = np.insert(model.maximum.theta, shared.stop, np.zeros(added))
+        likelihood = replace(model.likelihood, layout=layout.with_shared(part))
+        return Problem(likelihood, blocks, model.problem.rows, start)
+
+    # Keep only the shifts that the model's own terms cannot make.
+    every = widened(np.eye(groups))
+    information = every.evaluate(every.start, "observed").information
+    assert information is not None
+    new = np.arange(shared.stop, shared.stop + groups)
+    rows = (
+        [information.dense]
+        if information.border is None
+        else [information.border, information.dense]
+    )
+    columns = np.vstack(rows)[:, new - information.lead]
+    across = np.delete(columns, new, axis=0)
+    left = columns[new] - across.T @ model.maximum.inverse("observed").solve(across)
+    values, vectors = np.linalg.eigh(left)
+    coding = vectors[:, np.abs(values) > 1e-7 * np.abs(columns[new]).max()]
+    if not coding.size:
+        raise GlmkitError("the model's terms already give each group its own shift")
+    gain = maximise(widened(coding)).value - model.maximum.value
+    yield Row.chi_square("Lipsitz", max(2 * gain, 0.0), coding.shape[1])
+    yield f"Lipsitz adds a shift for each of {groups} groups by prediction, and tests them."
+
+
+def _overdispersion(model: Model) -> Findings:
+    """Dean's (1992) score test of a variance that is a constant multiple of V(μ) = μ + cμ².
+
+    For a mean of n, r² − 1 − (y − μ)V′/V has mean 0 and variance 2(1 + c/n). It vanishes for a
+    single binary outcome, which cannot be overdispersed.
+    """
+    family, predictors = model.family, model.predictors
+
+    def totals(block: Block) -> Floats:
+        y, eta, precision = block.outcome.y, predictors(block), block.outcome.precision
+        if y.dtype == bool:
+            return np.zeros(2)
+        mu = family.predict("response", eta).values[0]
+        variance = mu**2 / family.pearson(np.zeros(block.rows), eta)
+        square = weighted(precision, family.pearson(y, eta))
+        excess = square - 1 - (y - mu) * (2 / mu - 1 / variance)
+        share = 1 + (variance - mu) / mu**2 / (1.0 if precision is None else precision)
+        rows = np.where(variance > 1e-12, [excess, share], 0.0)
+        return np.asarray(weighted(block.freq, rows).sum(axis=1))
+
+    excess, share = model.blocks.sum(totals)
+    if share > 1e-3 and model.df_residual > 0:
+        # Each coefficient fitted takes one row's worth from the squared residuals.
+        z = (excess + share * model.rank / model.nobs) / math.sqrt(2 * share)
+        yield Row("Overdispersion", z, math.nan, float(special.ndtr(-z)))
+        yield (
+            "Overdispersion is a one-sided score test, with a normal statistic. Pearson's estimate "
+            f"of the dispersion is {model.pearson / model.df_residual:.3g}, against the model's 1."
+        )

@@ -1,0 +1,118 @@
+"""Binary and categorical responses as tables of outcomes, and rows grouped by their predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.likelihood import Block
+from glmkit.families.base import Family
+from glmkit.families.slots import Predictors, weighted
+from glmkit.frames import Blocks
+from glmkit.inference.models.model import Model
+
+#: Four passes over this many bins place a quantile within 1e-12 of the scores' range.
+_BINS, _PASSES = 1000, 4
+#: Scores closer than this share of their range differ by rounding only.
+TIED = 1e-11
+
+
+def is_binary(family: Family) -> bool:
+    """Whether the mean is the probability of an event."""
+    return getattr(family, "mean_range", None) == (0.0, 1.0)
+
+
+def has_outcomes(family: Family) -> bool:
+    return family.categorical or is_binary(family)
+
+
+def weights_of(block: Block) -> Floats:
+    return weighted(block.weights, np.ones(block.rows))
+
+
+def observed(family: Family, block: Block) -> Floats:
+    """Each outcome's share of each row, or else the response: quantities × rows."""
+    y = block.outcome.y
+    if not family.categorical:
+        return np.array([1.0 - y, y] if is_binary(family) else [y])
+    return y if y.ndim == 2 else np.equal.outer(np.arange(len(family.classes)), y) * 1.0
+
+
+def expected(family: Family, eta: Predictors) -> Floats:
+    """The fitted mean of `observed`."""
+    mean = family.predict("response", eta).values
+    return np.vstack([1 - mean, mean]) if is_binary(family) else mean
+
+
+def ranks_by_location(model: Model) -> bool:
+    return not model.likelihood.layout.has_specific and not model.maximum.separation
+
+
+def ranking(model: Model) -> Callable[[Block], Floats]:
+    """Gives scores that rise with the predicted response, or away from the first category."""
+    family, predictors = model.family, model.predictors
+    by_location = ranks_by_location(model)
+
+    def scores(block: Block) -> Floats:
+        if by_location or not family.categorical:
+            return predictors(block).location
+        levels = np.arange(len(family.classes))
+        values = levels if family.has_thresholds else levels > 0
+        chunks = block.chunks(len(levels))
+        return np.concatenate([values @ expected(family, predictors(chunk)) for chunk in chunks])
+
+    return scores
+
+
+def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], groups: int) -> Floats:
+    """The upper limits of all but the last of some equal groups, as R's `quantile` cuts them.
+
+    Ties stay together, so there may be fewer. Narrowing histograms find the limits, so no rows
+    are gathered.
+    """
+
+    def in_order(block: Block) -> tuple[Floats, Floats]:
+        """Sorted scores find their bins several times faster."""
+        values = scores(block)
+        order = np.argsort(values)
+        return values[order], weights_of(block)[order]
+
+    pairs = blocks.map(in_order)
+    ends = pairs.collect(lambda pair: (pair[0].min(initial=np.inf), pair[0].max(initial=-np.inf)))
+    low, high = min(end[0] for end in ends), max(end[1] for end in ends)
+    edges = np.linspace(low, high, _BINS)
+    for _ in range(_PASSES):
+        below = pairs.sum(partial(_histogram, edges)).cumsum()
+        total, shares = below[-1], np.arange(1, groups) / groups
+        # Weights that are not counts have no order statistics.
+        counted = total > groups and np.allclose(below, np.rint(below), rtol=0, atol=1e-6)
+        ranks = np.floor((total - 1) * shares + 1e-9) + 0.5 if counted else total * shares
+        bins = np.unique(np.searchsorted(below, ranks)).clip(max=len(edges) - 1)
+        limits = edges[bins]
+        edges = np.unique(np.linspace(edges[np.maximum(bins - 1, 0)], limits, _BINS))
+    tied = TIED * max(high - low, abs(high))
+    limits = limits[np.diff(limits, prepend=-np.inf) > tied] + tied
+    return np.asarray(limits[limits < high])
+
+
+def _histogram(edges: Floats, pair: tuple[Floats, Floats]) -> Floats:
+    return np.bincount(np.searchsorted(edges, pair[0]), pair[1], len(edges) + 1).astype(float)
+
+
+def group_totals(
+    blocks: Blocks[Block],
+    scores: Callable[[Block], Floats],
+    limits: Floats,
+    values: Callable[[Block], Floats],
+) -> Floats:
+    """The weighted sums of some quantities in each group: quantities × groups."""
+
+    def totals(block: Block) -> Floats:
+        groups = np.searchsorted(limits, scores(block))
+        rows = weighted(block.weights, values(block))
+        return np.array([np.bincount(groups, row, len(limits) + 1) for row in rows], float)
+
+    return blocks.sum(totals)

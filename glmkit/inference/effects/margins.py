@@ -1,0 +1,224 @@
+"""Tables of average marginal effects and of average predictions, by the delta method."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError, LimitError, require_choice, warn
+from glmkit.frames import Factor
+from glmkit.frames.labels import Labels, number_label
+from glmkit.inference.effects.routes import Estimates, Population, averager_of, blank_prediction
+from glmkit.inference.effects.variables import (
+    Levels,
+    Variable,
+    date_columns,
+    look_up,
+    survey,
+    variables_in,
+)
+from glmkit.inference.models.model import Model
+from glmkit.inference.sandwich.robust import variances_of
+from glmkit.inference.wald import critical_value, limits_in_range, wald_table
+
+#: The most rows in a table, and the most numbers in their gradients.
+MAX_ROWS = 20_000
+_MAX_NUMBERS = 100_000_000
+
+
+def margins(model: Model, names: Any, at: Any, kind: str, level: float) -> pd.DataFrame:
+    """Slopes of continuous variables, and each level's difference from the reference."""
+    table = _Table(model, kind, level, at)
+    if names is None:
+        entered = {name for term in model.spec.terms for name in term.data_columns}
+        names = [name for name in table.variables if name in entered]
+    chosen = [look_up(table.variables, name) for name in _listed(names)]
+    if not chosen:
+        raise GlmkitError("There are no predictors, so there are no marginal effects.")
+    found = survey(model, chosen)
+    table.require_room(sum(len(f.values) if isinstance(f, Levels) else 1 for f in found.values()))
+    for place, population in table.populations():
+        for variable in chosen:
+            levels = found[variable.name]
+            if not isinstance(levels, Levels):
+                table.add(place, [variable.name], population.slope(variable, levels))
+                continue
+            averages = table.open_ended(population.means(variable, levels.values))
+            prefix = levels.prefix
+            labels = [prefix + label if prefix else variable.name for label in levels.labels[1:]]
+            table.add(place, labels, _differences(averages, _pairs(len(levels.values), False)))
+    return table.finish("variable")
+
+
+def means(
+    model: Model, name: str, at: Any, contrast: str | None, pairwise: bool, kind: str, level: float
+) -> pd.DataFrame:
+    """Average predictions at each value of a variable, or their differences or ratios."""
+    table = _Table(model, kind, level, at)
+    variable = look_up(table.variables, name)
+    values = labels = table.at.pop(name, None)
+    if values is None or labels is None:
+        values, labels = _own_values(model, variable)
+    if contrast is not None:
+        require_choice("contrast", contrast, ["difference", "ratio"])
+        if len(values) < 2:
+            raise GlmkitError(f"A contrast needs at least two values of {name}.")
+    elif pairwise:
+        raise GlmkitError("pairwise=True needs contrast='difference' or 'ratio'.")
+    table.require_room(math.comb(len(values), 2) if pairwise else len(values))
+    pairs = _pairs(len(values), pairwise)
+    if contrast is not None:
+        sign = "/" if contrast == "ratio" else "-"
+        labels = [
+            f"{labels[one]} {sign} {labels[other]}" for one, other in zip(*pairs, strict=True)
+        ]
+    for place, population in table.populations():
+        averages = table.open_ended(population.means(variable, values))
+        if contrast == "ratio":
+            averages = _logarithms(averages)
+        table.add(place, labels, averages if contrast is None else _differences(averages, pairs))
+
+    result = table.finish(name)
+    if contrast is None:
+        reach = critical_value(level, model.wald_df) * result["std_error"].to_numpy()
+        limits = limits_in_range(result["estimate"].to_numpy(), reach, table.valid_range)
+        result["conf_low"], result["conf_high"] = limits
+    elif contrast == "ratio":
+        logged = ["estimate", "conf_low", "conf_high"]
+        with np.errstate(over="ignore"):
+            result[logged] = np.exp(result[logged])
+        result["std_error"] *= result["estimate"]
+    return result
+
+
+def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequence[Any]]:
+    """The values of a categorical variable, and their labels as the data have them."""
+    name = variable.name
+    levels = survey(model, [variable])[name]
+    if not isinstance(levels, Levels):
+        raise GlmkitError(
+            f"{name} is continuous, so give its values: means({name!r}, at={{{name!r}: [...]}})."
+        )
+    if name in date_columns(model):
+        return levels.values, levels.labels
+    kind = variable.read.kind
+    if isinstance(kind, Factor) and isinstance(kind.labels, Labels):
+        number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))
+        return levels.values, [number[label] for label in levels.labels]
+    if isinstance(kind, np.ndarray) and list(map(number_label, levels.values)) != levels.labels:
+        return levels.values, levels.labels
+    return levels.values, levels.values
+
+
+def _listed(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+
+
+def _pairs(count: int, every: bool) -> tuple[Any, Any]:
+    """The later and the earlier case of each comparison."""
+    earlier, later = np.triu_indices(count, 1) if every else ([0] * (count - 1), range(1, count))
+    return np.array(later, int), np.array(earlier, int)
+
+
+@np.errstate(all="ignore")
+def _differences(estimates: Estimates, pairs: tuple[Any, Any]) -> Estimates:
+    return Estimates(*(part[pairs[0]] - part[pairs[1]] for part in estimates))
+
+
+@np.errstate(all="ignore")
+def _logarithms(estimates: Estimates) -> Estimates:
+    if (estimates.values < 0).any():
+        raise GlmkitError("Some averages are negative, so use contrast='difference', not ratios.")
+    return Estimates(np.log(estimates.values), estimates.gradients / estimates.values[..., None])
+
+
+class _Table:
+    """Collects estimates over the grid of `at`, and then gives them their errors."""
+
+    def __init__(self, model: Model, kind: str, level: float, at: Any) -> None:
+        kinds = [k for k in model.family.prediction_types if k not in ("class", "survival")]
+        require_choice("type", kind, kinds)
+        critical_value(level)
+        if at is not None and not isinstance(at, Mapping):
+            raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
+        self._model, self._level, self._averager = model, level, averager_of(model, kind)
+        self.variables = variables_in(model.spec)
+        self.at: dict[str, Sequence[Any]] = {}
+        for name, values in (at or {}).items():
+            self.at[look_up(self.variables, name).name] = _listed(values)
+            if not self.at[name] or any(np.ndim(value) for value in self.at[name]):
+                raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
+        prediction = blank_prediction(model, kind)
+        self._quantities = prediction.labels if model.family.categorical else None
+        self.valid_range = prediction.valid_range
+        self._keys: list[tuple[Any, ...]] = []
+        self._parts: list[Estimates] = []
+
+    def require_room(self, cases: int) -> None:
+        rows = cases * math.prod(map(len, self.at.values())) * len(self._quantities or [None])
+        limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.maximum.theta), 1))
+        if rows > limit:
+            raise LimitError(
+                f"The table needs {rows:,} averages, and the limit for this model is {limit:,}. "
+                "Ask for fewer variables or values or, with many categories, for type='mean'."
+            )
+
+    def populations(self) -> Iterator[tuple[tuple[Any, ...], Population]]:
+        variables = [self.variables[name] for name in self.at]
+        for place in itertools.product(*self.at.values()):
+            setting = list(zip(variables, place, strict=True))
+            yield place, Population(self._model, self._averager, setting)
+
+    @np.errstate(all="ignore")
+    def open_ended(self, averages: Estimates) -> Estimates:
+        """An average that separation takes to the end of its range has no Wald error."""
+        if self._model.status == "separated":
+            gaps = np.abs(averages.values[..., None] - self.valid_range).min(axis=-1)
+            still = np.abs(averages.gradients).max(axis=-1, initial=0) < 1e-50
+            averages.gradients[(gaps < 1e-12) & still] = np.nan
+        return averages
+
+    def add(self, place: tuple[Any, ...], labels: Sequence[Any], estimates: Estimates) -> None:
+        inner = [()] if self._quantities is None else [(label,) for label in self._quantities]
+        self._keys += [(*place, label, *quantity) for label in labels for quantity in inner]
+        self._parts.append(estimates)
+
+    def finish(self, name: str) -> pd.DataFrame:
+        values = np.concatenate([part.values.ravel() for part in self._parts])
+        gradients = np.concatenate([part.gradients for part in self._parts]).reshape(
+            len(values), -1
+        )
+        errors = self._errors(values, gradients)
+        if np.isnan(values).any():
+            warn(
+                "Some averages are NaN, because the model gives some rows no valid prediction or "
+                "slope there, or because aliasing or separation leaves it undetermined."
+            )
+        names = [*self.at, name] + ["category"] * (self._quantities is not None)
+        levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
+        index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
+        return wald_table(values, errors, index, self._level, self._model.wald_df)
+
+    @np.errstate(all="ignore")
+    def _errors(self, values: Floats, gradients: Floats) -> Floats:
+        """Standard errors. Values that separation leaves open are set to NaN."""
+        known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
+        if separation := self._model.maximum.separation:
+            loose = np.linalg.norm(gradients @ separation.flat, axis=1)
+            values[known & (loose >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
+            known &= ~np.isnan(values)
+        errors = np.full(len(values), np.nan)
+        errors[known] = np.sqrt(variances_of(self._model, gradients[known]))
+        return errors
+
+
+def _in_order(levels: list[pd.Index[Any]], names: list[str]) -> pd.MultiIndex:
+    """With levels in order of appearance, so that `loc` and `unstack` keep the table's order."""
+    codes, uniques = zip(*(level.factorize() for level in levels), strict=True)
+    return pd.MultiIndex(uniques, codes, names=names)

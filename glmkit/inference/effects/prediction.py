@@ -1,0 +1,240 @@
+"""Predictions for the rows fitted or for new ones, with confidence and prediction intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Bools, Floats
+from glmkit.engine.constraints import applies, combine
+from glmkit.engine.information import Covariance
+from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.quadratic import RowCovariance
+from glmkit.engine.separation import Separation
+from glmkit.errors import GlmkitError, LimitError, require_choice, warn
+from glmkit.families.base import Prediction
+from glmkit.families.slots import STILL, Predictors
+from glmkit.frames import Blocks, Frame
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.preparation import Encoder
+from glmkit.inference.wald import critical_value, limits_in_range
+
+#: The most numbers in one table of rows × categories held in memory.
+MAX_TABLE = 250_000_000
+_INTERVAL_COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """What prediction needs of a model. It holds no rows, so it can be sent to them."""
+
+    encoder: Encoder
+    likelihood: Likelihood
+    theta: Floats
+    separation: Separation | None
+
+    @classmethod
+    def of(cls, model: Model) -> Predictor:
+        return cls(model.encoder, model.likelihood, model.maximum.theta, model.maximum.separation)
+
+    @cached_property
+    def predictors(self) -> Callable[[Block], Predictors]:
+        return self.likelihood.at(self.theta)
+
+    def undetermined(self, block: Block, eta: Predictors) -> Bools:
+        """The new rows about which the data say nothing, through aliasing or separation."""
+        unknown = ~self.encoder.estimable(block)
+        if self.separation is None:
+            return unknown
+        directions = [self.likelihood.along(flat)(block) for flat in self.separation.flat.T]
+        for contrast in self.likelihood.family.deciding_contrasts(eta):
+            along = np.column_stack([combine(contrast, moved, None) for moved in directions])
+            lengths = np.linalg.norm(along, axis=1)
+            rows = np.flatnonzero(applies(contrast, lengths > 100 * STILL))
+            if len(rows):
+                unknown[rows] |= np.isnan(self.separation.signs(along[rows] / lengths[rows, None]))
+        return unknown
+
+
+@dataclass(frozen=True)
+class _Request:
+    predictor: Predictor
+    kind: str
+    at: Floats | None
+    interval: str | None = None
+    level: float = 0.95
+    covariance: Covariance | None = None
+    dispersion: float = 1.0
+    df: float = np.inf
+
+    @cached_property
+    def _row_covariance(self) -> RowCovariance:
+        assert self.covariance is not None
+        return RowCovariance(self.predictor.likelihood, self.covariance)
+
+    def values(self, block: Block, *, new: bool) -> tuple[Floats, Sequence[str] | None]:
+        """An array of measures × quantities × rows, and the quantities' names."""
+        family, pieces = self.predictor.likelihood.family, []
+        for chunk in block._replace(origin=None).chunks(len(family.equations)):
+            eta = self.predictor.predictors(chunk)
+            prediction = family.predict(
+                "response" if self.kind == "class" else self.kind, eta, self.at
+            )
+            measures = np.array(self._measures(chunk, eta, prediction))
+            if new or (family.sequential and self.predictor.separation):
+                self._blank(measures, self.predictor.undetermined(chunk, eta))
+            if self.kind == "class":
+                likeliest = measures.argmax(axis=1, keepdims=True)
+                measures = np.where(np.isnan(measures[:, :1]), np.nan, likeliest)
+            pieces.append(measures)
+        return np.concatenate(pieces, axis=2), prediction.labels
+
+    @staticmethod
+    def _blank(measures: Floats, undetermined: Bools) -> None:
+        if np.isnan(measures[0]).any():
+            warn(
+                "Some rows are predicted as NaN, because the model gives them no valid "
+                "distribution: its cumulative curves cross there, or its mean is out of range. "
+                "They lie beyond the rows fitted."
+            )
+        if undetermined.any():
+            warn(
+                "Some rows are predicted as NaN, because the data fitted do not determine them: "
+                "they depend on an aliased coefficient, or lie in the gap between separated "
+                "outcomes."
+            )
+            measures[:, :, undetermined] = np.nan
+
+    def _measures(self, block: Block, eta: Predictors, prediction: Prediction) -> list[Floats]:
+        estimate = prediction.values
+        if self.interval is None:
+            return [estimate]
+        error = np.sqrt(self._row_covariance.variances(block, prediction.gradients()))
+        error[~np.isfinite(estimate)] = np.nan
+        reach = critical_value(self.level, self.df) * error
+        if self.interval == "prediction":
+            limits = self._new_observation(eta, estimate, error)
+        elif prediction.limits:
+            limits = prediction.limits(reach)
+        else:
+            limits = limits_in_range(estimate, reach, prediction.valid_range)
+        if eta.drift is not None:
+            # A prediction that separation takes to the end of its range has no Wald interval.
+            ends = np.abs(estimate - np.reshape(prediction.valid_range, (2, 1, 1))).min(axis=0)
+            return [estimate, *np.where(ends < 1e-50, np.nan, [error, *limits])]
+        return [estimate, error, *limits]
+
+    def _new_observation(
+        self, eta: Predictors, estimate: Floats, error: Floats
+    ) -> tuple[Floats, Floats]:
+        """Exact for least squares. Otherwise each side of the interval combines the response's own
+        spread with the estimate's, as the root of their summed squares on the scale of the link."""
+        family, t = self.predictor.likelihood.family, critical_value(self.level, self.df)
+        if family.least_squares:
+            reach = t * np.sqrt(error**2 + self.dispersion)
+            return estimate - reach, estimate + reach
+        tail = (1 - self.level) / 2
+        own = [family.quantile(p, eta, self.dispersion) for p in (tail, 1 - tail)]
+        valid = family.predict("response", eta).valid_range
+        if valid[0] < 0 or family.discrete:
+            low, high = (np.hypot(limit - estimate, t * error) for limit in own)
+            low, high = np.maximum(estimate - low, valid[0]), estimate + high
+            return (np.rint(low), np.rint(high)) if family.discrete else (low, high)
+        low, high = (np.hypot(np.log(limit / estimate), t * error / estimate) for limit in own)
+        return estimate * np.exp(-low), estimate * np.exp(high)
+
+    def table(self, values: Floats, labels: Sequence[str] | None, index: Any) -> Any:
+        if self.kind == "class":
+            codes = np.nan_to_num(values[0, 0], nan=-1).astype(int)
+            ordered = self.predictor.likelihood.family.has_thresholds
+            categories = pd.Categorical.from_codes(codes, self._categories, ordered)
+            return pd.Series(categories, index)
+        if self.interval is None:
+            if labels is None:
+                return pd.Series(values[0, 0], index)
+            return pd.DataFrame(values[0].T, index, list(labels), copy=False)
+        if labels is not None:
+            name = "category" if self.predictor.likelihood.family.categorical else "at"
+            rows = np.arange(len(index)).repeat(len(labels))
+            repeated = [index.get_level_values(k)[rows] for k in range(index.nlevels)]
+            inner = pd.Categorical.from_codes(
+                np.tile(np.arange(len(labels)), len(index)), pd.Index(labels)
+            )
+            index = pd.MultiIndex.from_arrays([*repeated, inner], names=[*index.names, name])
+        return pd.DataFrame(values.T.reshape(-1, 4), index, _INTERVAL_COLUMNS)
+
+    @cached_property
+    def _categories(self) -> pd.Index[Any]:
+        categories: pd.Index[Any] = pd.Index(self.predictor.likelihood.family.classes)
+        return categories
+
+    def fitted(self, block: Block) -> Any:
+        return self.table(*self.values(block, new=False), block.origin.index)
+
+    def new(self, frame: Frame) -> Any:
+        rows = self.predictor.encoder.spec.apply(frame)
+        pieces = [
+            self.values(block, new=True) for block in new_blocks(self.predictor.encoder, rows)
+        ]
+        values = np.concatenate([piece for piece, _ in pieces], axis=2)
+        if rows.nrows < frame.nrows:
+            found, values = values, np.full((*values.shape[:2], frame.nrows), np.nan)
+            values[:, :, rows.positions] = found
+        return self.table(values, pieces[0][1], frame.index)
+
+
+def new_blocks(encoder: Encoder, rows: Any) -> Iterator[Block]:
+    """Blocks with no response, for rows that `Spec.apply` gave."""
+    return (encoder.predictors(window) for window, _ in encoder.windows(rows))
+
+
+def predict(
+    model: Model,
+    data: Blocks[Frame] | None,
+    kind: str,
+    interval: str | None,
+    level: float,
+    at: Any,
+) -> Any:
+    """A Series or DataFrame: lazy, if the rows are on Dask."""
+    family = model.family
+    require_choice("type", kind, family.prediction_types)
+    request = _Request(Predictor.of(model), kind, prediction_points(model, kind, at))
+    if interval is not None:
+        require_choice("interval", interval, ["confidence", "prediction"])
+        if kind == "class" or (interval == "prediction" and kind != "response"):
+            raise GlmkitError(f"type={kind!r} has no {interval} interval. Use type='response'.")
+        request = replace(
+            request,
+            interval=interval,
+            level=level,
+            covariance=model.covariance,
+            dispersion=model.dispersion,
+            df=model.wald_df,
+        )
+        critical_value(level)
+    if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
+        rows = model.problem.rows if data is None else data.sum(lambda frame: frame.nrows)
+        if rows * len(family.equations) * (4 if interval else 1) > MAX_TABLE:
+            raise LimitError(
+                f"A table of {rows:,} rows by {len(family.equations) + 1:,} categories is past the "
+                f"limit of {MAX_TABLE:,} numbers. Predict fewer rows, or use type='mean'."
+            )
+    return model.blocks.gather(request.fitted) if data is None else data.gather(request.new)
+
+
+def prediction_points(model: Model, kind: str, at: Any) -> Floats | None:
+    """The times or probabilities at which a type of prediction is wanted."""
+    if at is None:
+        return None
+    if kind not in ("quantile", "survival"):
+        raise GlmkitError(f"type={kind!r} takes no times or probabilities. Put values in newdata.")
+    try:
+        return np.asarray(at, float).ravel()
+    except (TypeError, ValueError):
+        raise GlmkitError(f"The times or probabilities must be numbers, not {at!r}.") from None

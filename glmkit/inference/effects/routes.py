@@ -1,0 +1,161 @@
+"""Average predictions and slopes for a variable, each by the cheapest route that is right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.likelihood import Block
+from glmkit.families.base import Prediction
+from glmkit.families.slots import SCALE, SHARED, Part, Predictors, Slot
+from glmkit.formula import ModelFrame
+from glmkit.formula.rows import parts_of
+from glmkit.frames import Frame
+from glmkit.frames.readers import read_values
+from glmkit.inference.effects import condensed
+from glmkit.inference.effects.averages import WIDTH, Average, Averager
+from glmkit.inference.effects.prediction import Predictor
+from glmkit.inference.effects.variables import Variable, evaluated, with_values
+from glmkit.inference.models.model import Model
+
+
+class Estimates(NamedTuple):
+    #: Cases × quantities.
+    values: Floats
+    #: Cases × quantities × θ.
+    gradients: Floats
+
+
+def averager_of(model: Model, kind: str) -> Averager:
+    layout = model.likelihood.layout
+    slots = [
+        Slot(Part.CATEGORY, k) for k in range(model.likelihood.equations * layout.has_specific)
+    ]
+    slots += [SHARED] * bool(layout.parts[Part.SHARED].size or model.spec.has_offset)
+    slots += [SCALE] * any(term.role == "scale" for term in model.spec.terms)
+    # Weights count cases wherever the model is one of probabilities.
+    counted = bool(model.spec.strata) or blank_prediction(model, "response").valid_range == (0, 1)
+    return Averager(Predictor.of(model), kind, model.problem.unit, slots, counted)
+
+
+@np.errstate(all="ignore")
+def blank_prediction(model: Model, kind: str) -> Prediction:
+    """A prediction for no rows, which still has its labels and its valid range."""
+    no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), np.zeros(1))
+    return model.family.predict(kind, no_rows)
+
+
+@dataclass(frozen=True)
+class Population:
+    """The rows fitted, with some columns each set to one value."""
+
+    model: Model
+    averager: Averager
+    setting: Sequence[tuple[Variable, Any]] = ()
+
+    def with_value(self, variable: Variable, value: Any) -> Population:
+        others = [pair for pair in self.setting if pair[0].name != variable.name]
+        return replace(self, setting=[*others, (variable, value)])
+
+    @np.errstate(all="ignore")
+    def means(self, variable: Variable, values: Sequence[Any]) -> Estimates:
+        """The average prediction with the variable set to each value in turn."""
+        if not self._shifts_alike(variable):
+            cases = self._each([self.with_value(variable, value) for value in values])
+            return Estimates(
+                np.concatenate([case.values for case in cases]),
+                np.concatenate([case.gradients for case in cases]),
+            )
+        moves, shifts = self._moves(variable, values)
+        average = self.with_value(variable, values[0])._shifted(shifts)
+        return Estimates(average.values, self._plus_moves(average.gradients, average.slopes, moves))
+
+    @np.errstate(all="ignore")
+    def slope(self, variable: Variable, spread: float) -> Estimates:
+        """The average derivative of the prediction with respect to the variable."""
+        if not (variable.linear and self._shifts_alike(variable)):
+            average = self._reduce(partial(self.averager.slope, variable, spread), Average.plus)
+            return Estimates(*average.finished()[1:3])
+        moves, (_, rates) = self._moves(variable, [0.0, 1.0])
+        slopes, bends = self._slot_slopes
+        gradients = self._plus_moves(
+            np.tensordot(rates, bends, 1)[None], slopes[None], [move[1:] for move in moves]
+        )
+        return Estimates((slopes @ rates)[None], gradients)
+
+    @cached_property
+    def _slot_slopes(self) -> tuple[Floats, Floats]:
+        """The average derivatives in each slot, and their gradients, which linear terms share."""
+        width, count = WIDTH * self.averager.unit, len(self.averager.slots)
+        steps = width * np.eye(count)
+        average = self._shifted(np.vstack([np.zeros(count), steps, -steps]))
+        slopes = np.where(np.isnan(average.values[0, :, None]), np.nan, average.slopes[0])
+        ahead, behind = np.split(average.gradients[1:], 2)
+        return slopes, (ahead - behind) / (2 * width)
+
+    def _shifts_alike(self, variable: Variable) -> bool:
+        """Whether changing it moves all rows' slots by the same, determined, amounts."""
+        if not variable.additive or self.model.maximum.separation:
+            return False
+        aliases = self.model.encoder.design.aliases
+        return aliases is None or not aliases[self._columns(variable)].any()
+
+    def _columns(self, variable: Variable) -> Ints:
+        terms = self.model.spec.terms
+        reads = [variable.name in term.data_columns for term in terms]
+        return np.flatnonzero(np.repeat(reads, [len(term.columns) for term in terms]))
+
+    def _moves(self, variable: Variable, values: Sequence[Any]) -> tuple[list[Floats], Floats]:
+        """From the first value to each: the change in every slot's columns, and in the slots."""
+        spec, design = self.model.spec, self.model.encoder.design
+        frame = Frame.of({variable.name: list(values)})
+        found = evaluated(spec, [variable], frame)
+        terms = tuple(term for term in spec.terms if variable.name in term.data_columns)
+        rows = ModelFrame(frame, range(frame.nrows), found, parts_of(found))
+        columns = replace(spec, terms=terms).matrix(rows)
+        working = (columns - columns[0]) @ design.basis[self._columns(variable)]
+        by_part = [working[:, design.parts[design.kept] == part] for part in Part]
+        layout, theta = self.model.likelihood.layout, self.model.maximum.theta
+        slots = self.averager.slots
+        shifts = [by_part[slot.part] @ theta[layout.positions(slot)] for slot in slots]
+        return [by_part[slot.part] for slot in slots], np.reshape(shifts, (-1, len(values))).T
+
+    def _plus_moves(self, gradients: Floats, slopes: Floats, moves: list[Floats]) -> Floats:
+        """A shift depends on θ too."""
+        for k, (slot, move) in enumerate(zip(self.averager.slots, moves, strict=True)):
+            positions = self.model.likelihood.layout.positions(slot)
+            gradients[:, :, positions] += slopes[:, :, k, None] * move[:, None]
+        return gradients
+
+    def _shifted(self, shifts: Floats) -> Average:
+        averager = self.averager
+        if len(shifts) > 1 and condensed.can_condense(self.model):
+            grid = self._reduce(partial(condensed.condense, averager), condensed.merge)
+            if grid is not None:
+                return condensed.shifted(averager, shifts, grid).finished()
+        average: Average = self._reduce(partial(averager.shifted, shifts), Average.plus)
+        return average.finished()
+
+    def _each(self, populations: Sequence[Population]) -> list[Average]:
+        """The average prediction of several populations, in one pass over the rows."""
+        average = partial(self.averager.shifted, np.zeros((1, len(self.averager.slots))))
+        setters = [population._setter() for population in populations]
+        totals = self.model.blocks.reduce(
+            lambda block: [average(setter(block)) for setter in setters],
+            lambda first, second: list(map(Average.plus, first, second)),
+        )
+        return [total.finished() for total in totals]
+
+    def _reduce(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        setter = self._setter()
+        return self.model.blocks.reduce(lambda block: function(setter(block)), merge)
+
+    def _setter(self) -> Callable[[Block], Block]:
+        """Gives a block the setting. Each value is read once, and not for every block."""
+        setting = [(variable, read_values([value])) for variable, value in self.setting]
+        return partial(with_values, self.model.encoder, setting=setting)

@@ -1,0 +1,210 @@
+"""Predictions along one variable, with the others held at typical values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.likelihood import Block
+from glmkit.errors import GlmkitError, LimitError
+from glmkit.formula.values import numbers
+from glmkit.frames import Column, Factor, Frame, read_frame
+from glmkit.frames.labels import date_label
+from glmkit.inference.checks.outcomes import weights_of
+from glmkit.inference.effects.prediction import new_blocks, predict
+from glmkit.inference.effects.variables import (
+    Levels,
+    date_columns,
+    frame_of,
+    look_up,
+    survey,
+    variables_in,
+)
+from glmkit.inference.models.model import Model
+
+#: The most curves or panels, and the most levels along an axis, that can be told apart.
+MAX_GROUPS, MAX_LEVELS = 12, 60
+_CURVE_POINTS = 101
+#: A numeric column's quantiles come from about this many rows.
+_SAMPLE = 20_000
+
+
+class Variable(NamedTuple):
+    name: str
+    values: list[Any]
+    continuous: bool = False
+    #: Whether continuous values are days since 1970.
+    dates: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every value of `along`, for each value of `by`."""
+
+    along: Variable
+    by: Variable
+    held: Mapping[str, Any]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        along, by = self.along, self.by
+        columns = {name: [value] * len(along.values) for name, value in self.held.items()}
+        columns[along.name] = along.values
+        columns = {name: values * len(by.values) for name, values in columns.items()}
+        columns[by.name] = [value for value in by.values for _ in along.values]
+        # An offset that came as an array is held at zero.
+        return columns | {"offset=": np.zeros(len(along.values) * len(by.values))}
+
+
+def variables(model: Model) -> list[str]:
+    """The data columns in the model's terms, in formula order."""
+    in_terms = {name for term in model.spec.terms for name in term.data_columns}
+    return [name for name in variables_in(model.spec) if name in in_terms]
+
+
+def distributions(model: Model) -> dict[str, Any]:
+    """For each predictor column, a Series of the weight of each value among the rows fitted."""
+    names, rate = model.spec.predictor_columns, _SAMPLE / model.problem.rows
+
+    def by_value(block: Block) -> list[Any]:
+        frame, weights = frame_of(block), weights_of(block)
+        drawn = np.flatnonzero(np.random.default_rng(block.first).random(block.rows) < rate)
+        return [_weights_by_value(frame.column(name), weights, drawn) for name in names]
+
+    columns = zip(names, zip(*model.blocks.collect(by_value), strict=True), strict=True)
+    return {name: pd.concat(parts).groupby(level=0).sum() for name, parts in columns}
+
+
+def _weights_by_value(column: Column, weights: Floats, drawn: Ints) -> Any:
+    """Every level of a factor. Of numbers, those drawn and the two ends."""
+    if isinstance(column, np.ndarray):
+        ends = [pick.reduce(column, initial=np.nan) for pick in (np.fmin, np.fmax)]
+        return pd.Series(np.r_[weights[drawn], 0, 0], np.r_[column[drawn], ends])
+    levels = column.levels if isinstance(column, Factor) else (False, True)
+    totals: Any = np.bincount(column.codes.astype(np.intp) + 1, weights, len(levels) + 1)[1:]
+    return pd.Series(totals, np.array(levels, object))[totals > 0]
+
+
+def _is_numeric(weights: pd.Series[float]) -> bool:
+    return weights.index.dtype.kind == "f"
+
+
+def _quantiles(weights: pd.Series[float], shares: Sequence[float]) -> list[Any]:
+    """Values that the data have, so that they suit a numeric column inside factor() too."""
+    positions = np.searchsorted(weights.cumsum(), np.multiply(shares, weights.sum()))
+    return list(weights.index[np.unique(positions)].tolist())
+
+
+def _typical(weights: pd.Series[float]) -> Any:
+    if _is_numeric(weights):
+        return _quantiles(weights, [0.5])[0]
+    return weights.index.tolist()[weights.argmax()]
+
+
+def grid(
+    model: Model,
+    seen: Mapping[str, Any],
+    along: str | None,
+    by: str | None,
+    at: Mapping[str, Any] | None,
+) -> Grid:
+    """Variables that `at` does not set are held at their median, or their commonest level."""
+    if not isinstance(at, Mapping | None):
+        raise GlmkitError(f"at takes values by variable, such as {{'age': 40}}, not {at!r}.")
+    given = {name: _listed(v) for name, v in (at or {}).items()}
+    known = variables_in(model.spec)
+    for name in [*given, *(name for name in (along, by) if name is not None)]:
+        look_up(known, name)
+    if along is not None and along == by:
+        raise GlmkitError(f"by must be another variable than {along!r}.")
+    for name, values in given.items():
+        if not values or (len(values) > 1 and name not in (along, by)):
+            raise GlmkitError(f"at needs one value for {name!r}. For several, add by={name!r}.")
+
+    dates = date_columns(model)
+
+    def shown(name: str, values: list[Any]) -> list[Any]:
+        """Dates as their ISO labels, which predictions accept too."""
+        return [date_label(v) if name in dates and isinstance(v, float) else v for v in values]
+
+    def whole_range(name: str) -> Variable:
+        weights = seen[name]
+        levels = survey(model, [known[name]])[name]
+        # Numbers that cut() or a comparison puts into a few levels still lie along a line.
+        if isinstance(levels, Levels) and len(levels.values) >= len(weights):
+            return Variable(name, shown(name, list(levels.values)))
+        line = np.linspace(weights.index[0], weights.index[-1], _CURVE_POINTS)
+        return Variable(name, line.tolist(), continuous=True, dates=name in dates)
+
+    groups = axis = Variable("", [""])
+    if by is not None:
+        groups = whole_range(by)
+        if groups.continuous:
+            few = len(seen[by]) <= 5
+            values = seen[by].index.tolist() if few else _quantiles(seen[by], [0.1, 0.5, 0.9])
+            groups = Variable(by, shown(by, values))
+        groups = _within(Variable(by, given.get(by, groups.values)), MAX_GROUPS)
+    if along is not None:
+        axis = whole_range(along)
+        values = given.get(along, axis.values)
+        if axis.dates and along in given:
+            values = numbers(known[along].read(Frame.of({along: values}))).tolist()
+        if axis.continuous and not all(isinstance(value, Real) for value in values):
+            raise GlmkitError(f"{along} is numeric, so at needs numbers for it.")
+        axis = axis._replace(values=sorted(values) if axis.continuous else values)
+        axis = axis if axis.continuous else _within(axis, MAX_LEVELS)
+    others = [name for name in known if name not in (along, by)]
+    held = {name: (given.get(name) or shown(name, [_typical(seen[name])]))[0] for name in others}
+    return Grid(axis, groups, held)
+
+
+def _listed(values: Any) -> list[Any]:
+    # As objects, NumPy's nanosecond dates would become whole numbers.
+    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "mM":
+        return list(pd.Index(np.ravel(values)))
+    return list(np.ravel(np.array(values, object)))
+
+
+def _within(variable: Variable, limit: int) -> Variable:
+    if len(variable.values) > limit:
+        raise LimitError(
+            f"{variable.name} has {len(variable.values):,} values, and the plot has room for "
+            f"{limit}. Choose some with at={{{variable.name!r}: [...]}}."
+        )
+    return variable
+
+
+def predictions(model: Model, points: Grid, kind: str, level: float, at: Any = None) -> Floats:
+    """The estimate and its limits: 3 × groups × quantities × values along the axis."""
+    table = predict(model, read_frame(points.columns), kind, "confidence", level, at)
+    values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
+    shape = (3, len(points.by.values), len(points.along.values), -1)
+    return np.asarray(values.reshape(shape).swapaxes(2, 3))
+
+
+def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Floats]:
+    """The thresholds, and the latent centre and spread: groups × values along the axis."""
+    if not model.family.can_cross or model.likelihood.layout.has_specific:
+        raise GlmkitError(
+            "Only a cumulative model whose slopes are all shared has one latent variable. "
+            "Use plot.effect()."
+        )
+    if model.maximum.separation:
+        raise GlmkitError("Under separation the latent variable is infinite. Use plot.effect().")
+    rows = model.spec.apply(Frame.of(points.columns))
+    if rows.nrows < rows.source.nrows:
+        raise GlmkitError("at has a missing value. Give each variable a value that it can take.")
+    (block,) = new_blocks(model.encoder, rows)
+    eta, thresholds = model.predictors(block), model.coef[model.coefficients.is_intercept]
+    # Centring the columns moved the working thresholds and the predictor alike.
+    centre = eta.shared + thresholds[0] - eta.category[0]
+    centre = np.where(model.encoder.estimable(block), centre, np.nan)
+    spread = np.broadcast_to(np.exp(eta.scale), centre.shape)
+    groups = len(points.by.values)
+    return thresholds, centre.reshape(groups, -1), spread.reshape(groups, -1)

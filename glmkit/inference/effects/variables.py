@@ -1,0 +1,249 @@
+"""The data columns behind a formula: how each enters the model, and blocks with them changed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.likelihood import Block
+from glmkit.errors import DataError, GlmkitError, LimitError, suggestion
+from glmkit.formula import ModelFrame, Spec
+from glmkit.formula.rows import Key
+from glmkit.formula.steps import Apply, Read, Step
+from glmkit.formula.values import Matrix, Value, categories, numbers
+from glmkit.frames import Factor, Frame, Logical
+from glmkit.frames.columns import as_index
+from glmkit.frames.labels import number_label
+from glmkit.frames.levels import levels_present
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.preparation import Encoder
+
+#: The most values of a number that only factors read, such as the x of I(x > z).
+_MAX_DISTINCT = 100
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column of the data, and the variables of the formula that read it."""
+
+    name: str
+    read: Read
+    steps: Mapping[Key, Step]
+    #: Whether it shares no term with another column, so that it moves all rows' slots alike.
+    additive: bool
+
+    @property
+    def linear(self) -> bool:
+        return self.additive and all(isinstance(step, Read) for step in self.steps.values())
+
+
+def variables_in(spec: Spec) -> dict[str, Variable]:
+    """The columns that prediction reads, in formula order."""
+    reads: dict[str, Read] = {}
+    steps: dict[str, dict[Key, Step]] = {}
+    for key, step in spec.steps.items():
+        for read in _reads(step):
+            # factor(x) reads numbers as levels, and another term may read them as they are.
+            if read.name not in reads or not isinstance(read.kind, Factor):
+                reads[read.name] = read
+            steps.setdefault(read.name, {})[key] = step
+    entangled = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
+    entangled |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
+    return {
+        name: Variable(name, read, steps[name], name not in entangled)
+        for name, read in reads.items()
+        if name in spec.predictor_columns
+    }
+
+
+def _reads(step: Step) -> list[Read]:
+    if isinstance(step, Apply):
+        return [read for operand in step.operands for read in _reads(operand)]
+    return [step] if isinstance(step, Read) else []
+
+
+def look_up(variables: Mapping[str, Variable], name: Any) -> Variable:
+    if not isinstance(name, str) or name not in variables:
+        raise GlmkitError(
+            f"The model has no predictor column {name!r}.{suggestion(name, variables)} "
+            f"Name a column of the data, not a term: {', '.join(list(variables)[:30]) or 'none'}."
+        )
+    return variables[name]
+
+
+def date_columns(model: Model) -> set[str]:
+    """The predictor columns that hold dates, which the model reads as days since 1970."""
+    names = model.spec.predictor_columns
+
+    def found(block: Block) -> set[str]:
+        table = block.origin.source.table
+        return {n for n in names if n in table.positions and table.is_dated(table.positions[n])}
+
+    return model.blocks.peek(found)
+
+
+class Levels(NamedTuple):
+    """The values at which a categorical variable is compared, the reference first."""
+
+    values: Sequence[Any]
+    labels: Sequence[str]
+    #: What the coefficients put before a label. None for a 0/1 number, which has no label.
+    prefix: str | None
+
+
+def survey(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | float]:
+    """Each variable's levels or, if it is continuous, its range."""
+    numeric = [v for v in variables if isinstance(v.read.kind, np.ndarray)]
+    smooth = [v for v in numeric if v.steps.keys() - model.spec.factors.keys()]
+    found: dict[str, Levels | float] = {}
+    extremes: Floats = model.blocks.reduce(partial(_extremes, smooth), _larger)
+    for variable, (below, high, fractional) in zip(smooth, extremes, strict=True):
+        binary = (below, high, fractional) == (0, 1, 0)
+        spread = float(high + below) or abs(high) or 1.0
+        found[variable.name] = Levels([0, 1], ["0", "1"], None) if binary else spread
+    return {v.name: found.get(v.name) or _levels(model, v) for v in variables}
+
+
+def _larger(first: Floats, second: Floats) -> Floats:
+    return np.fmax(first, second)
+
+
+def _extremes(variables: Sequence[Variable], block: Block) -> Floats:
+    """Minus the least value, the greatest, and whether any is other than 0 and 1."""
+    frame, extremes = frame_of(block), np.zeros((len(variables), 3))
+    for row, variable in zip(extremes, variables, strict=True):
+        x = numbers(variable.read(frame))
+        low, high = np.fmin.reduce(x, initial=np.inf), np.fmax.reduce(x, initial=-np.inf)
+        row[:] = -low, high, low < 0 or high > 1 or ((x > 0) & (x < 1)).any()
+    return extremes
+
+
+def _levels(model: Model, variable: Variable) -> Levels:
+    name, read, spec = variable.name, variable.read, model.spec
+    if isinstance(read.kind, Logical):
+        return Levels([False, True], ["FALSE", "TRUE"], name)
+    own = [
+        key
+        for key, step in variable.steps.items()
+        if key in spec.factors and all(other.name == name for other in _reads(step))
+    ]
+    if isinstance(read.kind, Factor):
+        present = model.blocks.reduce(
+            lambda block: levels_present(categories(read(frame_of(block)))), operator.or_
+        )
+        labels = [read.kind.levels[code] for code in np.flatnonzero(present)]
+        if own:
+            # The formula may choose another reference, as relevel() does.
+            codes = categories(evaluated(spec, [variable], Frame.of({name: labels}), own)[own[0]])
+            labels = [labels[k] for k in np.argsort(codes.codes, kind="stable")]
+        direct = [key[1] for key in own if isinstance(variable.steps[key], Read)]
+        return Levels(labels, labels, direct[0] if direct else name)
+    if own and len(variable.steps) == 1:
+        factor = spec.factors[own[0]]
+        members = model.blocks.reduce(partial(_members, read, own[0], factor.count), _larger)
+        seen = np.flatnonzero(~np.isnan(members))
+        return Levels(members[seen].tolist(), [factor.levels[k] for k in seen], own[0][1])
+    distinct = model.blocks.reduce(
+        lambda block: np.unique(numbers(read(frame_of(block))))[: _MAX_DISTINCT + 1],
+        lambda first, second: np.union1d(first, second)[: _MAX_DISTINCT + 1],
+    )
+    if len(distinct) > _MAX_DISTINCT:
+        raise LimitError(
+            f"{name} enters only through factors, so it has no slope, and it has more than "
+            f"{_MAX_DISTINCT} values. Compare some: means({name!r}, at={{{name!r}: [...]}})."
+        )
+    values = distinct[~np.isnan(distinct)].tolist()
+    return Levels(values, [number_label(value) for value in values], f"{name}=")
+
+
+def _members(read: Read, key: Key, count: int, block: Block) -> Floats:
+    """One number from each level of a factor that was made from numbers."""
+    members = np.full(count, np.nan)
+    members[block.origin.value(key).codes] = numbers(read(frame_of(block)))
+    return members
+
+
+def frame_of(block: Block) -> Frame:
+    """The data of a block's own rows."""
+    frame: Frame = block.origin.source.take(as_index(block.origin.rows))
+    return frame
+
+
+def evaluated(
+    spec: Spec, variables: Sequence[Variable], frame: Frame, only: Sequence[Key] | None = None
+) -> Mapping[Key, Value]:
+    """The variables of the formula that read some columns, for every row of a frame."""
+    steps = {k: s for v in variables for k, s in v.steps.items() if only is None or k in only}
+    rows = replace(spec, steps=steps).apply(frame)
+    if rows.nrows < frame.nrows:
+        raise DataError(
+            f"The values given to {', '.join(v.name for v in variables)} leave a term missing. "
+            "Give values that are not missing, and lie within any breaks or levels."
+        )
+    return rows.variables
+
+
+def with_values(encoder: Encoder, block: Block, setting: Sequence[tuple[Variable, Any]]) -> Block:
+    """The block with some columns each filled from one row. Only what reads them is computed."""
+    if not setting:
+        return block
+    first = np.zeros(block.rows, np.intp)
+    frame = frame_of(block).attach({variable.name: value[first] for variable, value in setting})
+    changed = evaluated(encoder.spec, [variable for variable, _ in setting], frame)
+    return _rebuilt(encoder, block, frame, changed)
+
+
+def _rebuilt(encoder: Encoder, block: Block, frame: Frame, changed: Mapping[Key, Value]) -> Block:
+    origin = block.origin
+    values = {
+        key: changed[key] if key in changed else origin.value(key) for key in origin.variables
+    }
+    rows = ModelFrame(frame, range(frame.nrows), values, origin.parts)
+    rebuilt = encoder.predictors(rows)
+    return rebuilt._replace(outcome=block.outcome, weights=block.weights, freq=block.freq)
+
+
+def tangents(
+    encoder: Encoder, block: Block, variable: Variable, spread: float, steps: Sequence[float]
+) -> list[Block]:
+    """The block with each transform of a variable moved along its tangent. Factors stay put."""
+    frame = frame_of(block)
+    moved: list[dict[Key, Value]] = [{} for _ in steps]
+    for key in variable.steps.keys() - encoder.spec.factors.keys():
+        value = block.origin.value(key)
+        slope = _derivative(variable.steps[key], variable.read, frame, spread)
+        for values, step in zip(moved, steps, strict=True):
+            table = _table(value) + step * slope
+            values[key] = replace(value, columns=table) if isinstance(value, Matrix) else table
+    return [_rebuilt(encoder, block, frame, values) for values in moved]
+
+
+def _table(value: Value) -> Floats:
+    return value.columns if isinstance(value, Matrix) else numbers(value)
+
+
+def _derivative(step: Step, read: Read, frame: Frame, spread: float) -> Floats:
+    """By extrapolated differences, from one side where the other has a jump or no value."""
+    x = numbers(read(frame))
+    if isinstance(step, Read):
+        return np.ones_like(x)
+    # A step in proportion to x keeps log(x) accurate however small x is.
+    width, here = 2e-4 * np.clip(np.abs(x), 1e-6 * spread, spread), _table(step(frame))
+
+    def quotient(move: Floats) -> Floats:
+        there = x + move
+        return (_table(step(frame.attach({read.name: there}))) - here) / (there - x)
+
+    def side(move: Floats) -> tuple[Floats, Any]:
+        far, near = quotient(move), quotient(move / 2)
+        return 2 * near - far, np.abs(far - near) <= 0.1 * np.abs(near)
+
+    (right, right_smooth), (left, left_smooth) = side(width), side(-width)
+    one_sided = np.where(right_smooth, right, left)
+    return np.where(right_smooth == left_smooth, (left + right) / 2, one_sided)

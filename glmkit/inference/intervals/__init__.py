@@ -1,0 +1,1 @@
+"""Profile limits, simulation and the bootstrap."""

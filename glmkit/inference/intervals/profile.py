@@ -1,0 +1,219 @@
+"""Profile likelihoods, and the confidence limits that are their roots."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats
+from glmkit.engine.information import Inverse
+from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
+from glmkit.errors import ConvergenceError, GlmkitError, require_choice, warn
+from glmkit.inference.models.model import Model
+from glmkit.inference.wald import critical_value
+from glmkit.progress import progress
+
+#: Each limit takes a pass over the rows or more, so further thresholds get Wald limits.
+MAX_PROFILED_THRESHOLDS = 100
+#: A limit is exact to about this many standard errors.
+_TOLERANCE = 1e-8
+_MAX_STEPS = 25
+_MAX_REFITS = 100
+#: The information at the maximum serves while each step is below this share of the last.
+_GOOD_CONTRACTION = 0.02
+
+
+class _Level(NamedTuple):
+    """A point of a profile: the signed root's size, and its slope in the coefficient."""
+
+    root: float
+    slope: float
+
+
+class Profile:
+    """The likelihood, maximised with one coefficient held at each value."""
+
+    def __init__(self, model: Model, position: int) -> None:
+        self._model, self._estimate = model, float(model.coef[position])
+        self._name = model.coefficients.names[position]
+        self._gradient = model.coefficients.gradients([position])[0]
+        self._length = float(np.linalg.norm(self._gradient))
+        self._near: Maximum = model.maximum
+
+    def at(self, value: float) -> _Level:
+        """The root is infinite where no model is valid."""
+        model, rows = self._model, self._gradient[None] / self._length
+        try:
+            self._near = near = self._near.refit(
+                Restriction(rows, np.array([value / self._length]))
+            )
+        except NoValidModel:
+            return _Level(math.inf, math.nan)
+        root = math.sqrt(max(2 * (model.maximum.value - near.value) / model.dispersion, 0.0))
+        # The score is a mix of the constraints, and the restriction's share is the profile's slope.
+        forces = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
+        return _Level(root, -forces[0] / (self._length * model.dispersion * root))
+
+    def limit(self, side: int, critical: float) -> float:
+        """The value below (`side` −1) or above (1) the estimate where the root is `critical`."""
+        if math.isnan(self._estimate) or self._estimate == side * math.inf:
+            return side * math.inf
+        if math.isfinite(self._estimate) and not len(self._model.maximum.tight):
+            found = self._by_joint_steps(side, critical)
+            if found is not None:
+                return found
+        self._near = self._model.maximum
+        return self._by_refits(side, critical)
+
+    def _by_joint_steps(self, side: int, critical: float) -> float | None:
+        """Move all the parameters at once, to the limit of the local quadratic model.
+
+        This is the method of Venzon and Moolgavkar (1988). It needs no refit, and on many rows
+        only a pass or two. None if it does not settle.
+        """
+        model, gradient = self._model, self._gradient
+        maximum, inverse = model.maximum, model.inverse
+        depth = critical**2 * model.dispersion
+        theta, value, score = maximum.theta, maximum.value, np.zeros(len(gradient))
+        last_size = 0.0
+        for _ in range(_MAX_STEPS):
+            uphill, along = inverse.solve(score), inverse.solve(gradient)
+            room = depth - 2 * (maximum.value - value) + score @ uphill
+            if room <= 0 or inverse.singular:
+                return None
+            push = side * np.sqrt(room / (gradient @ along))
+            step = uphill + push * along
+            theta, size = theta + step, abs(step @ (score + push * gradient)) / depth
+            contraction = math.sqrt(size / last_size) if last_size else math.nan
+            if size * contraction < _TOLERANCE / 100 or size < _TOLERANCE**2:
+                return float(gradient @ theta)
+            if contraction > 1:
+                return None
+            wanted = "observed" if contraction > _GOOD_CONTRACTION else None
+            point = maximum.problem.evaluate(theta, wanted)
+            if not np.isfinite(point.value):
+                return None
+            if point.information is not None:
+                inverse = Inverse(point.information, maximum.held)
+            value, score, last_size = point.value, point.score, size
+        return None
+
+    def _by_refits(self, side: int, critical: float) -> float:
+        """Newton's method on the root, inside a bracket. Values are mirrored so that it rises."""
+        model = self._model
+        stride = self._length * model.problem.unit
+        inner, outer, inner_root = side * self._estimate, math.inf, 0.0
+        if math.isfinite(inner):
+            error = math.sqrt(model.covariance.variances(self._gradient[None])[0])
+            stride = critical * error if error > 1e-6 * stride else stride / 8
+            value = inner + stride
+        else:
+            value = side * float(self._gradient @ model.maximum.theta)
+        tolerance, failed = _TOLERANCE * stride, False
+        for _ in range(_MAX_REFITS):
+            try:
+                root, slope = self.at(side * value)
+            except ConvergenceError:
+                root, slope = math.nan, math.nan
+            if not root < critical:
+                outer, failed = value, math.isnan(root)
+            elif math.isinf(outer) and value - inner > stride / 2 and _levelled(inner_root, root):
+                return side * math.inf
+            else:
+                inner, inner_root = value, root
+            step = (critical - root) / np.float64(side * slope)
+            if abs(step) < tolerance and abs(critical - root) < 1e-4:
+                return side * (value + step)
+            if outer - inner < tolerance / 10:
+                if failed:
+                    break
+                return side * inner
+            if math.isinf(outer - inner):
+                stride *= 2
+                reach = min(stride, abs(step)) if side * slope > 0 else stride
+                value += reach if root < critical else -reach
+            else:
+                value = value + step if inner < value + step < outer else (inner + outer) / 2
+        warn(
+            f"The {'upper' if side > 0 else 'lower'} profile limit of {self._name} is NaN, because "
+            f"the likelihood has no maximum near {side * value:.4g}. Try a simpler model, or "
+            "method='wald'."
+        )
+        return math.nan
+
+
+def _levelled(before: float, after: float) -> bool:
+    """Whether the root has risen from zero and then stopped rising."""
+    return after > 1e-3 and abs(after - before) < _TOLERANCE
+
+
+@np.errstate(all="ignore")
+def confidence_limits(
+    model: Model, level: float, method: str, terms: str | Iterable[str] | None
+) -> pd.DataFrame:
+    """`conf_low` and `conf_high`, by coefficient."""
+    require_choice("method", method, ["profile", "wald"])
+    coefficients, critical = model.coefficients, critical_value(level, model.wald_df)
+    chosen = coefficients.chosen(terms)
+    limits = model.coef[chosen, None] + critical * np.outer(model.se[chosen], [-1, 1])
+    # A quadratic likelihood has the Wald limits as its roots.
+    quadratic = model.family.least_squares or not model.dispersion > 0
+    if method == "profile" and not model.sandwich and not quadratic:
+        profiled = ~coefficients.aliased[chosen]
+        thresholds = coefficients.is_intercept[chosen] & model.family.has_thresholds
+        if thresholds.sum() > MAX_PROFILED_THRESHOLDS:
+            profiled &= ~thresholds
+            warn(
+                f"The {thresholds.sum():,} thresholds have Wald limits, because at most "
+                f"{MAX_PROFILED_THRESHOLDS} are profiled at a time. Choose some with terms=."
+            )
+        for row in progress(np.flatnonzero(profiled), "confint"):
+            profile = Profile(model, chosen[row])
+            limits[row] = profile.limit(-1, critical), profile.limit(1, critical)
+    return pd.DataFrame(limits, coefficients.names[chosen], ["conf_low", "conf_high"])
+
+
+@np.errstate(all="ignore")
+def profile_curve(
+    model: Model, position: int, points: int | Sequence[float] | Floats = 41
+) -> tuple[Floats, Floats]:
+    """Values of a coefficient, and how far the log-likelihood falls when it is held at each.
+
+    `points` gives the values, or how many to spread over the 99.9% interval. The fall is divided
+    by the dispersion, and is infinite where no model is valid.
+    """
+    name = model.coefficients.names[position]
+    if model.sandwich:
+        raise GlmkitError(
+            f"A profile assumes the model's own variance, which this fit's "
+            f"{model.sandwich.description} sets aside. Profile the plain fit."
+        )
+    if np.isnan(model.coef[position]) or not model.dispersion > 0:
+        raise GlmkitError(f"{name} has no profile: it is aliased, or the data do not limit it.")
+    if isinstance(points, int | np.integer):
+        values = np.linspace(*_span(model, position), points)
+    else:
+        values = np.array(points, float)
+    # Outwards from the estimate, so that each refit starts beside the last and stays on its ridge.
+    roots, below = np.empty(len(values)), values < model.coef[position]
+    sides = [Profile(model, position), Profile(model, position)]
+    for k in progress(np.argsort(np.where(below, -values, values)), "profile"):
+        roots[k] = sides[int(below[k])].at(values[k]).root
+    return values, roots**2 / 2
+
+
+def _span(model: Model, position: int) -> tuple[float, float]:
+    """The 99.9% interval. An open end is closed well past the bend of the curve."""
+    profile, critical = Profile(model, position), critical_value(0.999, model.wald_df)
+    ends = {side: profile.limit(side, critical) for side in (-1, 1)}
+    closed = [side for side, end in ends.items() if math.isfinite(end)]
+    if not closed:
+        raise GlmkitError(f"The profile of {model.coefficients.names[position]} is nearly flat.")
+    if len(closed) == 1:
+        side = closed[0]
+        ends[-side] = ends[side] + 2 * (profile.limit(side, critical / 8) - ends[side])
+    return ends[-1], ends[1]

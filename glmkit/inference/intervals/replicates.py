@@ -1,0 +1,204 @@
+"""New responses or resampled rows for a fitted model, and the engine's refit to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Bools, Floats, Ints
+from glmkit.engine.constraints import independent, split_space
+from glmkit.engine.information import Inverse
+from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.maximise import Maximum, maximise
+from glmkit.engine.problem import Problem
+from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.families.slots import Outcome, Part, product
+from glmkit.frames.blocks import LocalBlocks
+from glmkit.inference.models.model import Model
+
+#: The most rows that `freq` is written out to.
+MAX_REPEATED_ROWS = 20_000_000
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise GlmkitError(
+            f"seed must be a whole number from 0 up, or a NumPy Generator, not {seed!r}."
+        ) from None
+
+
+def require_count(what: str, count: Any, least: int) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
+        raise GlmkitError(f"{what} must be a whole number of at least {least}, not {count!r}.")
+
+
+def local_blocks(model: Model, what: str) -> list[Block]:
+    """The blocks, to be worked on in order so that a seed fixes the result."""
+    if not model.blocks.in_memory:
+        raise GlmkitError(f"{what} needs the rows in memory. Call .compute() on the data first.")
+    model.require_independent_rows(what)
+    return model.blocks.collect(lambda block: block)
+
+
+def refittable_blocks(model: Model) -> list[Block]:
+    """The blocks, for a bootstrap."""
+    if model.spec.absorbed:
+        raise GlmkitError(
+            "The bootstrap is not available with absorbed factors. Use robust(cluster=...), "
+            "or write them as factor() terms."
+        )
+    return local_blocks(model, "The bootstrap")
+
+
+def written_out(blocks: Sequence[Block], *, weights_too: bool = False) -> list[Block]:
+    """Each row repeated `freq` times, and as often again as its prior weight if that is asked."""
+    repeats = [product(b.freq, b.outcome.weights if weights_too else None) for b in blocks]
+    counts = [count for count in repeats if count is not None]
+    if not counts:
+        return list(blocks)
+    if any((count != np.rint(count)).any() for count in counts):
+        raise GlmkitError(
+            "A parametric bootstrap counts a row as often as its weight, and these weights are not "
+            "whole numbers. Use bootstrap(kind='case') or robust()."
+        )
+    if (total := sum(count.sum() for count in counts)) > MAX_REPEATED_ROWS:
+        raise LimitError(
+            f"The rows stand for {total:,.0f} observations, and at most {MAX_REPEATED_ROWS:,} are "
+            "simulated one by one. Give the response as cbind() counts."
+        )
+    written = []
+    for block, count in zip(blocks, counts, strict=True):
+        rows = block.take(np.arange(block.rows).repeat(count.astype(np.intp)))
+        outcome = replace(rows.outcome, weights=None) if weights_too else rows.outcome
+        written.append(rows._replace(outcome=outcome, weights=outcome.precision, freq=None))
+    return written
+
+
+def observations(model: Model) -> list[Block]:
+    """A row for each independent observation. With no dispersion, a weight counts them too."""
+    blocks = [block._replace(origin=None) for block in refittable_blocks(model)]
+    return written_out(blocks, weights_too=not model.family.estimates_dispersion)
+
+
+@np.errstate(all="ignore")
+def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Outcome:
+    """A new response from the fitted model, for all the rows of some blocks."""
+    if not model.dispersion > 0:
+        raise GlmkitError("The model fits exactly, so it has no variance to simulate from.")
+    predictors, simulate = model.predictors, model.family.simulate
+    outcomes = [simulate(b.outcome, predictors(b), model.dispersion, rng) for b in blocks]
+    if len(outcomes) == 1:
+        return outcomes[0]
+    fields: Any = zip(*((o.y, o.weights, o.trials) for o in outcomes), strict=True)
+    joined: Any = (None if f[0] is None else np.concatenate(f, axis=-1) for f in fields)
+    return Outcome(*joined)
+
+
+def _spans(blocks: Sequence[Block]) -> list[tuple[Block, slice]]:
+    stops = np.cumsum([block.rows for block in blocks])
+    return [(b, slice(stop - b.rows, stop)) for b, stop in zip(blocks, stops, strict=True)]
+
+
+def with_outcome(blocks: Sequence[Block], outcome: Outcome) -> list[Block]:
+    return [block._replace(outcome=outcome.take(span)) for block, span in _spans(blocks)]
+
+
+def with_counts(blocks: Sequence[Block], counts: Floats) -> list[Block]:
+    """Each row as often as its count. A row that is left out must not hold back a separation."""
+    resampled = []
+    for block, span in _spans(blocks):
+        kept = np.flatnonzero(counts[span])
+        rows, freq = block._replace(origin=None).take(kept), counts[span][kept]
+        resampled.append(rows._replace(freq=freq, weights=product(rows.outcome.precision, freq)))
+    return resampled
+
+
+class Replicate(NamedTuple):
+    """A maximum for other data, which may lack some categories and so some thresholds."""
+
+    maximum: Maximum
+    #: For each entry of the model's θ, its position in this maximum's.
+    source: Ints
+    #: ∓inf for the thresholds beyond the categories that are left, and otherwise 0.
+    beyond: Floats
+
+    def coef(self, model: Model) -> Floats:
+        """±inf under separation, and NaN where the rows do not determine a coefficient."""
+        coefficients, maximum = model.coefficients, self.maximum
+        coef = coefficients.of(maximum.theta[self.source])
+        if maximum.separation:
+            gradients = np.zeros((len(coef), len(maximum.theta)))
+            np.add.at(gradients.T, self.source, coefficients.gradients().T)
+            coef += maximum.separation.limits(gradients)
+        coef[: len(self.beyond)] = np.where(self.beyond, self.beyond, coef[: len(self.beyond)])
+        coef[coefficients.aliased | self._undetermined(model)] = np.nan
+        return coef
+
+    def _undetermined(self, model: Model) -> Bools:
+        """The coefficients that move along a flat direction, as when a level has no rows."""
+        maximum, of = self.maximum, model.coefficients.of
+        held = np.vstack([maximum.held, maximum.tight])
+        # Across an edge, the likelihood may curve upwards, and that is no flat direction.
+        guide = maximum.guide.on_face(independent(held)) if len(maximum.tight) else maximum.guide
+        information = guide.stiffened(held)
+        if not Inverse(information).singular:
+            return np.zeros(len(model.coefficients), bool)
+        if information.leading is None or information.border is None:
+            flat = split_space(information.dense)[1]
+        else:
+            explained = information.leading.solve(information.border)
+            flat = split_space(information.dense - information.border.T @ explained)[1]
+            flat = np.vstack([-explained @ flat, flat])
+        probes = np.random.default_rng(0).normal(size=(len(self.source), 8))
+        sizes = np.abs(of(probes)).max(axis=1)
+        return np.asarray(np.abs(of(flat[self.source])).max(axis=1, initial=0) > 1e-6 * sizes)
+
+
+@np.errstate(all="ignore")
+def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
+    """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
+    problem = model.problem.with_drift(None)
+    start = model.maximum.theta if model.status == "converged" else problem.start
+    rows = sum(block.rows for block in blocks)
+    problem = replace(problem, blocks=LocalBlocks(blocks), rows=rows, start=start, sample=None)
+    source: Ints = np.arange(len(start))
+    beyond = np.zeros(0)
+    family, likelihood = model.family, problem.likelihood
+    if family.windowed and not family.grouped and not likelihood.layout.has_specific:
+        seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
+        if not seen.all():
+            problem, source, beyond = _without_empty_categories(problem, blocks, seen)
+    return Replicate(maximise(problem), source, beyond)
+
+
+def _without_empty_categories(
+    problem: Problem, blocks: Sequence[Block], seen: Bools
+) -> tuple[Problem, Ints, Floats]:
+    """At the maximum, the thresholds on the two sides of an empty category coincide."""
+    family, layout = problem.likelihood.family, problem.likelihood.layout
+    codes = np.cumsum(seen) - 1
+    equations, lost = int(codes[-1]), int((~seen).sum())
+    if not equations:
+        raise ConvergenceError("The replicate has only one category.")
+    assert family.response
+    levels = family.response.levels[: equations + 1]
+    response = replace(family.response, levels=levels, values=np.arange(equations + 1.0))
+    family = family.learn(response, lambda: np.ones(equations + 1))
+    category, shared, scale = layout.parts
+    shared, scale = (part._replace(start=part.start - lost) for part in (shared, scale))
+    layout = replace(layout, parts=(category._replace(equations=equations), shared, scale))
+    others = np.arange(layout.parts[Part.SHARED].start, layout.size)
+    start = problem.start[np.concatenate([np.flatnonzero(seen)[:-1], others + lost])]
+    recoded = [b._replace(outcome=replace(b.outcome, y=codes[b.outcome.y])) for b in blocks]
+    return (
+        replace(
+            problem, likelihood=Likelihood(family, layout), blocks=LocalBlocks(recoded), start=start
+        ),
+        np.concatenate([np.clip(codes[:-1], 0, equations - 1), others]),
+        np.select([codes[:-1] < 0, codes[:-1] == equations], [-np.inf, np.inf], 0.0),
+    )

@@ -1,0 +1,92 @@
+"""What a summary says about a model, beyond its coefficients."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from glmkit.engine.maximise import Restriction
+from glmkit.inference.models.coefficients import term_label
+from glmkit.inference.models.model import Model
+from glmkit.inference.testing.restricted import judged, wald_statistic
+
+#: A share of the null deviance that residuals of rounding error alone stay below.
+_ROUNDING = 1e-24
+
+
+def least_squares_statistics(model: Model) -> dict[str, Any]:
+    """What `summary.lm` adds: the residual standard error, R-squared and the overall F test."""
+    statistics: dict[str, Any] = {"sigma": math.sqrt(model.dispersion)}
+    df = model.df_null - model.df_residual
+    if df <= 0 or not model.null_deviance > 0:
+        return statistics
+    unexplained = model.deviance / model.null_deviance
+    statistics["r_squared"] = 1 - unexplained
+    if model.df_residual > 0:
+        statistics["adj_r_squared"] = 1 - unexplained * model.df_null / model.df_residual
+        if model.sandwich:
+            slopes = model.coefficients.testable(np.flatnonzero(~model.coefficients.is_intercept))
+            chi_square = wald_statistic(model, Restriction.of(slopes))
+            df = len(slopes)
+            f, _, p_value = judged(model, "wald", chi_square, df)
+        else:
+            f, _, p_value = judged(model, "f", model.null_deviance - model.deviance, df)
+        statistics["f_test"] = (f, df, model.wald_df, p_value)
+    return statistics
+
+
+def status_notes(model: Model) -> list[str]:
+    """Why the maximum is not an ordinary one, and what follows from that."""
+    notes = []
+    if model.maximum.separation:
+        notes.append(_separation_note(model))
+    if any(math.isinf(estimate) for estimate, _ in model.ancillary.values()):
+        notes.append(
+            "Boundary: the counts vary no more than Poisson counts do, so theta is infinite and "
+            "this is the Poisson fit. Theta has no standard error."
+        )
+    elif len(model.maximum.tight):
+        edge = (
+            "cumulative curves touch at an observed row, and would otherwise cross"
+            if model.family.can_cross
+            else "a fitted mean is at the end of its range"
+        )
+        notes.append(
+            f"Boundary: the maximum lies on the edge of the valid region, where {edge}. The "
+            "estimates are the best valid ones. They are not normally distributed there, so "
+            "standard errors and Wald results are only a rough guide, and likelihood-ratio "
+            "p-values are approximate. Prefer profile or bootstrap intervals."
+        )
+    if _is_perfect(model):
+        notes.append(
+            "The fit is essentially perfect: the residuals are rounding error, so standard "
+            "errors, tests and intervals mean nothing. Check whether the response was computed "
+            "from the predictors."
+        )
+    return notes
+
+
+def _is_perfect(model: Model) -> bool:
+    if not (model.family.estimates_dispersion and model.has_deviance and model.df_residual > 0):
+        return False
+    return model.dispersion * model.df_residual <= _ROUNDING * model.null_deviance
+
+
+def _separation_note(model: Model) -> str:
+    coefficients = model.coefficients
+    infinite = ~model.finite & ~coefficients.aliased
+    involved = [model.spec.terms[k] for k in np.unique(coefficients.term[infinite])]
+    terms = [term_label(term) for term in involved if term.variables] or ["the intercept"]
+    count, labels = model.separated_rows
+    rows = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
+    remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
+    return (
+        f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} "
+        f"({rows}) the likelihood keeps rising as the estimates grow, "
+        f"so {int(infinite.sum())} of them "
+        f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
+        "other results are those of the limiting model. Use confint() for one-sided limits, and "
+        f"likelihood-ratio tests{remedy}."
+    )

@@ -1,0 +1,187 @@
+"""Brant's test: a binary fit at each cut, and a Wald test that their slopes agree.
+
+Brant (1990), Biometrics 46, 1171-1178. The logit is his case. The same argument serves any link.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.constraints import independent
+from glmkit.engine.design.layout import Layout
+from glmkit.engine.information import Information, Inverse
+from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.maximise import Maximum, maximise
+from glmkit.engine.problem import Problem
+from glmkit.engine.sums import Sums
+from glmkit.errors import GlmkitError
+from glmkit.families.binomial import binomial
+from glmkit.families.links import DistributionLink
+from glmkit.families.slots import FAR, SHARED, Outcome
+from glmkit.inference.models.model import Model
+
+#: An eigenvalue of a correlation matrix below this is taken for zero.
+_SINGULAR = 1e-12
+
+
+@dataclass(frozen=True)
+class BinaryFits:
+    """The fits of Y ≤ k, for every cut k, with the signs of the ordinal fit."""
+
+    model: Model
+    maxima: list[Maximum]
+    #: Of every fit's θ, one fit after another.
+    covariance: Floats
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, model: Model) -> BinaryFits:
+        link, design = _link(model), model.encoder.design
+        nothing = [np.ones((1, 0))]
+        layout = Layout.of([nothing, design.maps, nothing], 0)
+        likelihood = Likelihood(binomial(link.name), layout)
+        maxima = []
+        for cut, threshold in enumerate(model.start.category):
+            start = np.eye(1, layout.size)[0] * threshold
+            maxima.append(maximise(_binary(model.problem, likelihood, cut, start)))
+
+        scores = _score_covariance(model, maxima, link)
+        own = np.split(np.arange(len(scores)), len(maxima))
+        inverses = [
+            Inverse(Information(scores[np.ix_(at, at)]), maximum.held).covariance().core
+            for maximum, at in zip(maxima, own, strict=True)
+        ]
+        bread = linalg.block_diag(*inverses)
+        return cls(model, maxima, bread @ scores @ bread)
+
+    @property
+    def separated(self) -> bool:
+        return any(maximum.separation for maximum in self.maxima)
+
+    def _gradients(self, positions: Ints) -> Floats:
+        """Of some of the ordinal fit's coefficients, in one binary fit's θ."""
+        columns = self.model.coefficients.column[positions]
+        return self.model.family.slope_signs[0] * self.model.encoder.design.basis[columns]
+
+    def _between_cuts(self, gradients: Floats) -> Floats:
+        """The covariance of the slopes, as cuts × cuts × coefficients × coefficients."""
+        cuts, size = len(self.maxima), gradients.shape[1]
+        blocks = self.covariance.reshape(cuts, size, cuts, size).swapaxes(1, 2)
+        return gradients @ blocks @ gradients.T
+
+    def slopes(self, positions: Ints) -> Floats:
+        """For some of the ordinal fit's coefficients: coefficients × cuts."""
+        return np.transpose([_limits(fit, self._gradients(positions)) for fit in self.maxima])
+
+    def statistic(self, positions: Ints) -> float:
+        """NaN if a slope is infinite, or if the fits cross so far that they give no covariance."""
+        slopes = self.slopes(positions)
+        if not np.isfinite(slopes).all():
+            return math.nan
+        blocks, cuts = self._between_cuts(self._gradients(positions)), range(len(self.maxima))
+        # R's car::poTest puts the block of two cuts on both sides of the diagonal without
+        # transposing it. This does the same, so that the two agree.
+        covariance = np.block([[blocks[min(j, k), max(j, k)] for k in cuts] for j in cuts])
+        contrasts = np.kron(np.diff(np.eye(len(cuts)), axis=0), np.eye(len(slopes)))
+        gaps, spread = contrasts @ slopes.T.ravel(), contrasts @ covariance @ contrasts.T
+        errors = np.sqrt(np.abs(spread.diagonal()))
+        gaps, spread = gaps / errors, spread / errors / errors[:, None]
+        if np.linalg.eigvalsh(spread + spread.T)[0] < _SINGULAR:
+            return math.nan
+        return float(gaps @ np.linalg.solve(spread, gaps))
+
+    def largest_change(self, freed: Ints, shared: Ints) -> float:
+        """The most that a probability moves when the `freed` among the `shared` slopes may differ.
+
+        The slopes that stay equal are pooled by weighted least squares, which needs no more fits.
+        """
+        likelihood, link = self.maxima[0].problem.likelihood, _link(self.model)
+        before, after = (
+            [likelihood.at(theta) for theta in self._pooled(equal)]
+            for equal in (shared, np.setdiff1d(shared, freed))
+        )
+
+        def largest(block: Block) -> float:
+            rows = _with_offset_negated(block)
+            old, new = (np.array([at(rows).shared for at in fits]) for fits in (before, after))
+            changes = np.diff(link.cdf(new) - link.cdf(old), axis=0, prepend=0, append=0)
+            return float(np.abs(changes).max(initial=0))
+
+        return self.model.blocks.reduce(largest, max)
+
+    def _pooled(self, positions: Ints) -> Floats:
+        """Each fit's θ, moved as little as its covariance allows to make some slopes equal."""
+        thetas = np.array([maximum.theta for maximum in self.maxima])
+        equal = np.kron(
+            np.diff(np.eye(len(thetas)), axis=0), independent(self._gradients(positions))
+        )
+        pushes = self.covariance @ equal.T
+        forces = np.linalg.lstsq(equal @ pushes, equal @ thetas.ravel())[0]
+        return np.asarray(thetas - (pushes @ forces).reshape(thetas.shape))
+
+
+def _link(model: Model) -> DistributionLink:
+    family: Any = model.family
+    if not family.can_cross or family.scale_formula:
+        raise GlmkitError(
+            "Brant's test compares binary fits of P(Y ≤ k), so it serves cumulative models "
+            "with no scale=. Use method='wald' or 'lrt'."
+        )
+    link: DistributionLink = family.link
+    return link
+
+
+def _binary(problem: Problem, likelihood: Likelihood, cut: int, start: Floats) -> Problem:
+    sample = problem.sample and _binary(problem.sample, likelihood, cut, start)
+    blocks = problem.blocks.map(partial(_dichotomised, cut))
+    return Problem(likelihood, blocks, problem.rows, start, sample=sample)
+
+
+def _dichotomised(cut: int, block: Block) -> Block:
+    y = block.outcome.y
+    below = y <= cut if y.ndim == 1 else np.where(y[cut + 1 :].any(axis=0), y[: cut + 1].sum(0), 1)
+    return _with_offset_negated(block)._replace(outcome=Outcome(below))
+
+
+def _with_offset_negated(block: Block) -> Block:
+    """The ordinal model subtracts its predictor from the thresholds, and a binary one adds it."""
+    return block if block.offset is None else block._replace(offset=-block.offset)
+
+
+def _limits(maximum: Maximum, gradients: Floats) -> Floats:
+    values = gradients @ maximum.theta
+    if maximum.separation is None:
+        return values
+    limits = maximum.separation.limits(gradients)
+    return np.where(limits == 0, values, limits)
+
+
+def _score_covariance(model: Model, maxima: list[Maximum], link: DistributionLink) -> Floats:
+    """Between the scores of cuts j ≤ k it is Σ w x x′ f_j f_k / ((1 − F_j) F_k)."""
+    likelihood = maxima[0].problem.likelihood
+    predictors = [maximum.problem.likelihood.at(maximum.theta) for maximum in maxima]
+    pairs = list(combinations_with_replacement(range(len(maxima)), 2))
+
+    def products(block: Block) -> Sums:
+        binary = _with_offset_negated(block)
+        cuts = np.array([predictor(binary).location for predictor in predictors])
+        # A row that separation makes certain has no score.
+        hazard = np.where(np.abs(cuts) < FAR, -link.log_complement(cuts).slope, 0.0)
+        reverse = np.where(np.abs(cuts) < FAR, link.log_mean(cuts).slope, 0.0)
+        sums = Sums()
+        for j, k in pairs:
+            curvature = [(SHARED, SHARED, hazard[j] * reverse[k])]
+            sums[j, k] = likelihood.second_sums(block, curvature, block.weights)
+        return sums
+
+    by_pair = {pair: likelihood.matrix(s).dense for pair, s in model.blocks.sum(products).items()}
+    cuts = range(len(maxima))
+    return np.block([[by_pair[min(j, k), max(j, k)] for k in cuts] for j in cuts])

@@ -1,0 +1,157 @@
+"""An ordinal fit with some of its shared slopes set free to differ from cut to cut."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.likelihood import Block
+from glmkit.engine.maximise import Maximum, Restriction, maximise
+from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.families.slots import Part
+from glmkit.inference.effects.prediction import Predictor
+from glmkit.inference.models.coefficients import Coefficients
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.preparation import part_of, prepare
+from glmkit.inference.sandwich.robust import Robust
+
+#: The most categories for which every cut is given slopes of its own.
+MAX_LEVELS = 50
+
+
+def shared_terms(model: Model) -> list[int]:
+    """The positions of the terms whose slopes the fit takes to be the same at every cut."""
+    family = model.family
+    if not family.has_thresholds:
+        raise GlmkitError(
+            f"The {family.name} family has no parallel slopes to check. They belong to the "
+            "cumulative, adjacent_category and continuation_ratio families."
+        )
+    name, levels = family.response_name, len(family.equations) + 1
+    if levels == 2:
+        raise GlmkitError(f"{name} has two categories, and so one cut: no slopes to compare.")
+    if levels > MAX_LEVELS:
+        raise LimitError(
+            f"{name} has {levels:,} categories, and slopes are compared between cuts for up to "
+            f"{MAX_LEVELS}. Check a fit to a grouped response, such as "
+            f"cut({name}, quantile({name}), include.lowest=TRUE)."
+        )
+    terms = [k for k, term in enumerate(model.spec.terms) if part_of(term, family) == Part.SHARED]
+    if not terms:
+        raise GlmkitError(
+            f"{model.spec.formula} has no slopes that the cuts share. Check a fit with "
+            "parallel=True and at least one term outside cs()."
+        )
+    return terms
+
+
+def estimable(model: Model, terms: Collection[int]) -> Ints:
+    """The positions of some terms' coefficients, other than aliased ones."""
+    coefficients = model.coefficients
+    return np.flatnonzero(np.isin(coefficients.term, list(terms)) & ~coefficients.aliased)
+
+
+@dataclass(frozen=True)
+class Freed:
+    """The alternative to a fit's parallel slopes in some terms."""
+
+    shared: Model
+    model: Model
+    terms: Collection[int]
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, shared: Model, terms: Collection[int]) -> Freed | None:
+        """Fit to the same rows. None if the data do not determine the alternative."""
+        roles = [
+            replace(term, role="specific") if k in terms else term
+            for k, term in enumerate(shared.spec.terms)
+        ]
+        rows = shared.blocks.map(lambda block: block.origin)
+        spec = replace(shared.spec, terms=tuple(roles))
+        encoder, problem, reporting, start, nobs = prepare(spec, rows, shared.family)
+        coefficients = Coefficients(encoder, reporting)
+        if shared.status == "converged":
+            problem = replace(problem, start=_embedded(shared, coefficients))
+        try:
+            maximum = maximise(problem, finish=shared.information)
+            model = Model(coefficients, maximum, start, nobs, shared.information)
+            _ = model.inverse
+        except ConvergenceError:
+            return None
+        if isinstance(shared.sandwich, Robust):
+            model = model.changed(sandwich=shared.sandwich.apply(model))
+        return cls(shared, model, terms)
+
+    @property
+    def df(self) -> int:
+        return self.model.rank - self.shared.rank
+
+    @property
+    def restriction(self) -> Restriction:
+        """That the freed slopes are equal after all."""
+        coefficients, cuts = self.model.coefficients, len(self.model.family.equations)
+        positions = np.flatnonzero(np.isin(coefficients.term, list(self.terms)))
+        contrasts = np.kron(np.eye(len(positions) // cuts), np.diff(np.eye(cuts), axis=0))
+        return Restriction.of(coefficients.testable(positions, contrasts.astype(float)))
+
+    def null_maximum(self) -> Maximum:
+        """The shared fit, as a point of the alternative."""
+        problem = replace(self.model.problem.with_drift(None), sample=None)
+        restriction, shared = self.restriction, self.shared.maximum
+        if shared.status != "converged":
+            return maximise(problem, restriction)
+        # The freed fit started from that point, so there is nothing to climb.
+        held = restriction.rows
+        return Maximum(
+            problem, problem.evaluate(problem.start), 0, self.model.maximum.guide, held, held[:0]
+        )
+
+    def largest_change(self) -> float:
+        """The most that any row's probability of any category differs from the shared fit's."""
+        shared, freed, family = Predictor.of(self.shared), self.model.predictors, self.model.family
+
+        def largest(block: Block) -> float:
+            before = shared.predictors(shared.encoder.predictors(block.origin))
+            old, new = (family.predict("response", eta).values for eta in (before, freed(block)))
+            return float(np.abs(new - old).max(initial=0))
+
+        return self.model.blocks.reduce(largest, max)
+
+    def slopes(self, positions: Ints) -> tuple[Floats, Floats]:
+        """For some of the shared fit's coefficients: estimates and errors, coefficients × cuts."""
+        firsts = self.model.coefficients.column.searchsorted(
+            self.shared.coefficients.column[positions]
+        )
+        chosen = firsts[:, None] + np.arange(len(self.model.family.equations))
+        return self.model.coef[chosen], self.model.se[chosen]
+
+
+def _embedded(shared: Model, freed: Coefficients) -> Floats:
+    """The freed θ that repeats each shared slope at every cut."""
+    old = shared.coefficients
+    firsts = old.column.searchsorted(freed.column)
+    sources = firsts + np.where(old.part[firsts] == Part.CATEGORY, freed.equation, 0)
+    values, kept = old.of(shared.maximum.theta)[sources], ~freed.aliased
+    return np.asarray(np.linalg.solve(freed.gradients(kept), values[kept]), float)
+
+
+def slope_table(model: Model, positions: Ints, estimates: Floats, errors: Floats) -> pd.DataFrame:
+    """One row for each cut of each of some shared coefficients."""
+    coefficients, cuts = model.coefficients, list(model.family.equations)
+    repeated = positions.repeat(len(cuts))
+    return pd.DataFrame(
+        {
+            "term": [model.spec.terms[k].label for k in coefficients.term[repeated]],
+            "coefficient": coefficients.names[repeated],
+            "cut": cuts * len(positions),
+            "estimate": estimates.ravel(),
+            "std_error": errors.ravel(),
+            "shared_estimate": model.coef[repeated],
+            "shared_std_error": model.se[repeated],
+        }
+    )

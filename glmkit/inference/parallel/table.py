@@ -1,0 +1,188 @@
+"""Tests that an ordinal model's slopes are the same at every cut."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Ints
+from glmkit.errors import GlmkitError, require_choice
+from glmkit.inference.models.model import Model
+from glmkit.inference.parallel.brant import BinaryFits
+from glmkit.inference.parallel.cells import expected_counts, is_sparse
+from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
+from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.restricted import score_statistic, wald_statistic
+from glmkit.inference.wald import chi_square_tail
+from glmkit.progress import progress
+
+_TITLES = {"lrt": "Likelihood-ratio", "score": "Score", "wald": "Wald", "brant": "Brant"}
+_LABELS = {
+    "statistic": "Chisq",
+    "df": "Df",
+    "p_value": "Pr(>Chi)",
+    "max_change": "Max change",
+    "shared": "Shared",
+}
+
+
+class _Row(NamedTuple):
+    """The outcome of freeing some terms."""
+
+    statistic: float
+    df: int
+    max_change: float
+    #: The status of the freed fit, "undetermined" if there is none, or "aliased".
+    status: str
+    #: Coefficients × cuts.
+    slopes: Floats
+
+
+def parallel_test(model: Model, method: str | None) -> Tests:
+    """A row for all the shared terms freed at once, and one for each freed alone."""
+    terms, method = shared_terms(model), _chosen(model, method)
+    brant = method == "brant"
+    test = partial(_brant_row, BinaryFits.of(model)) if brant else partial(_row, model, method)
+    groups = {"Omnibus": tuple(terms)} | {_label(model, k): (k,) for k in terms}
+    distinct = list(dict.fromkeys(groups.values()))
+    found = {group: test(group) for group in progress(distinct, "parallel")}
+    rows = {label: found[group] for label, group in groups.items()}
+
+    frame = pd.DataFrame([row[:3] for row in rows.values()], list(rows), _Row._fields[:3])
+    frame.insert(2, "p_value", chi_square_tail(frame["statistic"], frame["df"]))
+    positions = estimable(model, terms)
+    estimates = np.vstack([found[k,].slopes for k in terms])
+    cuts = list(model.family.equations)
+    slopes = pd.DataFrame(estimates, model.coefficients.names[positions], cuts)
+    slopes.insert(0, "shared", model.coef[positions])
+    source = "from a binary fit at each" if brant else "with each term freed alone"
+    heading = [
+        f"Model: {model.spec.formula}, {model.family!r}",
+        "A small p-value says that slopes differ between cuts.",
+    ]
+    return Tests(
+        f"{_TITLES[method]} tests of parallel slopes",
+        frame,
+        heading,
+        _notes(model, terms, rows, method),
+        _LABELS,
+        [(f"Slopes by cut, {source}", slopes)],
+    )
+
+
+def slopes_by_cut(model: Model) -> pd.DataFrame:
+    """Each shared coefficient's slope at every cut when its term alone is freed.
+
+    The columns are `term`, `coefficient`, `cut`, `estimate`, `std_error`, `shared_estimate` and
+    `shared_std_error`. An infinite slope has a NaN error.
+    """
+    terms = shared_terms(model)
+    known = _known_slopes(model)
+    for k in terms:
+        if (k,) not in known:
+            known[k,] = _slopes(model, _freed(model, [k]), estimable(model, [k]))
+    estimates, errors = map(np.vstack, zip(*(known[k,] for k in terms), strict=True))
+    return slope_table(model, estimable(model, terms), estimates, errors)
+
+
+def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
+    """Freed slopes and their errors, cached on the model so that a plot need not refit a test."""
+    return vars(model).setdefault("freed_slopes", {})  # type: ignore[no-any-return]
+
+
+def _chosen(model: Model, method: str | None) -> str:
+    if method is None:
+        return "wald" if model.sandwich else "lrt"
+    require_choice("method", method, _TITLES)
+    if model.sandwich and method != "wald":
+        raise GlmkitError(
+            f"method={method!r} assumes the model's own variance, which this fit's "
+            f"{model.sandwich.description} sets aside. Use method='wald'."
+        )
+    return method
+
+
+def _label(model: Model, term: int) -> str:
+    label = model.spec.terms[term].label
+    return f"`{label}`" if label == "Omnibus" else label
+
+
+def _freed(model: Model, terms: Sequence[int]) -> Freed | None:
+    present = [k for k in terms if len(estimable(model, [k]))]
+    return Freed.of(model, present) if present else None
+
+
+def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats, Floats]:
+    unknown = np.full((len(positions), len(model.family.equations)), np.nan)
+    return freed.slopes(positions) if freed else (unknown, unknown)
+
+
+def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
+    positions, freed = estimable(model, terms), _freed(model, terms)
+    slopes, _ = _known_slopes(model)[tuple(terms)] = _slopes(model, freed, positions)
+    if freed is None:
+        status = "undetermined" if len(positions) else "aliased"
+        return _Row(math.nan, slopes[:, 1:].size, math.nan, status, slopes)
+    change = freed.largest_change()
+    return _Row(_statistic(freed, method), freed.df, change, freed.model.status, slopes)
+
+
+def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
+    model, positions = binary.model, estimable(binary.model, terms)
+    slopes = binary.slopes(positions)
+    if not len(positions):
+        return _Row(math.nan, 0, math.nan, "aliased", slopes)
+    if binary.separated:
+        # Infinite slopes cannot be pooled.
+        freed = _freed(model, terms)
+        change = freed.largest_change() if freed else math.nan
+    else:
+        change = binary.largest_change(positions, estimable(model, shared_terms(model)))
+    status = "converged" if np.isfinite(slopes).all() else "separated"
+    return _Row(binary.statistic(positions), slopes[:, 1:].size, change, status, slopes)
+
+
+def _statistic(freed: Freed, method: str) -> float:
+    if method == "wald":
+        return wald_statistic(freed.model, freed.restriction)
+    if method == "score":
+        return score_statistic(freed.model.changed(information="observed"), freed.null_maximum())
+    return max(2 * (freed.model.maximum.value - freed.shared.maximum.value), 0.0)
+
+
+def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: str) -> list[str]:
+    def having(*statuses: str) -> list[str]:
+        return [label for label, row in rows.items() if row.status in statuses]
+
+    fitted = having("converged", "separated", "boundary")
+    sparse = [k for k, counts in expected_counts(model, terms).items() if is_sparse(counts)]
+    remarks = {
+        "Sparse cells make the chi-square doubtful for {}: some expected counts are below "
+        "5. Merging neighbouring categories helps.": [_label(model, k) for k in sparse],
+        "Some freed slopes are infinite (separation) for {}, so the limiting model is used.": (
+            having("separated")
+        ),
+        "The freed cumulative curves meet at an observed row for {}, and are kept from crossing.": (
+            having("boundary")
+        ),
+        "There is no Wald statistic for {}: a slope is infinite, or the covariance of the slopes "
+        "is singular. The likelihood-ratio and score tests need neither.": [
+            label for label in fitted if math.isnan(rows[label].statistic)
+        ],
+        "The data do not determine the freed model for {}. A term that is also in scale= can "
+        "cause this.": having("undetermined"),
+        "Aliased, and so not tested: {}.": having("aliased"),
+    }
+    notes = [
+        "Max change is the largest change in any fitted probability when the slopes are freed."
+    ]
+    if method == "brant":
+        notes[0] += " Brant's method approximates it from the binary fits."
+    if model.sandwich:
+        notes.append(f"The tests use the {model.sandwich.description}.")
+    return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

@@ -1,0 +1,1 @@
+"""Tests of terms, of nested fits and of functions of the coefficients."""

@@ -1,0 +1,258 @@
+"""Tests of terms within one fit, and of one fit against another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.engine.maximise import Maximum, Restriction
+from glmkit.errors import GlmkitError
+from glmkit.formula import Term
+from glmkit.inference.intervals.bootstrap import bootstrap_p_value
+from glmkit.inference.intervals.replicates import generator, require_count
+from glmkit.inference.models.coefficients import term_label
+from glmkit.inference.models.model import Model
+from glmkit.inference.testing.balanced import balanced_rows
+from glmkit.inference.testing.nesting import nesting
+from glmkit.inference.testing.restricted import (
+    Tested,
+    choose_test,
+    headers,
+    judged,
+    refit,
+    restriction_test,
+    score_statistic,
+    wald_statistic,
+)
+from glmkit.inference.wald import chi_square_tail
+from glmkit.progress import progress
+
+_BASELINE = Tested(math.nan, math.nan, math.nan)
+
+
+class Tests(NamedTuple):
+    """A table of tests, as plain values."""
+
+    title: str
+    frame: pd.DataFrame
+    heading: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    labels: dict[str, str] = {}  # noqa: RUF012
+    extra: Sequence[tuple[str, pd.DataFrame]] = ()
+
+
+def contains(outer: Term, inner: Term) -> bool:
+    """Whether `outer` is an interaction that `inner` is marginal to."""
+    return inner.variables < outer.variables and (outer.role == "scale") == (inner.role == "scale")
+
+
+class Submodels:
+    """The fits that leave some of a model's terms out, each made once."""
+
+    def __init__(self, model: Model, test: str | None) -> None:
+        self.model, self.test = model, choose_test(model, test)
+        self.terms = {k: term for k, term in enumerate(model.spec.terms) if term.variables}
+        self.restriction, self.maximum = cache(self._restriction), cache(self._maximum)
+
+    def _restriction(self, dropped: frozenset[int]) -> Restriction:
+        coefficients = self.model.coefficients
+        positions = np.flatnonzero(np.isin(coefficients.term, list(dropped)))
+        return Restriction.of(coefficients.testable(positions))
+
+    def _maximum(self, dropped: frozenset[int]) -> Maximum:
+        return refit(self.model, self.restriction(dropped))
+
+    def loss(self, dropped: frozenset[int]) -> float:
+        """Twice the fall in log-likelihood, at unit dispersion."""
+        return 2 * (self.model.maximum.value - self.maximum(dropped).value)
+
+    def tested(self, term: int, absent: frozenset[int] = frozenset()) -> Tested:
+        """The test of a term in the model that lacks the `absent` ones."""
+        without, given = absent | {term}, self.restriction(absent).rows
+        df = len(self.restriction(without).rows) - len(given)
+        if self.test == "wald":
+            statistic = wald_statistic(self.model, self.restriction(without), given)
+        elif self.test == "score":
+            statistic = score_statistic(self.model, self.maximum(without), given)
+        else:
+            statistic = self.loss(without) - self.loss(absent)
+        return judged(self.model, self.test, statistic, df)
+
+    @property
+    def shows_deviance(self) -> bool:
+        """Whether a submodel's deviance is the model's plus its loss."""
+        family = self.model.family
+        moves = family.has_variance_function and family.ancillary is not None
+        return self.test != "wald" and self.model.method == "ml" and not moves
+
+    def table(self, title: str, frame: pd.DataFrame, *heading: str) -> Tests:
+        model = self.model
+        described = f"Model: {model.spec.formula}, {model.family!r}"
+        notes = cautions([model], self.test)
+        return Tests(title, frame, [described, *heading], notes, headers(model, self.test))
+
+
+def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
+    values = np.array(results, float).reshape(-1, 3)[:, [1, 0, 2]]
+    return pd.DataFrame(values, list(index), ["df", "statistic", "p_value"])
+
+
+def sequential(model: Model, test: str | None) -> Tests:
+    """Each term, added to those before it."""
+    fits = Submodels(model, test)
+    order = list(fits.terms)
+    absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
+    results = [fits.tested(order[k], absent[k + 1]) for k in progress(range(len(order)), "anova")]
+    frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
+    if fits.shows_deviance:
+        deviance = model.deviance + np.array([fits.loss(terms) for terms in absent])
+        freed = [len(fits.restriction(terms).rows) for terms in absent]
+        frame.insert(1, "df_residual", model.df_residual + np.array(freed))
+        frame.insert(2, "deviance", deviance)
+        if model.family.estimates_dispersion:
+            frame.insert(1, "deviance_change", -frame["deviance"].diff())
+    return fits.table(
+        "Analysis of Deviance Table", frame, "Terms added sequentially (first to last)"
+    )
+
+
+def marginal(model: Model, test: str | None) -> Tests:
+    """Type 2: each term, after all those that do not contain it."""
+    fits = Submodels(model, test)
+    results = []
+    for k in progress(fits.terms, "anova"):
+        containing = (j for j, other in fits.terms.items() if contains(other, fits.terms[k]))
+        results.append(fits.tested(k, frozenset(containing)))
+    frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
+    return fits.table("Analysis of Deviance Table (Type II tests)", frame)
+
+
+def balanced(model: Model, test: str | None) -> Tests:
+    """Type 3: each term's average effect, with all the others in the model."""
+    fits = Submodels(model, test)
+    results = [
+        restriction_test(model, fits.test, Restriction.of(balanced_rows(model, k)))
+        for k in progress(fits.terms, "anova")
+    ]
+    frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
+    return fits.table("Analysis of Deviance Table (Type III tests)", frame)
+
+
+def single_deletions(model: Model, test: str | None) -> Tests:
+    """Each term that no other contains, dropped from the whole model."""
+    fits = Submodels(model, test)
+    terms = fits.terms
+    outer = [k for k in terms if not any(contains(other, terms[k]) for other in terms.values())]
+    results = [fits.tested(k) for k in progress(outer, "drop1")]
+    frame = tests_frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
+    if fits.test != "wald" and model.method == "ml":
+        losses = np.array([0.0, *(fits.loss(frozenset([k])) for k in outer)])
+        if model.has_likelihood and not model.family.estimates_dispersion:
+            frame.insert(1, "aic", model.criterion(2) + losses - 2 * frame["df"].fillna(0))
+        if fits.shows_deviance:
+            frame.insert(1, "deviance", model.deviance + losses)
+    return fits.table("Single term deletions", frame)
+
+
+def between(models: Sequence[Model], test: str | None) -> Tests:
+    """Each fit against the one before it. The dispersion is the largest model's."""
+    largest = max(models, key=lambda model: model.rank)
+    test = choose_test(next((model for model in models if model.sandwich), largest), test)
+    results, notes = [_BASELINE], cautions(models, test)
+    for number, pair in enumerate(pairwise(models), 1):
+        smaller, larger = sorted(pair, key=lambda model: model.rank)
+        nested = nesting(smaller, larger, (f"Model {number}", f"model {number + 1}"))
+        df = larger.rank - smaller.rank
+        if test != "lrt" and nested.on_edge:
+            raise GlmkitError("A parameter on the edge of its range needs test='lrt'.")
+        if test == "wald":
+            if smaller.sandwich and not larger.sandwich:
+                raise GlmkitError(
+                    "The Wald test uses the larger fit's covariance, and only the smaller fit is "
+                    "robust. Call robust() on the larger one."
+                )
+            statistic = wald_statistic(larger, nested.restriction())
+        elif test == "score":
+            statistic = score_statistic(larger, refit(larger, nested.restriction()))
+        else:
+            # A penalty depends on the design, so both maxima must use the larger one's.
+            null = smaller.maximum if larger.method == "ml" else refit(larger, nested.restriction())
+            statistic = 2 * (larger.maximum.value - null.value)
+        result = judged(larger if test == "wald" else largest, test, statistic, df)
+        if nested.on_edge:
+            result = result._replace(p_value=_mixture_tail(result.statistic, df))
+            notes.append(
+                f"Model {number + (smaller is pair[1])} lies on the edge of the other, so the "
+                f"p-value is from an equal mixture of chi-squares on {df - 1} and {df} df."
+            )
+        results.append(result)
+    frame = tests_frame(results, range(1, len(models) + 1))
+    frame.insert(0, "df_residual", [model.df_residual for model in models])
+    if test != "wald":
+        frame.insert(1, "deviance", [model.deviance for model in models])
+        if largest.family.estimates_dispersion:
+            frame.insert(3, "deviance_change", frame["deviance"].diff().abs())
+        elif largest.has_likelihood:
+            frame.insert(2, "loglik", [model.loglik for model in models])
+    alike = len({repr(model.family) for model in models}) == 1
+    heading = [
+        f"Model {number}: {model.spec.formula}" + ("" if alike else f", {model.family!r}")
+        for number, model in enumerate(models, 1)
+    ]
+    return Tests("Analysis of Deviance Table", frame, heading, notes, headers(largest, test))
+
+
+def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: Any) -> Tests:
+    """`between`, with a p-value from responses drawn from the smaller fit of each pair."""
+    require_count("bootstrap", count, 1)
+    if any(model.sandwich for model in models) or choose_test(models[-1], test) not in ("lrt", "f"):
+        raise GlmkitError(
+            "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
+            "neither robust nor GEE."
+        )
+    table, rng, p_values, failed = between(models, test), generator(seed), [math.nan], 0
+    for pair in pairwise(models):
+        smaller, larger = sorted(pair, key=lambda model: model.rank)
+        alike = smaller.rank == larger.rank
+        p_value, lost = (math.nan, 0) if alike else bootstrap_p_value(smaller, larger, count, rng)
+        p_values.append(p_value)
+        failed += lost
+    note = f"Pr(boot) is from {count:,} responses drawn from the smaller model."
+    if failed:
+        note += f" The refit failed for {failed:,}, which count as extreme."
+    return table._replace(
+        frame=table.frame.assign(p_bootstrap=p_values),
+        notes=[*table.notes, note],
+        labels={**table.labels, "p_bootstrap": "Pr(boot)"},
+    )
+
+
+def _mixture_tail(statistic: float, df: int) -> float:
+    if statistic < 1e-8:
+        return 1.0
+    fewer = chi_square_tail(statistic, df - 1) if df > 1 else 0.0
+    return float(fewer + chi_square_tail(statistic, df)) / 2
+
+
+def cautions(models: Sequence[Model], test: str) -> list[str]:
+    """What a reader of a test table should know about the fits behind it."""
+    notes, statuses = [], {model.maximum.status for model in models}
+    if "separated" in statuses and test == "wald":
+        notes.append(
+            "An infinite estimate has no Wald test. The likelihood-ratio test still exists."
+        )
+    elif "separated" in statuses:
+        notes.append("Some estimates are infinite (separation). The tests use the limiting model.")
+    if "boundary" in statuses:
+        notes.append("A maximum lies on the edge of the valid region, so p-values are approximate.")
+    if models[-1].method == "firth" and test == "lrt":
+        notes.append("The likelihood ratios are penalised.")
+    if test == "wald" and (sandwich := max(models, key=lambda model: model.rank).sandwich):
+        notes.append(f"Wald tests with the {sandwich.description}.")
+    return notes

@@ -1,0 +1,81 @@
+"""Type 3 hypotheses: a term's effect, averaged with equal weights over the factors it meets.
+
+That is what its coefficients measure under sum contrasts. Here it is found from the cell values
+that each term's coding gives, so the contrasts of the fit do not matter.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError
+from glmkit.families.slots import Part
+from glmkit.formula import Term
+from glmkit.inference.models.model import Model
+from glmkit.inference.models.preparation import part_of
+
+
+def balanced_rows(model: Model, position: int) -> Floats:
+    """Rows over θ that are zero if the term at a position has no average effect."""
+    coefficients, family, term = model.coefficients, model.family, model.spec.terms[position]
+    part = part_of(term, family)
+    # Only terms in the same numeric variables, and on the same side of the model, trade effects.
+    peers = {
+        k: other
+        for k, other in enumerate(model.spec.terms)
+        if other.covariates == term.covariates and (other.role == "scale") == (part == Part.SCALE)
+    }
+    wider = [other for other in peers.values() if term.variables < other.variables]
+    if not wider:
+        return coefficients.testable(np.flatnonzero(coefficients.term == position))
+    for other in wider:
+        if part_of(other, family) < part:
+            raise GlmkitError(
+                f"{term.label} is shared and cs({other.label}) is not, so the model itself depends "
+                f"on the contrasts and has no type 3 tests. Write cs({term.label}), or use type=2."
+            )
+    peers = {k: other for k, other in peers.items() if part_of(other, family) >= part}
+    contrasted = _contrasted(model, term)
+    specific, shared = family.slope_signs
+    equations = len(family.equations) if part == Part.CATEGORY else 1
+    blocks = []
+    for other in peers.values():
+        effects = _average_effects(model, other, term, contrasted)
+        if part_of(other, family) == Part.CATEGORY:
+            blocks.append(
+                np.kron(effects, np.eye(equations)) * (specific if other.variables else 1)
+            )
+        else:
+            # The shared predictor is subtracted from the by-category one.
+            blocks.append(-shared * effects.repeat(equations, axis=0))
+    positions = np.flatnonzero(np.isin(coefficients.term, list(peers)))
+    return coefficients.testable(positions, np.hstack(blocks))
+
+
+def _by_cell(model: Model, term: Term) -> Floats:
+    """The coding, with an axis for each factor, one for the numeric values, and the columns."""
+    levels = [model.spec.factors["predictor", name].count for name in term.factors]
+    return term.coding.reshape([*levels, max(term.width, 1), -1], order="F")
+
+
+def _contrasted(model: Model, term: Term) -> list[int]:
+    """The axes of the factors that have contrasts, and not a column for every level."""
+    coding = _by_cell(model, term)
+    unfolded = [np.moveaxis(coding, k, 0).reshape(n, -1) for k, n in enumerate(coding.shape[:-2])]
+    return [
+        k for k, m in enumerate(unfolded) if np.linalg.matrix_rank(m @ m.T, hermitian=True) < len(m)
+    ]
+
+
+def _average_effects(model: Model, source: Term, term: Term, contrasted: list[int]) -> Floats:
+    """What each column of `source` adds to each of the term's coefficients under sum contrasts."""
+    averaged = tuple(k for k, name in enumerate(source.factors) if name not in term.factors)
+    absent = tuple(k for k, name in enumerate(term.factors) if name not in source.factors)
+    effects = np.expand_dims(_by_cell(model, source).mean(axis=averaged), absent)
+    effects = np.broadcast_to(effects, (*_by_cell(model, term).shape[:-1], len(source.columns)))
+    for axis in contrasted:
+        effects = np.delete(effects - effects.mean(axis=axis, keepdims=True), -1, axis)
+    return effects.reshape(math.prod(effects.shape[:-1]), -1)

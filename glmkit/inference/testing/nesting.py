@@ -1,0 +1,145 @@
+"""Whether one fit is a special case of another, on the same rows.
+
+The two designs are never side by side. Each is sketched: rows are added into a few buckets, with
+multipliers that depend only on their order. Sketches of nested designs are nested, and those of
+other designs are not, but for a negligible chance.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from glmkit.arrays import Floats
+from glmkit.engine.design.pieces import Constant, Dense, Indexed, cross_products
+from glmkit.engine.likelihood import Block
+from glmkit.engine.maximise import Restriction
+from glmkit.engine.sums import Sums
+from glmkit.errors import GlmkitError
+from glmkit.families.slots import Part
+from glmkit.inference.models.model import Model
+
+_TOLERANCE = 1e-6
+
+
+class _Sketch(NamedTuple):
+    """Buckets × columns."""
+
+    parts: list[Floats]
+    constant: Floats
+    offset: Floats
+    #: The response and the weights.
+    rows: Floats
+
+
+def _sketch(model: Model, buckets: int) -> _Sketch:
+    parts = model.likelihood.layout.parts
+
+    def totals(block: Block) -> Sums:
+        order = np.arange(block.first + 1, block.first + 1 + block.rows, dtype=np.uint64)
+        mixed = order * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(11)
+        # Neighbours never share a bucket, so a small table is kept whole.
+        bucket = Indexed((order % np.uint64(buckets)).astype(np.intp), buckets)
+        zeros, y = np.zeros(block.rows), block.outcome.y
+        extras = [
+            zeros if block.offset is None else block.offset,
+            y if y.ndim == 1 else np.cos(np.arange(len(y))) @ y,
+            zeros + 1 if block.weights is None else block.weights,
+        ]
+        pieces = [Dense(np.array(extras, float)), Constant(), *block.pieces[1:]]
+        products = cross_products([bucket], pieces, mixed / 2.0**52 - 1, symmetric=False)
+        return Sums((j - 1, product) for _, j, product in products)
+
+    sums = model.blocks.sum(totals)
+    designs = [
+        sum(
+            (sums[i] @ m for i, m in zip(p.pieces, p.maps, strict=True)),
+            np.zeros((buckets, p.size)),
+        )
+        for p in parts
+    ]
+    return _Sketch(designs, sums[0], sums[-1][:, :1], sums[-1][:, 1:])
+
+
+def _within(columns: Floats, span: Floats) -> Floats | None:
+    """The mix of `span` that gives `columns`, or None if there is none."""
+    mix = np.asarray(np.linalg.lstsq(span, columns)[0], float)
+    missed = np.linalg.norm(columns - span @ mix, axis=0)
+    return mix if (missed <= _TOLERANCE * np.linalg.norm(columns, axis=0)).all() else None
+
+
+class Nesting(NamedTuple):
+    """How the smaller model's working columns are made from the larger one's."""
+
+    larger: Model
+    #: By-category columns from by-category ones; then shared columns and the difference in offset,
+    #: from by-category and shared ones; then scale columns from scale ones.
+    specific: Floats
+    shared: Floats
+    scale: Floats
+    #: The number of parameters that the smaller model puts on the edge of their range.
+    on_edge: int
+    same_effects: bool
+
+    def restriction(self) -> Restriction:
+        """The smaller model, as a restriction on the larger one's θ."""
+        layout = self.larger.likelihood.layout
+        category, shared, _ = layout.parts
+        self.larger.require_dense("This test", "Use test='lrt'")
+        if not self.same_effects:
+            raise GlmkitError("Fits that absorb different factors need test='lrt' or test='f'.")
+        effects = shared.start - category.stop
+        common = np.zeros((layout.size - effects, self.shared.shape[1]))
+        # The shared predictor is subtracted from the by-category one.
+        common[: category.stop] = -np.tile(self.shared[: category.size], (category.equations, 1))
+        common[category.stop : shared.stop - effects] = self.shared[category.size :]
+        specific = np.kron(np.eye(category.equations), self.specific)
+        apart = linalg.block_diag(specific, np.zeros((shared.size, 0)), self.scale)
+        rows = linalg.null_space(np.hstack([apart, common[:, :-1]]).T, rcond=1e-9).T
+        return Restriction(np.pad(rows, [(0, 0), (effects, 0)]), rows @ common[:, -1])
+
+
+def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
+    """Refuse, with the reason, unless `smaller` is a case of `larger`."""
+    both = f"{names[0]} and {names[1]}"
+    if smaller.problem.rows != larger.problem.rows:
+        raise GlmkitError(
+            f"{both} used different rows: {smaller.problem.rows} and {larger.problem.rows}. "
+            "Missing values in a variable that only one of them uses are the usual cause. "
+            "Fit both to the complete rows."
+        )
+    on_edge = larger.family.nests(smaller.family)
+    if on_edge is None or smaller.method != larger.method:
+        raise GlmkitError(
+            f"{both} are not nested: one is {smaller.family!r} fitted by {smaller.method}, and the "
+            f"other {larger.family!r} fitted by {larger.method}. Compare their AIC instead."
+        )
+    columns = sum(part.size for part in larger.likelihood.layout.parts)
+    small, large = (_sketch(model, 8 * columns + 1009) for model in (smaller, larger))
+    if (np.abs(small.rows - large.rows) > 1e-9 * np.abs(large.rows).max(axis=0)).any():
+        raise GlmkitError(
+            f"{both} were not fitted to the same rows, responses and weights, in the same order. "
+            "Fit both to one data frame with no missing values in the variables used."
+        )
+    implicit = [large.constant] if larger.spec.absorbed or larger.spec.strata else []
+    location = np.hstack([*large.parts[: Part.SCALE], *implicit])
+    offsets = small.offset - large.offset
+    if np.abs(offsets).max() <= 1e-12 * np.abs(large.offset).max():
+        offsets[:] = 0.0
+    specific = _within(small.parts[Part.CATEGORY], large.parts[Part.CATEGORY])
+    shared = _within(np.hstack([small.parts[Part.SHARED], offsets]), location)
+    scale = _within(small.parts[Part.SCALE], large.parts[Part.SCALE])
+    same_groups = smaller.spec.strata == larger.spec.strata
+    same_groups &= set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
+    same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)
+    if specific is None or shared is None or scale is None or not same_groups:
+        raise GlmkitError(
+            f"{both} are not nested: each can fit something that the other cannot, or their rows "
+            "differ. Compare their AIC, or test each against a model that holds them both."
+        )
+    return Nesting(
+        larger, specific, shared[: len(shared) - len(implicit)], scale, on_edge, same_effects
+    )

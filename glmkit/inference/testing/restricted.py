@@ -1,0 +1,137 @@
+"""The four tests of a linear restriction on a fitted model."""
+
+from __future__ import annotations
+
+import math
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.engine.constraints import independent
+from glmkit.engine.information import Inverse
+from glmkit.engine.maximise import Maximum, Restriction
+from glmkit.errors import GlmkitError, require_choice
+from glmkit.inference.models.model import Model
+from glmkit.inference.wald import chi_square_tail, f_tail
+
+TESTS = ("lrt", "f", "score", "wald")
+
+
+class Tested(NamedTuple):
+    statistic: float
+    df: float
+    p_value: float
+
+
+def choose_test(model: Model, test: str | None) -> str:
+    """The test asked for, if it suits the model, or else the model's default."""
+    if test is None:
+        return "wald" if model.sandwich else "f" if model.family.estimates_dispersion else "lrt"
+    # R's own names are understood too.
+    test = {"chisq": "lrt", "rao": "score"}.get(str(test).lower(), str(test).lower())
+    require_choice("test", test, TESTS)
+    if test != "wald" and model.sandwich:
+        raise GlmkitError(
+            f"test={test!r} assumes the model's own variance, which this fit's "
+            f"{model.sandwich.description} sets aside. Use test='wald'."
+        )
+    if test == "f" and not model.family.estimates_dispersion:
+        raise GlmkitError(
+            f"The F test needs an estimated dispersion, and the {model.family.name} family has "
+            "none. Use test='lrt', or a quasi family."
+        )
+    return test
+
+
+def refit(model: Model, restriction: Restriction) -> Maximum:
+    """The maximum under a restriction, on the same rows and from a warm start."""
+    return model.maximum.refit(restriction) if len(restriction.rows) else model.maximum
+
+
+@singledispatch
+def wald_statistic(model: Model, restriction: Restriction, given: Floats | None = None) -> float:
+    """The chi-square for a restriction, beyond that for the rows `given`, which it includes.
+
+    NaN if it involves an infinite estimate, or if the covariance is too poor in rank to test it.
+    """
+    rows, separation = restriction.rows, model.maximum.separation
+    if not len(rows):
+        return 0.0
+    if separation and np.abs(rows @ separation.flat).max() > 1e-7:
+        return math.nan
+    covariance, distance = (
+        model.covariance.of(rows),
+        rows @ model.maximum.theta - restriction.targets,
+    )
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(covariance.diagonal())
+        correlation = covariance / errors / errors[:, None]
+    if not np.isfinite(correlation).all():
+        return math.nan
+    values, vectors = np.linalg.eigh(correlation)
+    if values[0] <= 1e-12 * values[-1]:
+        return math.nan
+    statistic = float((((distance / errors) @ vectors) ** 2 / values).sum())
+    return statistic if given is None else statistic - wald_statistic(model, Restriction.of(given))
+
+
+def score_statistic(model: Model, null: Maximum, given: Floats | None = None) -> float:
+    """Rao's statistic at a restricted maximum, at unit dispersion, against the model that keeps
+    only the rows `given`."""
+    with np.errstate(all="ignore"):
+        point = null.problem.evaluate(null.theta, model.information)
+        # The observed information need not be positive away from the maximum.
+        for kind in (None, "expected"):
+            point = null.problem.evaluate(null.theta, kind) if kind else point
+            held = [null.tight, *([] if given is None else [given])]
+            if point.information is None:
+                return math.nan
+            inverse = Inverse(point.information, independent(np.vstack(held)))
+            if not inverse.singular or null.separation or not model.family.categorical:
+                break
+    return float(point.score @ inverse.solve(point.score))
+
+
+def restriction_test(model: Model, test: str, restriction: Restriction) -> Tested:
+    """A test of a restriction against the whole model."""
+    if test == "wald":
+        statistic = wald_statistic(model, restriction)
+    elif test == "score":
+        statistic = score_statistic(model, refit(model, restriction))
+    else:
+        statistic = 2 * (model.maximum.value - refit(model, restriction).value)
+    return judged(model, test, statistic, len(restriction.rows))
+
+
+def judged(model: Model, test: str, chi_square: float, df: float) -> Tested:
+    """A test's result. `chi_square` is at unit dispersion, except for a Wald test."""
+    if df <= 0:
+        return Tested(math.nan, 0, math.nan)
+    with np.errstate(all="ignore"):
+        scaled = np.maximum(chi_square, 0.0) / (
+            1.0 if test == "wald" else np.float64(model.dispersion)
+        )
+    if uses_f(model, test):
+        return Tested(scaled / df, df, f_tail(scaled / df, df, model.wald_df))
+    return Tested(scaled, df, chi_square_tail(scaled, df))
+
+
+def uses_f(model: Model, test: str) -> bool:
+    return test == "f" or (test == "wald" and math.isfinite(model.wald_df))
+
+
+def headers(model: Model, test: str) -> dict[str, str]:
+    """R's headers for the columns of a test table."""
+    name = "F" if uses_f(model, test) else {"lrt": "LRT", "score": "Rao", "wald": "Chisq"}[test]
+    return {
+        "df": "Df",
+        "statistic": name,
+        "p_value": "Pr(>F)" if uses_f(model, test) else "Pr(>Chi)",
+        "deviance_change": "Deviance",
+        "df_residual": "Resid. Df",
+        "deviance": "Resid. Dev",
+        "loglik": "logLik",
+        "aic": "AIC",
+    }
