@@ -23,7 +23,7 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     """One row for each period (start, stop] in which a subject is at risk.
 
     `cuts` are the times between periods. The result is a pandas frame with the data's columns,
-    `time` being the period's end and `status` marking an event only in its own period. It adds
+    `time` being the period's end and `status` true, or 1, only in the period of an event. It adds
     `start`, `stop`, `exposure` and `interval`, a category such as `(0, 90]`. A row with a missing
     time or status stays as one row with those four missing.
     In R: `survival::survSplit(Surv(time, status) ~ ., data, cut = cuts)`.
@@ -50,10 +50,13 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     stop = np.where(known[rows], np.minimum(edges[period + 1], times[rows]), np.nan)
 
     frame = _as_pandas(data).take(rows).reset_index(drop=True)
-    # Before its last period a subject is censored, in whatever way the column writes that.
+    # Coded 1/2, the status would count as one event or two in a Poisson model.
+    if (frame[status] == 2).any():
+        frame[status] -= 1
+    # Before its last period a subject is censored.
     if (early := (events[rows] == 1) & (period < counts[rows] - 1)).any():
         event = frame[status].iloc[early.argmax()]
-        frame.loc[early, status] = False if isinstance(event, bool | np.bool_) else event - 1
+        frame.loc[early, status] = False if isinstance(event, bool | np.bool_) else 0
     labels = [f"({low:.15g}, {high:.15g}]" for low, high in pairwise(edges[:-1])]
     names = pd.Index([*labels, f"({edges[-2]:.15g}, inf)"])
     interval = pd.Categorical.from_codes(np.where(known[rows], period, -1), names, ordered=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from variants import ordinary_data
 
 import glmkit as gk
@@ -215,3 +215,29 @@ def test_an_edge_does_not_make_errors_vanish():
     observed = design.T * (mu / (1 - mu) ** 2) @ design
     assert fit.status == "boundary" and "observed information" in str(fit.summary())
     assert_allclose(fit.vcov, np.linalg.inv(observed), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(36, 60))
+def test_a_step_that_lands_beside_a_barrier_is_not_the_maximum(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.choice([30, 100, 400]))
+    data = pd.DataFrame({"x": rng.integers(0, 6, rows), "h": rng.choice(list("pq"), rows)})
+    data["y"] = rng.poisson(np.where(data.h == "p", 0.3 * (data.x == 5), 20 * (data.x > 2)))
+    totals = data.groupby("h")[["x", "y"]].transform("sum")
+    through_origin = stats.poisson.logpmf(data.y, data.x * totals.y / totals.x).sum()
+    assert gk.fit("y ~ x * h", data, gk.poisson("identity")).loglik >= through_origin - 1e-8
+
+
+def test_signs_in_a_degenerate_cone():
+    """The baseline cell has counts 0, 1 and 3, so both intercepts are infinite."""
+    g, h = "aacccaabbcaabcabbbacabcbbaccabbabbcacc", "pqqpqqqpqppqqpqpqpqpqqpppqqqqpqpppqppp"
+    data = {"g": list(g), "h": list(h), "y": list("22000212202220222220120222001221220200")}
+    fit = gk.fit("factor(y) ~ g * h", data, "multinomial")
+    assert fit.coef[:2].tolist() == [np.inf, np.inf]
+
+
+@pytest.mark.parametrize("family", [gk.gamma(), gk.poisson("identity")])
+def test_a_line_through_the_origin_has_no_valid_null_model(family):
+    fit = gk.fit("y ~ 0 + x", {"y": [1, 2, 3, 5], "x": [1, 2, 3, 4]}, family)
+    assert np.isnan(fit.null_deviance) and "Residual deviance" in str(fit.summary())
+    assert gk.anova(fit).frame.statistic["x"] == np.inf

@@ -108,7 +108,7 @@ def test_split_time_keeps_columns_and_their_types(dtype, censored, event):
     data = pd.DataFrame({"t": [3, 2, np.nan], "died": died, "arm": pd.Categorical([*"aba"])})
     before, rows = data.copy(), gk.split_time(data, "t", "died", [2])
     assert rows.dtypes[data.columns].equals(data.dtypes)
-    assert rows.died.tolist() == [censored, event, censored, event]
+    assert rows.died.tolist() == [0, 1, 0, 1]
     assert_allclose(rows.exposure, [2, 1, 2, np.nan])
     assert data.equals(before)
 

@@ -15,6 +15,8 @@ from glmkit.frames.blocks import Blocks
 
 #: How far rounding may take a predictor past an edge, in units of a typical predictor.
 SLACK = 1e-10
+#: How far inside a barrier a predictor must stay, so that it is not there by rounding alone.
+CLEARANCE = 1e-13
 #: An eigenvalue of a cross-product below this share of the largest is zero.
 _NULL = 1e-13
 
@@ -46,7 +48,9 @@ def slacks(
 def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
     """Whether some row has crossed a bound."""
     return any(
-        applies(bound, slack < -SLACK * unit if bound.attainable else slack <= 0).any()
+        applies(
+            bound, slack < -SLACK * unit if bound.attainable else slack < CLEARANCE * unit
+        ).any()
         for bound, slack in slacks(bounds, eta, y)
     )
 
@@ -131,6 +135,18 @@ def split_space(cross: Floats) -> tuple[Floats, Floats]:
     basis[np.ix_(used, used)] = np.linalg.qr(null, mode="complete").Q
     free[np.flatnonzero(used)[: null.shape[1]]] = True
     return basis[:, ~free].T, basis[:, free]
+
+
+def best_mix(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The non-negative weights that bring the columns nearest to the target, and what is left."""
+    from scipy.optimize import lsq_linear, nnls
+
+    weights = nnls(columns, target, maxiter=30 * columns.shape[1])[0]
+    slopes = (target - columns @ weights) @ columns
+    # On degenerate columns nnls can stop short without a word. The slower solver does not.
+    if max(slopes.max(), abs(slopes @ weights)) > 1e-9:
+        weights = lsq_linear(columns, target, (0, np.inf), method="bvls", tol=1e-13).x
+    return weights, target - columns @ weights
 
 
 def independent(rows: Floats) -> Floats:

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from glmkit.arrays import Bools, Floats
-from glmkit.engine.constraints import SLACK, Chooser, cross_product, select, slacks, split_space
+from glmkit.engine.constraints import (
+    CLEARANCE,
+    SLACK,
+    Chooser,
+    best_mix,
+    cross_product,
+    select,
+    slacks,
+    split_space,
+)
 from glmkit.engine.likelihood import Block
 from glmkit.engine.problem import Problem
 from glmkit.families.slots import Constraint
@@ -56,8 +65,10 @@ class WorkingSet:
         With a margin, θ must clear every bound by that much.
         """
         added = None
-        for attainable, reach in [(True, -SLACK * problem.unit), (False, np.finfo(float).tiny)]:
-            chooser = _near_edges(problem, theta, 0.5 * margin or reach, attainable=attainable)
+        for attainable, reach in [(True, -SLACK), (False, CLEARANCE)]:
+            chooser = _near_edges(
+                problem, theta, 0.5 * margin or reach * problem.unit, attainable=attainable
+            )
             rows, slack, _ = select(problem.likelihood, problem.blocks, chooser, _BATCH)
             if len(rows):
                 rows, size = self.free(rows.T).T, max(np.abs(theta).max(), problem.unit)
@@ -87,8 +98,6 @@ class WorkingSet:
         shortfall, self.active, self.braking = room - self.rows @ step, self.rows[:0], False
         if not (shortfall > 0).any():
             return step
-        from scipy.optimize import nnls
-
         pushes = solve(self.rows.T)
         coupling = self.rows @ pushes
         lengths = np.sqrt(np.abs(coupling.diagonal()))
@@ -98,8 +107,8 @@ class WorkingSet:
         values, vectors = np.linalg.eigh(coupling)
         real = values > 1e-14 * values[-1]
         system = np.vstack([(vectors[:, real] * np.sqrt(values[real])).T, needed / needed.max()])
-        weights, residual = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(needed))
-        if residual < 1e-9:
+        weights, left = best_mix(system, np.eye(len(system))[-1])
+        if np.linalg.norm(left) < 1e-9:
             return None
         active = weights > 0
         forces = np.linalg.lstsq(coupling[np.ix_(active, active)], needed[active], rcond=1e-14)[0]
@@ -116,7 +125,7 @@ class WorkingSet:
 
 def interior_points(problem: Problem, theta: Floats, held: Floats) -> Iterable[Floats]:
     """Points near θ that clear every bound, by a wide margin first and then by narrower ones."""
-    for margin in problem.unit * np.array([1e-1, 1e-3, 1e-6]):
+    for margin in problem.unit * np.array([1e-1, 1e-3, 1e-6]) if len(theta) else ():
         working, still = WorkingSet(held), np.zeros_like(theta)
         step: Floats | None = still
         while step is not None:

@@ -14,7 +14,15 @@ import numpy as np
 from scipy import linalg
 
 from glmkit.arrays import Bools, Floats
-from glmkit.engine.constraints import Chooser, applies, combine, cross_product, select, split_space
+from glmkit.engine.constraints import (
+    Chooser,
+    applies,
+    best_mix,
+    combine,
+    cross_product,
+    select,
+    split_space,
+)
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.sums import Sums
@@ -62,8 +70,6 @@ class Separation:
         By Farkas's lemma, a row is never negative if it is a non-negative mix of the faces.
         Otherwise the residual of the best mix is a direction that shows it, and others like it.
         """
-        from scipy.optimize import nnls
-
         distinct, back = np.unique(along.round(10), axis=0, return_inverse=True)
         margins = distinct @ (self.direction @ self.flat)
         signs = np.where(np.abs(margins) > STILL, np.sign(margins), np.nan)
@@ -75,10 +81,11 @@ class Separation:
             if np.isnan(signs[index]):
                 continue
             row = signs[index] * distinct[index]
-            mix, distance = nnls(self.faces.T, row, maxiter=30 * len(self.faces))
+            left = best_mix(self.faces.T, row)[1]
+            distance = np.linalg.norm(left)
             settled = settled + 1 if distance < 1e-6 else 0
             if not settled:
-                witness = (self.faces.T @ mix - row) / distance
+                witness = -left / distance
                 signs[signs * (distinct @ witness) < -1e-7] = np.nan
         return signs[back.ravel()]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmkit.engine.maximise import Maximum, Restriction
+from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
 from glmkit.errors import GlmkitError
 from glmkit.formula import Term
 from glmkit.inference.intervals.bootstrap import bootstrap_p_value
@@ -69,8 +69,11 @@ class Submodels:
         return refit(self.model, self.restriction(dropped))
 
     def loss(self, dropped: frozenset[int]) -> float:
-        """Twice the fall in log-likelihood, at unit dispersion."""
-        return 2 * (self.model.maximum.value - self.maximum(dropped).value)
+        """Twice the fall in log-likelihood, at unit dispersion: infinite if no model is valid."""
+        try:
+            return 2 * (self.model.maximum.value - self.maximum(dropped).value)
+        except NoValidModel:
+            return math.inf
 
     def tested(self, term: int, absent: frozenset[int] = frozenset()) -> Tested:
         """The test of a term in the model that lacks the `absent` ones."""
