@@ -196,8 +196,13 @@ def _combined(parts: list[Covariance], model: Model) -> Covariance:
             "Two-way clustering gave a negative variance, as it can with few clusters, so the "
             "covariance's negative eigenvalues are set to zero. Consider clustering one way."
         )
-        sizes, axes = np.linalg.eigh(core)
-        core = (axes * np.maximum(sizes, 0)) @ axes.T
+        # Measured against the one-way covariances, they do not depend on the columns' units.
+        sizes, axes = np.linalg.eigh(first.core + parts[1].core)
+        real = sizes > 1e-14 * sizes[-1]
+        root = axes[:, real] * np.sqrt(sizes[real])
+        whitened = np.linalg.pinv(root)
+        sizes, axes = np.linalg.eigh(whitened @ core @ whitened.T)
+        core = (root @ axes * np.maximum(sizes, 0)) @ (root @ axes).T
     return type(first)(core, first.root)
 
 
