@@ -27,6 +27,7 @@ from glmkit.fitting import Fit, fit
 from glmkit.formula import model_matrix
 from glmkit.inference.models.correlation import ar1, exchangeable, independent, unstructured
 from glmkit.person_time import split_time
+from glmkit.report.tests import table
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
 
@@ -64,6 +65,7 @@ __all__ = [
     "quasibinomial",
     "quasipoisson",
     "split_time",
+    "table",
     "tweedie",
     "unstructured",
     "weibull",

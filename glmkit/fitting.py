@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from glmkit.errors import FormulaError, GlmkitError, require_choice
+from glmkit.errors import DataError, FormulaError, GlmkitError, require_choice
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
@@ -87,7 +87,18 @@ def fit(
     >>> m.coef[["tempwarm", "contactyes"]].round(3).tolist()
     [2.503, 1.528]
     """
+    if isinstance(data, str | Family) or (callable(data) and not hasattr(data, "columns")):
+        raise DataError(
+            "The data come second, as a data frame, and the family third: "
+            "fit(formula, data, family). Read a file first, as with pandas.read_csv."
+        )
     family = resolve_family(family)
+    if method in ("logistic", "logit", "probit", "cloglog", "loglog", "cauchit"):
+        link = "logit" if method == "logistic" else method
+        raise GlmkitError(
+            f"The link belongs to the family, as in family=gk.cumulative({link!r}). "
+            "method is 'ml' or 'firth'."
+        )
     require_choice("method", method, ["ml", "firth"])
     if information is not None:
         require_choice("information", information, ["expected", "observed"])

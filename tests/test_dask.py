@@ -125,6 +125,7 @@ METHODS = {
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.filterwarnings("ignore:With only . clusters")
 def test_inference_agrees_with_memory(frame, method):
     assert_same(*(method(gk.fit("grade ~ x + g", data, "cumulative")) for data in (frame, DATA)))
 

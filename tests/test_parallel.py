@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy import special
 
 import glmkit as gk
 from glmkit.frames import Frame
@@ -152,11 +153,53 @@ def test_a_robust_fit_uses_its_sandwich():
     contrasts = np.diff(np.eye(len(freed.coef))[-3:], axis=0)
     gaps = contrasts @ freed.coef
     expected = gaps @ np.linalg.solve(contrasts @ freed.vcov.to_numpy() @ contrasts.T, gaps)
-    assert model.parallel_test().frame.loc["z", "statistic"] == pytest.approx(expected)
+    assert model.parallel_test("wald").frame.loc["z", "statistic"] == pytest.approx(expected)
     assert "80 clusters" in text(model.parallel_test("wald"))
     assert_allclose(slopes_by_cut(model._model)["std_error"][3:], freed.se[-3:], rtol=1e-6)
-    with pytest.raises(gk.GlmkitError, match="Use method='wald'"):
+    with pytest.raises(gk.GlmkitError, match="Use method='score'"):
         model.parallel_test("lrt")
+
+
+def test_a_robust_fit_defaults_to_the_generalised_score_test():
+    data, clusters = simulated(400), np.arange(400) // 5
+    model = gk.fit("y ~ x + z", data, "cumulative").robust(cluster=clusters)
+    x, z = data.x.to_numpy()[:, None], data.z.to_numpy()[:, None]
+
+    def log_probabilities(b):
+        below = special.expit(b[:3] - x * b[3] - z * (b[4] + np.array([0, *b[5:]])))
+        return np.log(np.diff(below, prepend=0, append=1))
+
+    null = np.append(model.coef, [0, 0])
+    steps = 1e-6 * np.eye(7)
+    slopes = np.array([log_probabilities(null + h) - log_probabilities(null - h) for h in steps])
+    slopes /= 2e-6
+    information = np.einsum("ink,jnk,nk->ij", slopes, slopes, np.exp(log_probabilities(null)))
+    totals = slopes[:, np.arange(400), data.y].reshape(7, 80, 5).sum(axis=2)
+    efficient = totals[5:] - information[5:, :5] @ np.linalg.solve(information[:5, :5], totals[:5])
+    score = efficient.sum(axis=1)
+    expected = score @ np.linalg.solve(efficient @ efficient.T * 80 / 79, score)
+    assert model.parallel_test().frame.loc["z", "statistic"] == pytest.approx(expected, rel=1e-5)
+
+
+def rejections(clusters, slopes, samples):
+    """The omnibus test's rate at 5%, for parallel slopes and correlated rows."""
+    found, ids = [], np.arange(clusters).repeat(8)
+    for seed in range(samples):
+        rng = np.random.default_rng(seed)
+        x, noise = np.split(rng.normal(size=(slopes + 1, len(ids))), [slopes])
+        x[::2] = rng.integers(2, size=(len(x[::2]), clusters))[:, ids]
+        noise = 0.6 * rng.normal(size=clusters)[ids] + 0.8 * noise[0]
+        latent = 0.2 * x.sum(axis=0) + special.logit(special.ndtr(noise))
+        data = pd.DataFrame(x.T).add_prefix("x")
+        data["y"] = np.searchsorted([-1.5, -0.5, 0.2, 1, 2], latent)
+        model = gk.fit("y ~ .", data, "cumulative").robust(cluster=ids)
+        found.append({m: model.parallel_test(m).frame.p_value["Omnibus"] for m in METHODS[1:3]})
+    return (pd.DataFrame(found) < 0.05).mean()
+
+
+def test_the_robust_score_test_holds_its_size_where_wald_does_not():
+    rates = rejections(40, 4, 25)
+    assert rates["score"] <= 0.08 < 0.2 < rates["wald"]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -100,6 +100,7 @@ def from_meat(m, meat):
 
 
 @pytest.mark.parametrize(("name", "setting"), [(name, key) for name in R for key in R[name]])
+@pytest.mark.filterwarnings("ignore:With only . clusters")
 def test_matches_sandwich(name, setting):
     formula, data = FITS[name]
     m = gk.fit(formula, load(data), **ARGUMENTS[name])
@@ -237,6 +238,7 @@ def test_a_fit_on_an_edge_has_the_sandwich_of_the_model_there():
         assert_allclose(edge.robust(**arguments).se, poisson.robust(**arguments).se, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:With only . clusters")
 def test_a_negative_two_way_variance_is_mended():
     m = gk.fit("w ~ x + g + z", sample())
     with pytest.warns(gk.GlmkitWarning, match="negative variance"):

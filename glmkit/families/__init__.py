@@ -45,12 +45,29 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     )
 }
 
+#: What to do instead, for names that people bring from R and elsewhere.
+_ADVICE = {
+    name: advice
+    for names, advice in {
+        "ordinal polr clm": "For an ordinal model, use 'cumulative', or gk.cumulative('probit').",
+        "logit logistic": "Use 'binomial' for two outcomes, or 'cumulative' for ordered ones.",
+        "probit": "Use gk.binomial('probit'), or gk.cumulative('probit') for ordered outcomes.",
+        "multinom": "Use 'multinomial'.",
+        "negbin glm.nb": "Use 'negative_binomial'.",
+        "cox coxph": "There is no Cox model. For hazard ratios, use 'weibull' and hazard_ratios(), "
+        "or a Poisson model of the rows from gk.split_time().",
+    }.items()
+    for name in names.split()
+}
+
 
 def resolve_family(family: object) -> Family:
     """A family from its name, its constructor or itself."""
     if isinstance(family, Family):
         return family
     name = getattr(family, "__name__", family)
+    if isinstance(name, str) and name.lower() in _ADVICE:
+        raise GlmkitError(f"Unknown family {name!r}. {_ADVICE[name.lower()]}")
     require_choice("family", name, FAMILIES)
     if name == "tweedie":
         raise GlmkitError("The Tweedie family needs its power: family=gk.tweedie(1.5).")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -122,7 +123,10 @@ class Family(ABC):
 
     @property
     def response_name(self) -> str:
-        return self.response.name if self.response else "y"
+        """The response as the reader knows it: `y` for `ordered(y, levels = ...)`."""
+        name = self.response.name if self.response else "y"
+        wrapped = re.fullmatch(r"(?:as\.)?(?:ordered|factor)\(([\w.]+|`[^`]+`)(?:, .*)?\)", name)
+        return wrapped[1] if wrapped else name
 
     @property
     def symbol(self) -> str:
@@ -220,7 +224,8 @@ class Family(ABC):
         """Predictors at which every row has a positive likelihood."""
 
     def unfit_response(self, needs: str) -> DataError:
-        return DataError(f"The {self.name} family needs {self.response_name} to be {needs}.")
+        written = self.response.name if self.response else self.response_name
+        return DataError(f"The {self.name} family needs {written} to be {needs}.")
 
     # The likelihood.
 

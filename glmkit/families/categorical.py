@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -299,12 +298,11 @@ class Ordinal(Categorical):
         # An unordered Categorical column is usually in alphabetical order, and nobody chose that.
         meant = response.ordered or response.values is not None or response.name.endswith(")")
         if response.kind == "factor" and not (response.declared and meant):
-            column = re.sub(r"^(?:as\.)?(?:ordered|factor)\((.*)\)$", r"\1", response.name)
-            example = ", ".join(f'"{level}"' for level in known.levels[:8])
+            labels = ", ".join(map(repr, known.levels[:8])) + ", ..." * (len(known.levels) > 8)
             raise DataError(
-                f"{response.name} has labels with no stated order. Give the order, lowest first: "
-                f"ordered({column}, levels=c({example})) in the formula, or an ordered "
-                "Categorical."
+                f"{response.name} has labels with no stated order. Give the order in the formula, "
+                f"as ordered({known.response_name}, levels=c(<lowest>, ..., <highest>)), or use "
+                f"an ordered Categorical. The labels to put in order are {labels}."
             )
         return known
 

@@ -214,6 +214,12 @@ class Scope:
             return partial(user_function, self.env[call.function], call.keywords, parts, label)
         if name in ("offset", "strata", "cs"):
             raise FormulaError(f"{shorten(label)} must be a term of its own, added with +.")
+        if name == "cluster":
+            ways = " + ".join(map(deparse, call.operands))
+            raise FormulaError(
+                f"Leave {shorten(label)} out of the formula, and call .robust(cluster={ways!r}) "
+                "on the fit."
+            )
         known = [*_LEARNERS, *elementwise.FUNCTIONS, "C", "cbind", "offset", "strata", *self.env]
         raise FormulaError(
             f"A formula has no function {call.function!r}.{suggestion(call.function, known)} "

@@ -11,6 +11,9 @@ from glmkit.formula.algebra import Expansion, Product
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.syntax import Call, Chain, Name, Node, Unary, deparse, names_in, shorten
 
+#: What pandas calls the column of row names that R's write.csv leaves without a header.
+_ROW_NUMBERS = "Unnamed: 0"
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -97,6 +100,16 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
             )
         expressions.update(nodes)
     names = {name: None for node in expressions.values() for name in names_in(node)}
+    if (
+        dot
+        and _ROW_NUMBERS in names
+        and _ROW_NUMBERS not in names_in(right)
+        and _ROW_NUMBERS in dot
+    ):
+        raise FormulaError(
+            f"The . would take in {_ROW_NUMBERS!r}, the row names of a CSV file, as a predictor. "
+            "Read the file with pandas.read_csv(..., index_col=0), or drop that column."
+        )
     met = [node.name for node in expansion.variables.values() if isinstance(node, Name)]
     return Formula(
         text=_write(left, deparse(right) if dot is None else _simplified(expansion), [*absorbed]),

@@ -69,14 +69,15 @@ def bind_columns(parts: list[Vector], names: tuple[str, ...], label: str) -> Vec
     return combine(partial(_stack, names), parts, label)
 
 
-def _status(event: Value, censored: float) -> Floats:
+def _status(event: Value, censored: float, low: float, high: float) -> Floats:
     status = numbers(event) - censored
     other = (status != 0) & (status != 1) & ~np.isnan(status)
     if other.any():
         raise DataError(
             "The status must be 0/1, 1/2 or logical, with the second value for an event, but has "
-            f"the values {censored:g} to {status[other].max() + censored:g}. "
-            "Say which is the event, as in Surv(time, status == 2)."
+            f"other values, and runs from {low:g} to {high:g}. "
+            "The order is Surv(time, status). Say which is the event, as in "
+            "Surv(time, status == 2)."
         )
     return status
 
@@ -86,7 +87,7 @@ def _surv(time: Vector, event: Vector | None = None) -> Vector:
         status = Vector.of(np.ones(1))
     else:
         low, high = extremes(event)
-        status = event.then(_status, censored=float(low >= 1 and high == 2))
+        status = event.then(_status, censored=float(low >= 1 and high == 2), low=low, high=high)
     return bind_columns([time, status], ("time", "status"), time.label)
 
 

@@ -27,9 +27,8 @@ def forest(ax: Any, table: pd.DataFrame, quantity: str, *, ratios: bool) -> Any:
     estimate, low, high = place(np.clip(values, *ends))
     if ratios:
         panel.set_xscale("log")
-        steps = [1, 2, 5] if np.ptp(ends) < 7 else [1]
-        locator = ticker.LogLocator(subs=steps) if np.ptp(ends) > 2 else ticker.MaxNLocator(6)
-        panel.xaxis.set(major_locator=locator, minor_locator=ticker.NullLocator())
+        panel.set_xticks(_ratio_ticks(ends))
+        panel.xaxis.set_minor_locator(ticker.NullLocator())
         panel.xaxis.set_major_formatter("{x:g}")
     panel.axvline(float(place(0.0)), **REFERENCE)
     panel.hlines(y, low, high, color=BLUE, linewidth=1.6)
@@ -44,6 +43,16 @@ def forest(ax: Any, table: pd.DataFrame, quantity: str, *, ratios: bool) -> Any:
     if (np.abs(values[0]) >= bound).any():
         page.caption("An arrowhead marks an estimate beyond the axis, as under separation.")
     return page.drawn
+
+
+def _ratio_ticks(ends: Floats) -> Floats:
+    """Round ratios between two log ratios, with 1 among them."""
+    span, (low, high) = np.ptp(ends), np.exp(ends)
+    locator = ticker.LogLocator(subs=[1, 2, 5] if span < 7 else [1], numticks=9)
+    ticks = np.asarray((locator if span > 2 else ticker.MaxNLocator(6)).tick_values(low, high))
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
+    # A tick close beside 1 would overlap its label.
+    return np.sort(np.append(ticks[np.abs(np.log(ticks)) > span / 16], 1.0))
 
 
 def profiles(

@@ -8,6 +8,7 @@ from types import MappingProxyType
 import numpy as np
 import pandas as pd
 
+from glmkit.errors import GlmkitError
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.table import Block, Heading, Lines, Note, Table
@@ -37,6 +38,21 @@ class TestTable(Document):
         tables = [("", frame), *extra]
         blocks += [frame_table(table, name, labels) for name, table in tables if len(table)]
         super().__init__([*blocks, *map(Note, notes)])
+
+
+def table(frame: pd.DataFrame, title: str = "") -> Document:
+    """A data frame, such as that of `tidy` or `margins`, as a table for a paper.
+
+    It prints as text, and has `to_markdown`, `to_latex` and `to_html`. In R: `knitr::kable`.
+
+    >>> import glmkit as gk
+    >>> m = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
+    >>> "Odds ratios" in gk.table(m.tidy(exponentiate=True), "Odds ratios").to_latex()
+    True
+    """
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise GlmkitError("table takes a pandas DataFrame with rows, as in gk.table(m.tidy()).")
+    return Document([frame_table(frame, str(title), {})])
 
 
 def frame_table(frame: pd.DataFrame, title: str, labels: Mapping[str, str]) -> Table:

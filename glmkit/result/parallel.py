@@ -12,8 +12,8 @@ class ParallelCheck(Estimates):
 
         The row `Omnibus` frees every shared term, and each other row frees one. `.frame` has
         `statistic`, `df`, `p_value` and `max_change`, the largest change in any fitted
-        probability. `method` is `"lrt"` (the default), `"score"`, `"wald"` (the default for a
-        robust fit) or, for a cumulative model, `"brant"`.
+        probability. `method` is `"lrt"` (the default), `"score"` (the default for a robust fit,
+        whose sandwich it uses), `"wald"` or, for a cumulative model, `"brant"`.
 
         In R: `ordinal::nominal_test(m)`, `car::poTest(m)`. The score test is that of SAS.
 

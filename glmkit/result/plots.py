@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class Plots:
     def __repr__(self) -> str:
         return f"Plots: {', '.join(name for name in vars(Plots) if name[0] != '_')}"
 
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise GlmkitError(f"Name a plot: R's plot(m) is m.plot.diagnostics(). {self!r}.")
+
     def diagnostics(self, *, labels: int = 3, seed: int = 0, ax: Any = None) -> Any:
         """Residuals against fitted values, normal quantiles, scale and leverage. In R: `plot(m)`.
 
@@ -49,6 +52,9 @@ class Plots:
         fitted = "Fitted value" if family.least_squares else "Linear predictor"
         if family.categorical and ranks_by_location(model):
             fitted = "Linear predictor, centred"
+            # The thresholds absorb any constant, so the predictor has no origin of its own.
+            centre = np.average(trend["fitted"], weights=trend["rows"])
+            points, trend = (t.assign(fitted=t["fitted"] - centre) for t in (points, trend))
         elif family.categorical:
             fitted = "Mean category, from 0" if family.has_thresholds else "1 − P(first category)"
         cases = diagnostics.influence_points(model, seed) if self._has_cases() else None

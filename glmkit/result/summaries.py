@@ -81,7 +81,7 @@ class Summaries(Intervals):
         )
 
     def _call(self) -> str:
-        shown = [f'"{self.formula}"', "data", f"family={self.family!r}".replace("'", '"')]
+        shown = [_quoted(self.formula), "data", f"family={self.family!r}".replace("'", '"')]
         given = {k: v for k, v in self._arguments.items() if k not in ("family", "env")}
         shown += [f"{name}={_shown(name, value)}" for name, value in given.items()]
         return f"fit({', '.join(shown)})"
@@ -105,9 +105,14 @@ class Summaries(Intervals):
         return self._brief().to_html()
 
 
+def _quoted(text: str) -> str:
+    """A Python literal, in double quotes unless the text holds some."""
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
+
+
 def _shown(name: str, value: Any) -> str:
     if isinstance(value, str):
-        return f'"{value}"'
+        return _quoted(value)
     return repr(value).replace("'", '"') if name == "correlation" else "[...]"
 
 
@@ -175,12 +180,23 @@ def _statistics(model: Model) -> FitStatistics:
         fields |= {"bic": model.criterion(math.log(model.nobs))}
         if family.least_squares:
             fields |= least_squares_statistics(model)
+            if _lacks_clusters_for_f(model):
+                fields.pop("f_test", None)
         if not family.has_variance_function:
             fields["loglik"] = model.loglik
     iterations = None if family.least_squares else model.maximum.iterations
     return FitStatistics(
         **fields | model.extra_statistics, dropped=model.spec.dropped, iterations=iterations
     )
+
+
+def _lacks_clusters_for_f(model: Model) -> bool:
+    if not (model.sandwich and model.family.least_squares and model.has_deviance):
+        return False
+    from glmkit.inference.sandwich.capacity import largest_df
+
+    slopes = model.finite & ~model.coefficients.is_intercept
+    return int(slopes.sum()) > largest_df(model)
 
 
 def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
@@ -192,6 +208,8 @@ def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
         )
     if model.family.categorical and model.cases != model.nobs:
         yield f"With their counts and weights, the rows stand for {model.cases:,.8g} responses."
+    if _lacks_clusters_for_f(model):
+        yield "There are too few clusters for an F test of all the slopes."
     if model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
@@ -236,6 +254,11 @@ def compare(
             "These fits model different responses or rows, so their deviances, log-likelihoods, "
             "AIC and BIC cannot be compared."
         )
+    notes += [
+        f"{label}: intervals and stars use the {model.sandwich.description}."
+        for label, model in zip(fits, models, strict=True)
+        if model.sandwich
+    ]
     columns = {label: _compared(fit, level, ci, names) for label, fit in fits.items()}
     return comparison(columns, exponentiate, notes)
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.models.model import Model
 from glmkit.report.tests import TestTable
 from glmkit.result.estimates import Estimates
+
+if TYPE_CHECKING:
+    from glmkit.inference.testing.anova import Tests
 
 
 class Testing(Estimates):
@@ -25,7 +29,7 @@ class Testing(Estimates):
         """
         from glmkit.inference.testing import anova as tables
 
-        return TestTable(*tables.single_deletions(self._model, test))
+        return _table(tables.single_deletions(self._model, test), self._model)
 
     def hypothesis(self, *equations: str) -> TestTable:
         """Wald tests of equations in the coefficients. The last row tests them jointly.
@@ -41,7 +45,7 @@ class Testing(Estimates):
         from glmkit.inference.testing.hypotheses import hypotheses
 
         listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
-        return TestTable(*hypotheses(self._model, listed))
+        return _table(hypotheses(self._model, listed), self._model)
 
     def estimate(self, expression: str | Iterable[str], level: float = 0.95) -> pd.DataFrame:
         """One or several functions of the coefficients, with the columns of `tidy`.
@@ -93,5 +97,11 @@ def anova(
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
         return TestTable(*tables.bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
-        return TestTable(*tables.between(models, test))
-    return TestTable(*by_type[type](models[0], test))
+        return _table(tables.between(models, test), max(models, key=lambda model: model.rank))
+    return _table(by_type[type](models[0], test), models[0])
+
+
+def _table(tests: Tests, model: Model) -> TestTable:
+    from glmkit.inference.sandwich.capacity import within_capacity
+
+    return TestTable(*within_capacity(tests, model))

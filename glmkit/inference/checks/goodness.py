@@ -221,6 +221,7 @@ def _overdispersion(model: Model) -> Findings:
         z = (excess + share * model.rank / model.nobs) / math.sqrt(2 * share)
         yield Row("Overdispersion", z, math.nan, float(special.ndtr(-z)))
         yield (
-            "Overdispersion is a one-sided score test, with a normal statistic. Pearson's estimate "
+            "Overdispersion is a one-sided score test, with a normal statistic, against a variance "
+            "φ times the model's: φμ for Poisson counts, as in quasipoisson. Pearson's estimate "
             f"of the dispersion is {model.pearson / model.df_residual:.3g}, against the model's 1."
         )

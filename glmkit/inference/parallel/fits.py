@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from glmkit.inference.models.coefficients import Coefficients
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.preparation import part_of, prepare
 from glmkit.inference.sandwich.robust import Robust
+from glmkit.inference.testing.restricted import wald_statistic
 
 #: The most categories for which every cut is given slopes of its own.
 MAX_LEVELS = 50
@@ -110,6 +112,23 @@ class Freed:
         return Maximum(
             problem, problem.evaluate(problem.start), 0, self.model.maximum.guide, held, held[:0]
         )
+
+    @np.errstate(all="ignore")
+    def robust_score(self, sandwich: Robust) -> float:
+        """The generalised score statistic of Boos (1992), The American Statistician 46, 327-333.
+
+        It is the Wald statistic of one scoring step away from the shared fit, with the sandwich
+        taken at the shared fit, where the freed slopes have not used up the clusters' scores.
+        """
+        null, (rows, targets) = self.null_maximum(), self.restriction
+        released = replace(null, held=null.tight)
+        model = replace(self.model, maximum=released, information="expected", sandwich=None)
+        try:
+            step = model.inverse.solve(null.problem.evaluate(null.theta).score)
+        except ConvergenceError:
+            return math.nan
+        model = model.changed(sandwich=sandwich.apply(model))
+        return wald_statistic(model, Restriction(rows, targets - rows @ step))
 
     def largest_change(self) -> float:
         """The most that any row's probability of any category differs from the shared fit's."""

@@ -16,6 +16,8 @@ from glmkit.inference.models.model import Model
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
+from glmkit.inference.sandwich.capacity import largest_df, within_capacity
+from glmkit.inference.sandwich.robust import Robust
 from glmkit.inference.testing.anova import Tests
 from glmkit.inference.testing.restricted import score_statistic, wald_statistic
 from glmkit.inference.wald import chi_square_tail
@@ -29,6 +31,14 @@ _LABELS = {
     "max_change": "Max change",
     "shared": "Shared",
 }
+_NO_SCORE = (
+    "There is no score statistic for {}: the covariance of the scores is singular, as when a term "
+    "varies in few clusters."
+)
+_NO_WALD = (
+    "There is no Wald statistic for {}: a slope is infinite, or the covariance of the slopes is "
+    "singular. Use method='score'."
+)
 
 
 class _Row(NamedTuple):
@@ -65,7 +75,7 @@ def parallel_test(model: Model, method: str | None) -> Tests:
         f"Model: {model.spec.formula}, {model.family!r}",
         "A small p-value says that slopes differ between cuts.",
     ]
-    return Tests(
+    tests = Tests(
         f"{_TITLES[method]} tests of parallel slopes",
         frame,
         heading,
@@ -73,6 +83,7 @@ def parallel_test(model: Model, method: str | None) -> Tests:
         _LABELS,
         [(f"Slopes by cut, {source}", slopes)],
     )
+    return within_capacity(tests, model)
 
 
 def slopes_by_cut(model: Model) -> pd.DataFrame:
@@ -97,12 +108,12 @@ def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
 
 def _chosen(model: Model, method: str | None) -> str:
     if method is None:
-        return "wald" if model.sandwich else "lrt"
+        return "score" if model.sandwich else "lrt"
     require_choice("method", method, _TITLES)
-    if model.sandwich and method != "wald":
+    if model.sandwich and method not in ("score", "wald"):
         raise GlmkitError(
             f"method={method!r} assumes the model's own variance, which this fit's "
-            f"{model.sandwich.description} sets aside. Use method='wald'."
+            f"{model.sandwich.description} sets aside. Use method='score'."
         )
     return method
 
@@ -150,6 +161,8 @@ def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
 def _statistic(freed: Freed, method: str) -> float:
     if method == "wald":
         return wald_statistic(freed.model, freed.restriction)
+    if isinstance(freed.shared.sandwich, Robust):
+        return freed.robust_score(freed.shared.sandwich)
     if method == "score":
         return score_statistic(freed.model.changed(information="observed"), freed.null_maximum())
     return max(2 * (freed.model.maximum.value - freed.shared.maximum.value), 0.0)
@@ -170,9 +183,10 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         "The freed cumulative curves meet at an observed row for {}, and are kept from crossing.": (
             having("boundary")
         ),
-        "There is no Wald statistic for {}: a slope is infinite, or the covariance of the slopes "
-        "is singular. The likelihood-ratio and score tests need neither.": [
-            label for label in fitted if math.isnan(rows[label].statistic)
+        _NO_SCORE if method == "score" else _NO_WALD: [
+            label
+            for label in fitted
+            if math.isnan(rows[label].statistic) and rows[label].df <= largest_df(model)
         ],
         "The data do not determine the freed model for {}. A term that is also in scale= can "
         "cause this.": having("undetermined"),
@@ -185,4 +199,6 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         notes[0] += " Brant's method approximates it from the binary fits."
     if model.sandwich:
         notes.append(f"The tests use the {model.sandwich.description}.")
+    if model.sandwich and method == "wald":
+        notes.append("With a sandwich, Wald tests on many degrees of freedom reject too often.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

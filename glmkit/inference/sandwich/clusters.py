@@ -17,6 +17,7 @@ from glmkit.errors import DataError, GlmkitError
 from glmkit.formula import parse_expression
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
+from glmkit.formula.formula import parse
 from glmkit.formula.syntax import Name, Node, names_in
 from glmkit.formula.values import categories
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
@@ -42,6 +43,8 @@ class Grouping:
 
 def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
     """From an expression or an array, or a list or DataFrame of one or two of them."""
+    if isinstance(cluster, str) and cluster.lstrip().startswith("~"):
+        cluster = _ways_in(cluster)
     if isinstance(cluster, pd.DataFrame):
         cluster = [column for _, column in cluster.items()]
     listed = isinstance(cluster, list | tuple) and len(cluster) <= 3
@@ -52,6 +55,14 @@ def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
             "such as cluster='id' or cluster=['id', 'year']."
         )
     return tuple(Grouping(way) if isinstance(way, str) else _labelled(way) for way in ways)
+
+
+def _ways_in(formula: str) -> list[str]:
+    """As in R, `~ id + year` clusters two ways, and `~ id:year` by their combinations."""
+    return [
+        f"interaction({', '.join(term.variables)})" if term.variables[1:] else term.variables[0]
+        for term in parse(formula).products
+    ]
 
 
 def _labelled(values: Any) -> Grouping:

@@ -28,6 +28,8 @@ MAX_THRESHOLDS = 2_000
 MAX_LAGS = 10_000
 #: A sandwich error this far below the usual one is rounding error.
 _VANISHED = 1e-7
+#: This many clusters, or fewer, draw a warning.
+_FEW_CLUSTERS = 8
 
 
 @singledispatch
@@ -41,11 +43,17 @@ def robust(
             "The model is saturated, so it leaves no residuals from which to estimate a robust "
             "covariance. Drop a term, or give the rows that were pooled, one by one or with freq=."
         )
-    result = model.changed(sandwich=estimator.apply(model))
+    sandwich = estimator.apply(model)
+    result = model.changed(sandwich=sandwich)
     if estimator.groupings and _has_vanished(result.se, model.se):
         raise GlmkitError(
             "The model fits each cluster's total exactly, so every clustered error would be zero. "
             "Cluster by smaller units, or drop the term that tells the clusters apart."
+        )
+    if sandwich.clusters and (count := min(sandwich.clusters)) <= _FEW_CLUSTERS:
+        warn(
+            f"With only {count} clusters, clustered errors are unreliable and usually too small. "
+            "Cluster by smaller units, or put the groups in the formula as a factor."
         )
     return result
 
@@ -98,7 +106,7 @@ class Estimator:
             meats, counts = self._meats(model, scores)
             halves = [own.times(own.times(meat).T) / 2 for meat in meats]
             covariance = _combined([Covariance(half + half.T) for half in halves], model)
-        return Robust(self, covariance, self._describe(counts))
+        return Robust(self, covariance, self._describe(counts), tuple(counts))
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """The sandwich covariance of linear functions of θ, one to a row, from the rows."""
@@ -147,6 +155,8 @@ class Robust:
     estimator: Estimator
     covariance: Covariance
     description: str
+    #: The number of clusters each way.
+    clusters: tuple[int, ...] = ()
 
     def apply(self, model: Model) -> Robust:
         """The same kind of sandwich for another model of the same rows."""
