@@ -46,7 +46,8 @@ def glmkit(job, frame):
 
     def work():
         m = fit()
-        return m.coef.index, m.coef, m.se
+        coef = m.coef
+        return coef.index, coef, m.se
 
     members = {
         "summary": lambda m: str(m.summary()),

@@ -145,7 +145,8 @@ class Inverse:
 
     def _cholesky(self, matrix: Floats) -> Floats:
         root, failed = lapack.dpotrf(matrix)
-        if not failed and (root.diagonal() ** 2 > _SINGULAR * matrix.diagonal() + _NIL).all():
+        pivots = zip(root.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
+        if not failed and all(pivot * pivot > _SINGULAR * whole + _NIL for pivot, whole in pivots):
             return np.asarray(root)
         self.singular = True
         diagonal = np.abs(matrix.diagonal())

@@ -111,16 +111,24 @@ class Likelihood:
         layout, coefs = self.layout, self.layout.expand(direction)
         return lambda block: layout.predictors(coefs, block.pieces, block.rows)
 
-    def _pieces(self, block: Block, slot: Slot) -> Sequence[Piece]:
-        if slot.relative:
-            return [Indexed(block.outcome.y, self.equations + 1)]
-        return [block.pieces[index] for index in self.layout.parts[slot.part].pieces]
+    def _pieces(self, block: Block) -> Callable[[Slot], list[Piece]]:
+        """Gives the pieces of a slot, which are made ready once for all the slots of a part."""
+        ready: dict[tuple[Part, bool], list[Piece]] = {}
+
+        def pieces(slot: Slot) -> list[Piece]:
+            if (key := (slot.part, slot.relative)) not in ready:
+                own = [block.pieces[index] for index in self.layout.parts[slot.part].pieces]
+                own = [Indexed(block.outcome.y, self.equations + 1)] if slot.relative else own
+                ready[key] = [piece.ready() for piece in own]
+            return ready[key]
+
+        return pieces
 
     def first_sums(self, block: Block, gradient: Gradient, weights: Floats | None) -> Sums:
         """Σ weight × gradient × x over a block. `vector` finishes the sum over all blocks."""
-        sums = Sums()
+        sums, pieces = Sums(), self._pieces(block)
         for slot, values in gradient.items():
-            for i, piece in enumerate(self._pieces(block, slot)):
+            for i, piece in enumerate(pieces(slot)):
                 sums[slot, i] = piece.totals(weighted(weights, values))
         return sums
 
@@ -135,16 +143,9 @@ class Likelihood:
 
     def second_sums(self, block: Block, curvature: Curvature, weights: Floats | None) -> Sums:
         """Σ weight × curvature × x x′ over a block. `matrix` finishes the sum over all blocks."""
-        sums, ready = Sums(), dict[tuple[Part, bool], list[Piece]]()
-
+        sums, pieces = Sums(), self._pieces(block)
         # With slopes by category, a row still touches only the equations beside its level.
         sparse_slots = self.layout.has_specific and block.rows > 1000
-
-        def pieces(slot: Slot) -> list[Piece]:
-            if (key := (slot.part, slot.relative)) not in ready:
-                ready[key] = [piece.ready() for piece in self._pieces(block, slot)]
-            return ready[key]
-
         for one, other, values in curvature:
             first, second = (one, other) if one <= other else (other, one)
             left, right, values = pieces(first), pieces(second), weighted(weights, values)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from glmkit.arrays import Floats
 from glmkit.engine.edges import WorkingSet
@@ -100,7 +101,7 @@ def newton(
         hindered = working.braking or len(working.active) < resting
         # A huge coefficient cannot be placed more finely than its own rounding allows.
         unit = max(problem.unit, _largest(point.theta) * (1e-5 if problem.unit == 1 else 1))
-        stride = _Stride(_largest(step) / unit, float(step @ point.score))
+        stride = _Stride(_largest(step) / unit, float(step.dot(point.score)))
         if watchful and fresh and _diverging(problem, guide, metric.inverse, formed, stride):
             return Climb(point, iteration, False, guide)
 
@@ -138,7 +139,7 @@ def newton(
 
 
 def _largest(values: Floats) -> float:
-    return float(np.abs(values).max(initial=0))
+    return abs(float(values[blas.idamax(values)])) if len(values) else 0.0
 
 
 def _next_information(
@@ -212,7 +213,7 @@ def _search(
             length = _largest(step)
             continue
         gain = trial.value - point.value
-        if gain >= 1e-4 * share * (step @ point.score) - 1e-13 * abs(point.value):
+        if gain >= 1e-4 * share * step.dot(point.score) - 1e-13 * abs(point.value):
             return trial
         if gain > -np.inf and length <= _TRUSTED_STEP * unit:
             return trial

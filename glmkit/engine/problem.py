@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.engine.constraints import outside
 from glmkit.engine.information import Information
 from glmkit.engine.likelihood import Block, Likelihood
+from glmkit.engine.small import SMALL_WORK, DenseAssembler
 from glmkit.engine.sums import Sums
 from glmkit.frames.blocks import Blocks
 
@@ -51,35 +55,46 @@ class Problem:
     def with_drift(self, drift: Floats | None) -> Self:
         return replace(self, likelihood=self.likelihood.with_drift(drift))
 
+    @cached_property
+    def _assembler(self) -> Any:
+        likelihood = self.likelihood
+        small = self.rows * likelihood.layout.size**2 <= SMALL_WORK
+        if small and self.blocks.in_memory and type(likelihood) is Likelihood:
+            first, *others = self.blocks.collect(lambda block: block)
+            if not others:
+                return DenseAssembler(likelihood, first)
+        return likelihood
+
     def evaluate(self, theta: Floats, information: str | None = None) -> Point:
         """One pass over the rows, which also forms the information if its kind is given."""
-        likelihood, family = self.likelihood, self.likelihood.family
+        likelihood, family, assembler = self.likelihood, self.likelihood.family, self._assembler
         predictors, bounded, unit = likelihood.at(theta), likelihood.bounded, self.unit
         expected = information == "expected" and not family.canonical
 
         def totals(block: Block) -> Sums:
             eta, y = predictors(block), block.outcome.y
             if bounded and outside(family.bounds(y, eta), eta, y, unit):
-                return Sums(value=-np.inf, crossed=1)
+                return Sums(crossed=1)
             loglik, score, curvature = family.derivatives(y, eta)
             sums = Sums(value=block.total(loglik))
-            sums["score"] = likelihood.first_sums(block, score, block.weights)
+            sums["score"] = assembler.first_sums(block, score, block.weights)
             if expected:
-                sums["information"] = sum(
-                    map(expected_sums, block.chunks(likelihood.equations)), Sums()
-                )
+                chunks = block.chunks(likelihood.equations)
+                sums["information"] = reduce(operator.add, map(expected_sums, chunks))
             elif information:
-                sums["information"] = likelihood.second_sums(block, curvature, block.weights)
+                sums["information"] = assembler.second_sums(block, curvature, block.weights)
             return sums
 
-        def expected_sums(block: Block) -> Sums:
+        def expected_sums(block: Block) -> Any:
             curvature = family.expected_curvature(block.outcome.y, predictors(block))
-            return likelihood.second_sums(block, curvature, block.weights)
+            return assembler.second_sums(block, curvature, block.weights)
 
         sums = self.blocks.sum(totals)
-        score = likelihood.vector(sums.get("score", Sums()))
-        matrix = likelihood.matrix(sums.get("information", Sums())) if information else None
-        check = sums["value"] + score.sum() + (matrix.dense.sum() if matrix else 0.0)
-        if not np.isfinite(check):
-            return Point(theta, -np.inf, score, crossed="crossed" in sums)
+        if "crossed" in sums:
+            return Point(theta, -np.inf, np.zeros_like(theta), crossed=True)
+        score = assembler.vector(sums["score"])
+        matrix = assembler.matrix(sums["information"]) if information else None
+        check = sums["value"] + score.sum() + (matrix.dense.trace() if matrix else 0.0)
+        if not math.isfinite(check):
+            return Point(theta, -np.inf, score)
         return Point(theta, sums["value"], score, matrix, information)

@@ -132,6 +132,10 @@ class Gaussian(PowerVariance):
             yield Constraint({SHARED: 1.0}, attainable=self.link.name == "sqrt")
 
     def derivatives(self, y: Floats, eta: Predictors) -> Derivatives:
+        if self.least_squares:
+            residual = y - eta.shared
+            flat = [(SHARED, SHARED, np.ones_like(y))]
+            return Derivatives(-0.5 * residual * residual, {SHARED: residual}, flat)
         mu = self.link.mean(eta.location)
         residual = y - mu.value
 

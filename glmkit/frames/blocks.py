@@ -83,15 +83,15 @@ class LocalBlocks(Blocks[Item]):
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
         return LocalBlocks(self.sum(lambda block: list(function(block))), self._threads)
 
+    @np.errstate(all="ignore")
     def reduce(
         self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        with np.errstate(all="ignore"):
-            if len(self.items) == 1:
-                return function(self.items[0])
-            with holding_threads():
-                results = (in_order if self._threads else map)(function, self.items)
-                return functools.reduce(merge, results)
+        if len(self.items) == 1:
+            return function(self.items[0])
+        with holding_threads():
+            results = (in_order if self._threads else map)(function, self.items)
+            return functools.reduce(merge, results)
 
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         pieces = self.collect(function)

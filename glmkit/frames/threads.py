@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 #: Python's share of a block's time leaves nothing to gain from more.
 _MAX_THREADS = 8
+_LARGE_ARRAY = 30 * 2**20
 
 
 @cache
@@ -42,6 +43,9 @@ class _Workers:
     def hold(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
+                # Freeing one large array stops glibc from handing each block's temporaries back
+                # to the system, and faulting them in again, which can double the time of a pass.
+                np.empty(_LARGE_ARRAY, np.uint8)
                 allowed = (library.num_threads for library in _blas().lib_controllers)
                 self.count = min(min(allowed, default=1), _MAX_THREADS)
                 self._undo.enter_context(_blas().limit(limits=1))

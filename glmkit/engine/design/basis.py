@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,8 +72,8 @@ class Design:
     #: The aliased combinations, of the pieces.
     vanishing: tuple[PartLayout, ...] = ()
 
-    def build(self, block: Encoded) -> list[Piece]:
-        return self.completed(self.storage.build(block.terms, block.rows), block.rows)
+    def build(self, block: Encoded, room: Floats | None = None) -> list[Piece]:
+        return self.completed(self.storage.build(block.terms, block.rows, room), block.rows)
 
     def completed(self, stored: Sequence[Piece], rows: int) -> list[Piece]:
         """The stored pieces, and then the residual ones."""
@@ -85,8 +86,10 @@ class Design:
         self, equations: int, signs: tuple[float, float], *, ancillary: bool, lead: int = 0
     ) -> tuple[Layout, Reporting]:
         """Lay out θ. An ancillary parameter is a constant in the scale slot."""
-        working = [_where(self.parts[self.kept] == part) for part in Part]
-        users = [self.basis[_where(self.parts == part)] for part in Part]
+        # The working columns are in the order of their parts.
+        edges = self.parts[self.kept].searchsorted(range(len(Part) + 1)).tolist()
+        working = [slice(start, stop) for start, stop in pairwise(edges)]
+        users = [self.basis.compress(self.parts == part, axis=0) for part in range(len(Part))]
         maps = [[piece_map[:, columns] for piece_map in self.maps] for columns in working]
         scale = users[Part.SCALE][:, working[Part.SCALE]]
         if ancillary:
@@ -128,10 +131,6 @@ class Design:
     def only(self, columns: Any) -> Design:
         maps = [piece_map[:, columns] for piece_map in self.maps]
         return replace(self, maps=maps, basis=self.basis[:, columns], kept=self.kept[columns])
-
-
-def _where(chosen: Any) -> Any:
-    return chosen.nonzero()[0]
 
 
 def first_design(

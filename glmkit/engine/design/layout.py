@@ -33,7 +33,7 @@ class PartLayout(NamedTuple):
 
     @classmethod
     def of(cls, maps: Sequence[Floats], equations: int, start: int) -> PartLayout:
-        used = tuple(i for i, piece_map in enumerate(maps) if piece_map.any())
+        used = tuple(i for i, piece_map in enumerate(maps) if np.count_nonzero(piece_map))
         return cls(used, tuple(compact(maps[i]) for i in used), maps[0].shape[1], equations, start)
 
     @property
@@ -96,7 +96,7 @@ class Layout:
 
     def expand(self, theta: Floats) -> Expanded:
         category, *others = self.parts
-        by_part = [[m @ theta[part.start : part.stop] for m in part.maps] for part in others]
+        by_part = [[m.dot(theta[part.start : part.stop]) for m in part.maps] for part in others]
         if not self.has_specific:
             return Expanded(theta[: category.stop], [[], *by_part])
         by_equation = theta[: category.stop].reshape(category.equations, category.size).T
@@ -139,13 +139,15 @@ class Reporting:
     def __call__(self, theta: Floats) -> Floats:
         """The coefficients for a vector θ, or for each column of a matrix."""
         category, shared, scale = self.layout.parts
+        if not len(self.own) and not len(self.scale):
+            return np.asarray(self.shared.dot(theta[shared.positions()]))
         columns = theta if theta.ndim == 2 else theta[:, None]
         count = columns.shape[1]
         slopes = columns[shared.positions()]
         by_equation = columns[: category.stop].reshape(category.equations, category.size, count)
-        specific = self.own @ by_equation + self.moved @ slopes
+        specific = self.own @ by_equation + self.moved.dot(slopes)
         specific = specific.reshape(category.equations * len(self.own), count)
-        stacked = [specific, self.shared @ slopes, self.scale @ columns[scale.positions()]]
+        stacked = [specific, self.shared.dot(slopes), self.scale.dot(columns[scale.positions()])]
         return np.concatenate(stacked).reshape(self.size, *theta.shape[1:])
 
     def rows(self, indices: Sequence[int] | Ints) -> Floats:

@@ -126,7 +126,9 @@ def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
     """The weighted total of each column in each cell."""
     weights = weighted(cells.values, weights)
     if cells.size <= min(len(columns) // 2, _FEW_CELLS) or cells.size * len(weights) < 10_000:
-        dummies = (cells.codes == np.arange(cells.size)[:, None]).astype(np.float64)
+        dummies = (
+            cells.codes.astype(np.int16) == np.arange(cells.size, dtype=np.int16)[:, None]
+        ).astype(np.float64)
         dummies *= weights
         return _dot(dummies, columns.T)
     totals = np.zeros((len(columns), cells.size))

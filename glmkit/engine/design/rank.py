@@ -68,9 +68,9 @@ def weak_columns(gram: Floats, least: Floats) -> tuple[list[int], Floats]:
 
 def _groups(design: Design) -> list[Design]:
     """The location columns, and the scale columns behind the constant that they may not span."""
-    scale = design.parts[design.kept] == Part.SCALE
-    if not scale.any():
+    if not len(design.kept) or design.parts[design.kept[-1]] != Part.SCALE:
         return [design]
+    scale = design.parts[design.kept] == Part.SCALE
     return [design.only(~scale), design.only(scale | (design.kept == 0))]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -71,21 +72,26 @@ class Storage:
     #: What is subtracted from each value of each term.
     centres: Sequence[Sequence[float]]
 
-    @property
+    @cached_property
     def dense_columns(self) -> int:
         return sum(recipe.size for recipe in self.recipes if isinstance(recipe, DenseRecipe))
 
-    def build(self, data: Sequence[TermValues], rows: int) -> list[Piece]:
+    def build(
+        self, data: Sequence[TermValues], rows: int, room: Floats | None = None
+    ) -> list[Piece]:
+        """The pieces of a block. `room` has space for its `dense_columns`."""
         pieces: list[Piece] = [Constant()]
+        room = np.empty((self.dense_columns, rows)) if room is None else room
         for recipe in self.recipes:
             if isinstance(recipe, DenseRecipe):
-                pieces.append(self._dense(recipe, data, rows))
+                pieces.append(self._dense(recipe, data, room[: recipe.size]))
+                room = room[recipe.size :]
             else:
                 pieces.append(self._indexed(recipe, data))
         return pieces
 
-    def _dense(self, recipe: DenseRecipe, data: Sequence[TermValues], rows: int) -> Dense:
-        columns, at = np.empty((recipe.size, rows)), 0
+    def _dense(self, recipe: DenseRecipe, data: Sequence[TermValues], columns: Floats) -> Dense:
+        at = 0
         for index in recipe.terms:
             term, codes, values = self.terms[index], data[index].codes, data[index].values
             target = columns[at : (at := at + term.coding.shape[1])]

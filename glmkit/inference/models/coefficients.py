@@ -85,6 +85,8 @@ class Coefficients:
     @cached_property
     def _reported(self) -> Ints:
         """The position in the order of θ: by part, then by equation, then by column."""
+        if not self.encoder.family.equations:
+            return np.arange(len(self.encoder.design.parts))
         return np.lexsort((self.equation, self.part)).argsort()
 
     @cached_property
@@ -141,7 +143,7 @@ class Coefficients:
 
     def of(self, theta: Floats) -> Floats:
         """The coefficients for θ, or for each column of a matrix. Aliased ones are zero."""
-        return self.reporting(theta)[self._reported]
+        return self.reporting(theta).take(self._reported, axis=0)
 
     def gradients(self, positions: Any = slice(None)) -> Floats:
         """The gradient in θ of the chosen coefficients, one to a row."""

@@ -101,7 +101,8 @@ class Model:
         if self.maximum.separation:
             limits = self.maximum.separation.limits(self.coefficients.gradients())
             coef = np.where(limits == 0, coef, limits)
-        coef[self.coefficients.aliased] = np.nan
+        if self.encoder.design.aliases is not None:
+            coef[self.coefficients.aliased] = np.nan
         return coef
 
     @property
@@ -224,6 +225,8 @@ class Model:
 
     @cached_property
     def pearson(self) -> float:
+        if self.family.least_squares and self.has_likelihood and self.maximum.value < 0:
+            return -2 * self.maximum.value
         return self.total(self.family.pearson)
 
     @property

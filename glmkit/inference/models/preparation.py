@@ -31,13 +31,14 @@ MAX_COEFFICIENTS = 5_000
 MAX_CATEGORIES = 250
 
 _BLOCK_ROWS = 2**15
-_BLOCK_NUMBERS = 2**19
+_BLOCK_NUMBERS = 2**20
 #: With fewer dense columns than this, a second thread only gets in the way.
-_THREADED_FROM = 16
+_THREADED_FROM = 8
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
 _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
+_NEIGHBOURS = 4
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,12 @@ class Encoder:
     design: Design
     block_rows: int
 
-    def predictors(self, rows: ModelFrame) -> Block:
+    def predictors(self, rows: ModelFrame, room: Floats | None = None) -> Block:
         """A block with no response."""
         offset, factors = rows.offset, rows.groups if self.spec.absorbed else {}
         groups = [Indexed(factors[name].codes, factors[name].count) for name in self.spec.absorbed]
         return Block(
-            self.design.build(_encoded(self.spec, rows)),
+            self.design.build(_encoded(self.spec, rows), room),
             rows.nrows,
             None if offset is None else offset * self.family.offset_sign,
             origin=rows,
@@ -68,10 +69,10 @@ class Encoder:
             estimable &= (np.abs(combinations.columns(block.pieces, block.rows)) < 1e-6).all(axis=0)
         return estimable
 
-    def block(self, rows: ModelFrame, first: int = 0) -> Block:
+    def block(self, rows: ModelFrame, first: int = 0, room: Floats | None = None) -> Block:
         outcome, freq = self.family.code(rows.response, _copy(rows.weights)), _copy(rows.freq)
         weights = product(outcome.precision, freq)
-        return self.predictors(rows)._replace(
+        return self.predictors(rows, room)._replace(
             outcome=outcome, weights=weights, freq=freq, first=first
         )
 
@@ -80,7 +81,12 @@ class Encoder:
         return _runs(rows, self.block_rows)
 
     def blocks(self, rows: ModelFrame) -> Iterator[Block]:
-        return (self.block(*window) for window in self.windows(rows))
+        # One allocation for them all gets huge pages, and so far fewer page faults.
+        width = self.design.storage.dense_columns
+        room = np.empty(width * rows.nrows)
+        for run, first in self.windows(rows):
+            own = room[width * first : width * (first + run.nrows)]
+            yield self.block(run, first, own.reshape(width, run.nrows))
 
 
 class Prepared(NamedTuple):
@@ -103,7 +109,7 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     equations, rows = len(family.equations), spec.rows_used
     size = _check_size(spec, terms, family)
 
-    step = 0 if spec.absorbed else _sample_step(rows, size + equations)
+    step = 0 if spec.absorbed else _sample_step(rows, size + equations, family)
     sampled = frames.map(partial(_every, step)) if step else None
     survey = (sampled or frames).reduce(partial(_survey, spec, 8 if step else 1), Survey.merge)
     if sampled and (survey.lows >= survey.highs).any():
@@ -220,18 +226,22 @@ def _block_rows(spec: Spec, design: Design, family: Family) -> int:
     return max(cached, 2048, 4 * dense, 4 * equations, int(np.prod(cells[:2])) // 2)
 
 
-def _sample_step(rows: int, coefficients: int) -> int:
+def _sample_step(rows: int, coefficients: int, family: Family) -> int:
     """One row in how many makes a useful sample, or 0 if none does."""
-    wanted = max(
-        min(rows // 16, _LARGEST_SAMPLE), _SAMPLE_ROWS_PER_COEFFICIENT * coefficients, 8000
-    )
+    # Least squares needs no start, so its sample has only to show that the design has full rank.
+    share = min(rows // (64 if family.least_squares else 16), _LARGEST_SAMPLE)
+    wanted = max(share, _SAMPLE_ROWS_PER_COEFFICIENT * coefficients, 8000)
     return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
 
 
 def _every(step: int, rows: ModelFrame) -> ModelFrame:
-    """One row at random from each run, which neither sorted nor periodic data can mislead."""
-    runs = rows.nrows // step
-    return rows.slice(step * np.arange(runs) + np.random.default_rng(0).integers(step, size=runs))
+    """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
+
+    Neighbours share a line of the cache, so they are read for the price of one.
+    """
+    stretches = rows.nrows // (step * _NEIGHBOURS)
+    chosen = step * np.arange(stretches) + np.random.default_rng(0).integers(step, size=stretches)
+    return rows.slice((_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel())
 
 
 def _runs(rows: ModelFrame, longest: int) -> Iterator[tuple[ModelFrame, int]]:
