@@ -19,7 +19,7 @@ _SMALL_WORK = 3e6
 #: A numeric column crossed with this few cells is quicker dense.
 _FEW_CELLS = 4
 #: Factors share one code while their cells stay below this, so that tables of two stay small.
-_MERGED_CELLS = 256
+_MERGED_CELLS = 512
 
 
 class TermCoding(NamedTuple):
@@ -180,7 +180,9 @@ def _groups(
     def cells(group: list[int]) -> int:
         return math.prod(terms[i].cells for i in group)
 
-    room = min(2**14 // (dense_columns + 2), rows // 16)
+    # One code for them all pays until its totals, or its map to the columns, rival a block.
+    columns = sum(terms[i].coding.shape[1] for i in factor_terms)
+    room = min(2**14 // dense_columns if dense_columns else 2**21 // max(columns, 1), rows // 16)
     limit = room if cells(carriers) <= room else _MERGED_CELLS
     groups: list[list[int]] = []
     for i in carriers:

@@ -223,7 +223,7 @@ def _block_rows(spec: Spec, design: Design, family: Family) -> int:
     if spec.absorbed:
         cells = sorted((spec.factors["group", name].count for name in spec.absorbed), reverse=True)
         return max(cached, 8 * cells[0], min(int(np.prod(cells[:2])), spec.rows_used) // 2)
-    return max(cached, 2048, 4 * dense, 4 * equations, int(np.prod(cells[:2])) // 2)
+    return max(cached, 2048, 4 * dense, 4 * equations, 2 * sum(cells), math.prod(cells[:2]) // 2)
 
 
 def _sample_step(rows: int, coefficients: int, family: Family) -> int:
