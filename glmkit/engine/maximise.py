@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from glmkit.engine.separation import Separation, find_separation
 from glmkit.errors import ConvergenceError
 from glmkit.families.slots import Part
 from glmkit.frames.threads import holding_threads_for
+
+_FEW_ROWS = 10_000
 
 
 class Restriction(NamedTuple):
@@ -82,6 +86,11 @@ class Maximum:
         located = self.problem.likelihood.layout.parts[Part.SCALE].start
         return bool((np.abs(self.tight[:, :located]) > 1e-6).any())
 
+    @property
+    def ancillary_on_edge(self) -> bool:
+        has_one = self.problem.likelihood.family.ancillary is not None
+        return has_one and bool((self.tight[:, -1] ** 2).sum() > 0.5)
+
     def inverse(self, kind: str) -> Inverse:
         """The inverse information. An ancillary parameter on its edge is held there.
 
@@ -92,8 +101,7 @@ class Maximum:
         if not len(self.tight):
             return Inverse(information, self.held)
         last = np.eye(1, len(self.theta), len(self.theta) - 1)
-        at_zero = self.problem.likelihood.family.ancillary and (self.tight[:, -1] ** 2).sum() > 0.5
-        for edges in (last if at_zero else last[:0], self.tight):
+        for edges in (last if self.ancillary_on_edge else last[:0], self.tight):
             held = independent(np.vstack([self.held, edges]))
             if not (inverse := Inverse(information.on_face(held), held)).singular:
                 break
@@ -113,7 +121,23 @@ def maximise(
 ) -> Maximum:
     """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
     with holding_threads_for(problem.rows):
-        return _maximise(problem, restriction, near, finish)
+        maximum = _maximise(problem, restriction, near, finish)
+        if maximum.ancillary_on_edge and restriction is None and problem.rows <= _FEW_ROWS:
+            return max([maximum, *_inner_peaks(problem, finish)], key=_value_beyond_rounding)
+        return maximum
+
+
+def _value_beyond_rounding(maximum: Maximum) -> float:
+    return maximum.value + 1e-6 * maximum.ancillary_on_edge
+
+
+def _inner_peaks(problem: Problem, finish: str | None) -> Iterator[Maximum]:
+    """On few rows, a peak with the ancillary parameter on its edge can hide a higher one inside."""
+    last = np.eye(1, len(problem.start), len(problem.start) - 1)
+    for inside in (0.3, 3.0):
+        with suppress(ConvergenceError):
+            held = _maximise(problem, Restriction(last, np.array([inside])), None, None)
+            yield _maximise(replace(problem, start=held.theta), None, None, finish)
 
 
 def _maximise(
