@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import glmkit as gk
 from glmkit.errors import DataError
-from glmkit.formula import build_model, evaluate_on, model_matrix
+from glmkit.formula import build_model, model_matrix
 from glmkit.frames import Frame, read_frame
 
 FORMULA = "~ x + k + tree + flag + day"
@@ -116,7 +116,9 @@ def test_dates_are_days_and_label_themselves():
 def test_long_identifiers_stay_distinct():
     data = {"id": np.array([0, 1, 2, 1]) + 10**18}
     assert model_matrix("~ factor(id)", data).columns[-1] == "factor(id)1000000000000000002"
-    assert evaluate_on("id", Frame.of(data)).codes.tolist() == [0, 1, 2, 1]
+    codes = np.arange(120) // 3
+    m = gk.fit("y ~ 1", {"id": codes + 10**18, "y": np.sqrt(np.arange(120))})
+    assert m.robust(cluster="id").se.iloc[0] == pytest.approx(m.robust(cluster=codes).se.iloc[0])
 
 
 def test_numbers_that_print_alike_are_one_level():

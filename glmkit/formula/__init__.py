@@ -1,7 +1,6 @@
 """R's formulas: syntax, evaluation, terms and factor coding."""
 
 from glmkit.formula.building import build_model, model_matrix
-from glmkit.formula.evaluation import evaluate_on
 from glmkit.formula.formula import Formula, parse, update_formula
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.rows import Counts, ModelFrame, Survival
@@ -20,7 +19,6 @@ __all__ = [
     "TermData",
     "build_model",
     "deparse",
-    "evaluate_on",
     "model_matrix",
     "parse",
     "parse_expression",

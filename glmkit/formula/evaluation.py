@@ -14,7 +14,6 @@ from glmkit.formula import bases, elementwise, factors, statistics, vectors
 from glmkit.formula.arguments import call_with, match_arguments
 from glmkit.formula.contrasts import read_contrast
 from glmkit.formula.env import user_function
-from glmkit.formula.parser import parse_expression
 from glmkit.formula.steps import Constant, Read, Step, Vector, combine
 from glmkit.formula.syntax import (
     Call,
@@ -31,12 +30,10 @@ from glmkit.formula.syntax import (
 from glmkit.formula.values import (
     NO_NUMBERS,
     Value,
-    categories,
-    column,
     kind_if_present,
     merge_kinds,
 )
-from glmkit.frames import Blocks, Column, Factor, Frame, LocalBlocks, Logical
+from glmkit.frames import Blocks, Factor, Frame, LocalBlocks, Logical
 from glmkit.frames.frame import unknown_column
 from glmkit.frames.levels import text_factor
 from glmkit.frames.readers import read_values
@@ -264,24 +261,3 @@ def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Ve
         else:
             left = vectors.sequence(left, right)
     return left
-
-
-def evaluate_on(expression: str, frame: Frame, env: Mapping[str, Any] | None = None) -> Column:
-    """The value of a column name or an expression for each row of one frame.
-
-    >>> evaluate_on("x - mean(x)", Frame.of({"x": [1, 3]}))
-    array([-1.,  1.])
-    """
-    node = Name(expression) if expression in frame.names else parse_expression(expression)
-    scope = Scope(LocalBlocks([frame]), frame.names, env, names_in(node))
-    with np.errstate(all="ignore"):
-        vector = scope.variable(node, grouping=True)
-        value = vector.data.collect(vector.step)[0]
-        # Identifiers too long for a float stay distinct as a factor.
-        if (
-            isinstance(value, np.ndarray)
-            and value.dtype.kind in "iu"
-            and np.any(abs(value) > 2**53)
-        ):
-            return categories(value)
-        return column(value)

@@ -121,11 +121,6 @@ class GeeModel(Model):
         title = f"Generalized estimating equations: {description.title.partition(': ')[2]}"
         return replace(description, title=title, notes=(*description.notes, *notes))
 
-    def require_likelihood(self, what: str) -> None:
-        raise GlmkitError(
-            f"{what} needs a likelihood, and a GEE fit has none. Use Wald results, or qic."
-        )
-
     def require_independent_rows(self, what: str) -> None:
         raise GlmkitError(
             f"{what} treats rows as independent, and in a GEE fit those of a cluster are not. "

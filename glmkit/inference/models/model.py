@@ -18,7 +18,7 @@ from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.maximise import Maximum, Restriction, maximise
 from glmkit.engine.problem import Problem
 from glmkit.engine.separation import separated_rows
-from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.errors import ConvergenceError, LimitError
 from glmkit.families.base import Description, Family, Form, Start
 from glmkit.families.slots import Part, Predictors, weighted
 from glmkit.formula import Spec
@@ -311,10 +311,6 @@ class Model:
 
     def require_independent_rows(self, what: str) -> None:
         """Models of matched sets or clusters refuse here."""
-
-    def require_likelihood(self, what: str) -> None:
-        if not self.has_likelihood:
-            raise GlmkitError(f"{what} needs a likelihood, and this model has none.")
 
 
 def _total(maximum: Maximum, per_row: Callable[[Any, Predictors], Floats]) -> float:
