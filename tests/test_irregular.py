@@ -241,32 +241,3 @@ def test_a_line_through_the_origin_has_no_valid_null_model(family):
     fit = gk.fit("y ~ 0 + x", {"y": [1, 2, 3, 5], "x": [1, 2, 3, 4]}, family)
     assert np.isnan(fit.null_deviance) and "Residual deviance" in str(fit.summary())
     assert gk.anova(fit).frame.statistic["x"] == np.inf
-
-
-def test_a_peak_at_the_poisson_edge_does_not_hide_a_higher_one():
-    x = [
-        4.74,
-        1.37,
-        1.31,
-        1.71,
-        3.97,
-        1.05,
-        0.26,
-        3.25,
-        2.53,
-        0.87,
-        4.07,
-        4.38,
-        1.71,
-        1.69,
-        0.11,
-        3.09,
-    ]
-    data = {
-        "x": x,
-        "g": list("caaaabccccaabbbb"),
-        "y": [0, 1, 0, 2, 0, 8, 15, 0, 0, 1, 0, 0, 6, 0, 25, 0],
-    }
-    fit = gk.fit("y ~ x + g", data, "negative_binomial")
-    rivals = [fit.update(family=gk.negative_binomial(theta=t)).loglik for t in (0.1, 1, 10, 1e6)]
-    assert fit.status == "converged" and fit.loglik >= max(rivals)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,8 +18,6 @@ from glmkit.engine.separation import Separation, find_separation
 from glmkit.errors import ConvergenceError
 from glmkit.families.slots import Part
 from glmkit.frames.threads import holding_threads_for
-
-_FEW_ROWS = 10_000
 
 
 class Restriction(NamedTuple):
@@ -121,23 +117,7 @@ def maximise(
 ) -> Maximum:
     """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
     with holding_threads_for(problem.rows):
-        maximum = _maximise(problem, restriction, near, finish)
-        if maximum.ancillary_on_edge and restriction is None and problem.rows <= _FEW_ROWS:
-            return max([maximum, *_inner_peaks(problem, finish)], key=_value_beyond_rounding)
-        return maximum
-
-
-def _value_beyond_rounding(maximum: Maximum) -> float:
-    return maximum.value + 1e-6 * maximum.ancillary_on_edge
-
-
-def _inner_peaks(problem: Problem, finish: str | None) -> Iterator[Maximum]:
-    """On few rows, a peak with the ancillary parameter on its edge can hide a higher one inside."""
-    last = np.eye(1, len(problem.start), len(problem.start) - 1)
-    for inside in (0.3, 3.0):
-        with suppress(ConvergenceError):
-            held = _maximise(problem, Restriction(last, np.array([inside])), None, None)
-            yield _maximise(replace(problem, start=held.theta), None, None, finish)
+        return _maximise(problem, restriction, near, finish)
 
 
 def _maximise(

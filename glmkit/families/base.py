@@ -179,6 +179,11 @@ class Family(ABC):
         return False
 
     @property
+    def one_peak(self) -> bool:
+        """Whether the coefficients are known to have one peak, as under a concave likelihood."""
+        return False
+
+    @property
     def least_squares(self) -> bool:
         """Whether the log-likelihood is quadratic in the coefficients."""
         return False

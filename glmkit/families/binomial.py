@@ -55,6 +55,10 @@ class QuasiBinomial(GeneralizedLinear):
         return self.link == LOGIT
 
     @property
+    def one_peak(self) -> bool:
+        return self.link.log_concave
+
+    @property
     def absorbing_refusal(self) -> str | None:
         return (
             "Absorbing small groups biases the estimates of a binomial model. For conditional "

@@ -33,6 +33,10 @@ class ContinuationRatio(Ordinal):
     def arguments(self) -> dict[str, Any]:
         return {"link": self.link.name} | super().arguments()
 
+    @property
+    def one_peak(self) -> bool:
+        return self.link.log_concave
+
     def intercepts(self, totals: Floats) -> Floats:
         return self.link(totals[:-1] / (totals[:-1] + _beyond(totals)))
 

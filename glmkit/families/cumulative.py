@@ -111,6 +111,10 @@ class Cumulative(Ordinal):
     def scale_formula(self) -> str | None:
         return self.scale
 
+    @property
+    def one_peak(self) -> bool:
+        return self.link.log_concave and self.scale is None
+
     def intercepts(self, totals: Floats) -> Floats:
         return self.link(np.cumsum(totals)[:-1] / totals.sum())
 

@@ -37,6 +37,8 @@ class Link(ABC):
 
     #: Whether 1 − μ(η) = μ(−η).
     symmetric = False
+    #: For a probability, whether log μ and log(1 − μ) are concave.
+    log_concave = True
 
     @property
     def falling(self) -> bool:
@@ -203,6 +205,8 @@ class Probit(DistributionLink):
 
 
 class Cauchit(DistributionLink):
+    log_concave = False
+
     def __call__(self, mu: Floats) -> Floats:
         return np.tan(np.pi * (mu - 0.5))
 

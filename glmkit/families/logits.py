@@ -39,6 +39,10 @@ class LogLinear(Categorical):
     def canonical(self) -> bool:
         return True
 
+    @property
+    def one_peak(self) -> bool:
+        return True
+
     def _log_probabilities(self, eta: Predictors) -> Floats:
         utility = self.contrasts @ eta.differences
         if eta.drift is not None:

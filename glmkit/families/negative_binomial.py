@@ -55,6 +55,10 @@ class NegativeBinomial(GeneralizedLinear):
     def ancillary(self) -> Ancillary | None:
         return Ancillary("theta", _theta) if self.theta is None else None
 
+    @property
+    def one_peak(self) -> bool:
+        return self.link == LOG
+
     def nests(self, other: Family) -> int | None:
         if self.theta is None and getattr(other, "link", None) == self.link:
             if isinstance(other, Poisson):

@@ -53,6 +53,15 @@ class PowerVariance(GeneralizedLinear):
         return self.power == 1
 
     @property
+    def one_peak(self) -> bool:
+        if not isinstance(self.link, PowerLink):
+            return 1 <= self.power <= 2
+        # The second derivatives of the log-likelihood's two terms have these signs.
+        degree = self.link.degree
+        natural, cumulant = (degree * (degree * (k - self.power) - 1) for k in (1, 2))
+        return natural <= 0 <= cumulant
+
+    @property
     def separable(self) -> bool:
         return (self.link == LOG or self.link.falling) and 1 <= self.power < 2
 

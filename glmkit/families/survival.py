@@ -45,6 +45,11 @@ class Survival(Family):
     def ancillary(self) -> Ancillary | None:
         return Ancillary("scale", _scale)
 
+    @property
+    def one_peak(self) -> bool:
+        """The log-likelihood is concave in β/σ and 1/σ."""
+        return True
+
     def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
         known = replace(self, response=response)
         if response.kind != "survival":

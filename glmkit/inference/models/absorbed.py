@@ -19,6 +19,7 @@ from glmkit.engine.grouped.vanishing import Vanishing, find_vanishing
 from glmkit.engine.information import Information
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import maximise
+from glmkit.engine.peaks import highest_peak
 from glmkit.engine.problem import Problem
 from glmkit.engine.separation import Separation, find_separation
 from glmkit.engine.sums import Sums
@@ -140,9 +141,8 @@ def estimate_absorbed(
         hidden_effects += _hidden_effects(likelihood, gram, np.zeros(len(gram.dense)))
     _, reporting = design.arrange(0, family.slope_signs, ancillary=False, lead=likelihood.lead)
     theta = _start(likelihood, blocks, start.shared)
-    maximum = maximise(
-        AbsorbedProblem(likelihood, blocks, problem.rows, theta, start.unit), finish=information
-    )
+    problem = AbsorbedProblem(likelihood, blocks, problem.rows, theta, start.unit)
+    maximum = highest_peak(maximise(problem, finish=information), finish=information)
     encoder = AbsorbedEncoder(
         spec, family, design, encoder.block_rows, likelihood, hidden_effects, hidden_slopes
     )

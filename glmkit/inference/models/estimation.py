@@ -6,6 +6,7 @@ import numpy as np
 
 from glmkit.engine.firth import FirthProblem
 from glmkit.engine.maximise import maximise
+from glmkit.engine.peaks import highest_peak
 from glmkit.engine.problem import Problem
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.base import Family
@@ -53,7 +54,7 @@ def estimate(
         )
     if method == "firth":
         problem = _penalised(problem)
-    maximum = maximise(problem, finish=information)
+    maximum = highest_peak(maximise(problem, finish=information), finish=information)
     # A mean on the edge of its range has no variance, so its expected information is infinite.
     information = "observed" if maximum.rows_on_edge else information
     model = Model(Coefficients(encoder, reporting), maximum, start, nobs, information, method)

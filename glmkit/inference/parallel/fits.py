@@ -12,6 +12,7 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Maximum, Restriction, maximise
+from glmkit.engine.peaks import highest_peak
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.slots import Part
 from glmkit.inference.effects.prediction import Predictor
@@ -80,7 +81,7 @@ class Freed:
         if shared.status == "converged":
             problem = replace(problem, start=_embedded(shared, coefficients))
         try:
-            maximum = maximise(problem, finish=shared.information)
+            maximum = highest_peak(maximise(problem, finish=shared.information))
             model = Model(coefficients, maximum, start, nobs, shared.information)
             _ = model.inverse
         except ConvergenceError:

@@ -12,6 +12,7 @@ from glmkit.arrays import Floats
 from glmkit.engine.constraints import independent
 from glmkit.engine.information import Inverse
 from glmkit.engine.maximise import Maximum, Restriction
+from glmkit.engine.peaks import highest_peak
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.models.model import Model
 from glmkit.inference.wald import chi_square_tail, f_tail
@@ -47,7 +48,9 @@ def choose_test(model: Model, test: str | None) -> str:
 
 def refit(model: Model, restriction: Restriction) -> Maximum:
     """The maximum under a restriction, on the same rows and from a warm start."""
-    return model.maximum.refit(restriction) if len(restriction.rows) else model.maximum
+    if not len(restriction.rows):
+        return model.maximum
+    return highest_peak(model.maximum.refit(restriction), restriction)
 
 
 @singledispatch
