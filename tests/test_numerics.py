@@ -142,3 +142,25 @@ def test_an_inverse_link_does_not_step_across_its_pole():
     epil = gk.datasets.load("epil")
     fit = gk.fit("I(y + 1) ~ factor(subject)", epil, gk.gaussian("inverse"))
     assert_allclose(fit.predict(), 1 + epil.groupby("subject").y.transform("mean"), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("event ~ x + span", "binomial"),
+        ("grade ~ x + span", "cumulative"),
+        ("amount ~ x + span | h", "gaussian"),
+    ],
+)
+def test_a_constant_with_rounding_error_is_aliased(data, formula, family):
+    data["span"] = (30 * data.z + 0.1) - 30 * data.z
+    assert data.span.nunique() > 1
+    got, want = (gk.fit(f, data, family) for f in (formula, formula.replace(" + span", "")))
+    assert np.isnan(got.coef["span"]) and got.status == "converged"
+    assert_allclose(got.tidy().drop("span"), want.tidy(), rtol=1e-6)
+
+
+def test_terms_are_tested_in_a_fit_with_no_residuals(data):
+    table = gk.fit("I(2 * x) ~ x + g", data).drop1().frame
+    assert table.deviance["g"] < 1e-20
+    assert table.deviance["x"] == pytest.approx(gk.fit("I(2 * x) ~ g", data).deviance)

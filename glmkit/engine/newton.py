@@ -108,7 +108,7 @@ def newton(
         small = stride.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
         noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
-        stalled = fresh and last.decrement / 2 <= stride.decrement <= noise
+        stalled = (fresh or quadratic) and last.decrement / 2 <= stride.decrement <= noise
         converged = stride.size <= tolerance and (small or stalled or rough) and not hindered
         if converged and problem.exact and not problem.likelihood.bounded:
             point = point._replace(information=guide, kind="observed") if quadratic else point

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.engine.design.layout import Layout, PartLayout, Reporting
 from glmkit.engine.design.pieces import Dense, Piece
 from glmkit.engine.design.storage import Storage, TermCoding, TermValues, plan_storage
 from glmkit.engine.sums import compact
 from glmkit.families.slots import Part
+
+#: A column whose range is below this share of its size is a constant with rounding error.
+_STEADY = 1e-11
 
 
 class Encoded(NamedTuple):
@@ -42,6 +45,10 @@ class Survey(NamedTuple):
         lows, highs = stacked.min(axis=1, initial=np.inf), stacked.max(axis=1, initial=-np.inf)
         some = np.sort(stacked[:, :: block.rows // 100 + 1])
         return cls(block.rows, some[:, some.shape[1] // 2] if block.rows else lows, lows, highs)
+
+    @property
+    def steady(self) -> Bools:
+        return self.highs - self.lows <= _STEADY * np.abs(self.middles)
 
     def merge(self, other: Survey) -> Survey:
         lows, highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
@@ -141,7 +148,8 @@ def first_design(
     Centring needs an intercept, or absorbed effects, to take up the shift.
     """
     recipes, maps = plan_storage(terms, rows)
-    _, middles, lows, highs = survey
+    # Centring a constant would leave its rounding error, to be scaled up into a predictor.
+    middles, lows, highs = np.where(survey.steady, 0.0, survey.middles), survey.lows, survey.highs
     has_intercept = bool(terms) and terms[0].is_intercept
     total = maps[0].shape[1]
     basis, reach, parts = np.eye(total), np.ones(total), np.empty(total, np.intp)

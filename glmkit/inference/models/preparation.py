@@ -112,7 +112,7 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     step = 0 if spec.absorbed else _sample_step(rows, size + equations, family)
     sampled = frames.map(partial(_every, step)) if step else None
     survey = (sampled or frames).reduce(partial(_survey, spec, 8 if step else 1), Survey.merge)
-    if sampled and (survey.lows >= survey.highs).any():
+    if sampled and survey.steady.any():
         # The rows surveyed missed the rare values of a column, which are what set its scale.
         survey = frames.reduce(partial(_survey, spec, 1), Survey.merge)
     design = first_design(terms, survey, rows, absorbing=bool(spec.absorbed))
