@@ -277,3 +277,13 @@ def test_a_continuous_response_is_refused_with_a_remedy_that_works():
         model.parallel_test()
     grouped = str(refusal.value).split("such as ")[1].rstrip(".")
     assert list(model.update(f"{grouped} ~ .").parallel_test().frame["df"]) == [2, 2]
+
+
+@pytest.mark.parametrize(("case", "term"), [("factors", "Infl"), ("mixed", "as.numeric(Infl)")])
+@pytest.mark.parametrize("reference", ["Tower", "Terrace"])
+def test_interactions_match_nominal_test_under_any_reference(case, term, reference):
+    m, want = homes(f"Sat ~ {term} * relevel(Type, '{reference}')"), R["interactions"][case]
+    test = m.parallel_test()
+    assert_allclose(test.frame[["statistic", "df"]][1:].T, [want["lrt"], want["df"]], rtol=1e-5)
+    printed = np.array([row[2:] for row in test.blocks[3].rows], float)
+    assert_allclose(printed.ravel(), slopes_by_cut(m._model).estimate, atol=1e-3)

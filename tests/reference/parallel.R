@@ -29,6 +29,11 @@ nominal <- function(...) {
   sapply(groups[-1], function(term) 2 * (clm(
     data = d, weights = Freq, nominal = reformulate(term), ...)$logLik - m$logLik))
 }
+d$score <- as.numeric(d$Infl)
+by_term <- function(formula, data) {
+  test <- nominal_test(do.call(clm, list(formula, data = data, weights = data$Freq)))
+  list(lrt = test$LRT[-1], df = test$Df[-1])
+}
 brant <- function(formula, data) {
   test <- car::poTest(do.call(MASS::polr, list(formula, data)))
   list(omnibus = test$chisq, by_coefficient = test$chisq.p, slopes = unname(test$b[, -1]))
@@ -42,5 +47,7 @@ write_json(list(
   scale = nominal(Sat ~ Infl + Type + Cont, scale = ~Cont),
   offset = nominal(Sat ~ Infl + Type + Cont + offset((Infl == "High") * (Cont == "Low")),
                    link = "probit"),
+  interactions = list(
+    factors = by_term(Sat ~ Infl * Type, d), mixed = by_term(Sat ~ score * Type, d)),
   brant = brant(cut(bwt, c(0, 2500, 3000, 3500, 6000)) ~ lwt + smoke + age, births)
 ), "parallel.json", auto_unbox = TRUE, digits = I(10))

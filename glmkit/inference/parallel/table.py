@@ -58,7 +58,7 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     terms, method = shared_terms(model), _chosen(model, method)
     brant = method == "brant"
     test = partial(_brant_row, BinaryFits.of(model)) if brant else partial(_row, model, method)
-    groups = {"Omnibus": tuple(terms)} | {_label(model, k): (k,) for k in terms}
+    groups = {"Omnibus": tuple(terms)} | {_label(model, k): _with_margins(model, k) for k in terms}
     distinct = list(dict.fromkeys(groups.values()))
     found = {group: test(group) for group in progress(distinct, "parallel")}
     rows = {label: found[group] for label, group in groups.items()}
@@ -66,7 +66,7 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     frame = pd.DataFrame([row[:3] for row in rows.values()], list(rows), _Row._fields[:3])
     frame.insert(2, "p_value", chi_square_tail(frame["statistic"], frame["df"]))
     positions = estimable(model, terms)
-    estimates = np.vstack([found[k,].slopes for k in terms])
+    estimates = np.vstack([_own(model, k, found[_with_margins(model, k)].slopes) for k in terms])
     cuts = list(model.family.equations)
     slopes = pd.DataFrame(estimates, model.coefficients.names[positions], cuts)
     slopes.insert(0, "shared", model.coef[positions])
@@ -93,12 +93,27 @@ def slopes_by_cut(model: Model) -> pd.DataFrame:
     `shared_std_error`. An infinite slope has a NaN error.
     """
     terms = shared_terms(model)
-    known = _known_slopes(model)
+    known, pairs = _known_slopes(model), []
     for k in terms:
-        if (k,) not in known:
-            known[k,] = _slopes(model, _freed(model, [k]), estimable(model, [k]))
-    estimates, errors = map(np.vstack, zip(*(known[k,] for k in terms), strict=True))
+        if (group := _with_margins(model, k)) not in known:
+            known[group] = _slopes(model, _freed(model, group), estimable(model, group))
+        pairs.append([_own(model, k, values) for values in known[group]])
+    estimates, errors = map(np.vstack, zip(*pairs, strict=True))
     return slope_table(model, estimable(model, terms), estimates, errors)
+
+
+def _with_margins(model: Model, term: int) -> tuple[int, ...]:
+    """A term, and the shared ones that leave out only factors of it. Freed without those, an
+    interaction's test would depend on the reference levels."""
+    terms = model.spec.terms
+    least, most = set(terms[term].covariates), terms[term].variables
+    return tuple(k for k in shared_terms(model) if least <= terms[k].variables <= most)
+
+
+def _own(model: Model, term: int, values: Floats) -> Floats:
+    """A term's rows, among those of the coefficients freed with it."""
+    owners = model.coefficients.term[estimable(model, _with_margins(model, term))]
+    return values.compress(owners == term, axis=0)
 
 
 def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
@@ -188,8 +203,13 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
             for label in fitted
             if math.isnan(rows[label].statistic) and rows[label].df <= largest_df(model)
         ],
-        "The data do not determine the freed model for {}. A term that is also in scale= can "
-        "cause this.": having("undetermined"),
+        "The data do not determine the freed model for {}."
+        + " A term that is also in scale= can cause this." * bool(model.family.scale_formula): (
+            having("undetermined")
+        ),
+        "An interaction is freed together with the terms that leave out its factors: {}.": [
+            _label(model, k) for k in terms if len(_with_margins(model, k)) > 1
+        ],
         "Aliased, and so not tested: {}.": having("aliased"),
     }
     notes = [
