@@ -12,7 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError, LimitError
-from glmkit.frames import Frame, Logical
+from glmkit.frames import Frame, Logical, read_frame
 
 #: The most rows that a split may give.
 MAX_ROWS = 200_000_000
@@ -34,6 +34,8 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     1   90.0     0    0.0   90.0      90.0    (0, 90]
     2  120.0     1   90.0  120.0      30.0  (90, inf)
     """
+    if not read_frame(data).in_memory:
+        raise DataError("split_time needs the rows in memory. Call .compute() on the data first.")
     edges, source = _edges(cuts), Frame.of(data)
     if taken := [name for name in _ADDED if name in source and name != time]:
         raise DataError(f"split_time adds a column {taken[0]!r}, and the data have one. Rename it.")

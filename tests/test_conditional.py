@@ -216,3 +216,13 @@ def test_separation_within_sets_that_pooled_rows_do_not_show():
 def test_refusals(m, use, message):
     with pytest.raises(gk.GlmkitError, match=message):
         use(m)
+
+
+def test_a_matching_variable_has_no_effect_to_report():
+    m = gk.fit("case ~ spontaneous * age + strata(stratum)", INFERT, "binomial")
+    with pytest.warns(gk.GlmkitWarning, match="matching"):
+        effects = m.margins(type="link").estimate
+    slope = m.coef["spontaneous"] + m.coef["spontaneous:age"] * INFERT.age.mean()
+    assert_allclose(effects, [slope, np.nan])
+    with pytest.raises(gk.GlmkitError, match="age does not vary"):
+        m.plot.effect("age")

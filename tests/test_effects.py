@@ -238,3 +238,15 @@ def test_intervals_of_predictions_match_r():
     weibull = gk.fit("Surv(time, status) ~ karno + age", load("veteran"), "weibull")
     median = weibull.predict({"karno": [60], "age": [50]}, "quantile", "confidence")
     assert_allclose(median[PAIR].iloc[0], want["median"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "term", ["ifelse(age > 25, 1, 0)", "as.numeric(age > 25)", "floor(age / 26)"]
+)
+def test_a_step_has_a_difference_and_not_a_zero_slope(term):
+    got, want = (
+        gk.fit(f"low ~ {t} + lwt", load("birthwt"), "binomial").margins()
+        for t in (term, "I(age > 25)")
+    )
+    assert list(got.index) == [term.replace(" / ", "/") + "=1", "lwt"]
+    assert_allclose(got, want, rtol=1e-6)

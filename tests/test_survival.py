@@ -127,3 +127,36 @@ def test_split_time_keeps_columns_and_their_types(dtype, censored, event):
 def test_split_time_refusals(columns, cuts, message):
     with pytest.raises(gk.GlmkitError, match=message):
         gk.split_time({"t": [1, 2], "d": [0, 1]} | columns, "t", "d", cuts)
+
+
+def test_simulations_are_censored_as_the_study_was():
+    rng = np.random.default_rng(0)
+    x, ends = rng.integers(2, size=3000), np.minimum(rng.exponential(12, 3000), 5)
+    times = np.exp(2.5 + 0.5 * x) * rng.weibull(1.2, 3000)
+    data = pd.DataFrame({"x": x, "t": np.minimum(times, ends), "event": times < ends})
+    m = gk.fit("Surv(t, event) ~ x", data.sort_values("t"), "weibull")
+    drawn = m.simulate(20, seed=1).stack(level=0, future_stack=True)
+    assert drawn.time.max() == pytest.approx(5)
+    assert drawn.status.mean() == pytest.approx(data.event.mean(), abs=0.005)
+    assert (drawn.time > 4.999).mean() == pytest.approx((data.t == 5).mean(), abs=0.005)
+    assert_allclose(m.bootstrap(200, 1, kind="parametric").se, m.se, rtol=0.15)
+
+
+def test_standardised_survival_is_the_average_curve():
+    m, times = gk.fit("Surv(time, status) ~ karno + celltype", VETERAN, "weibull"), [30, 180]
+    means = m.means("celltype", type="survival", times=times)
+    curves = m.predict(VETERAN.assign(celltype="large"), "survival", at=times)
+    assert means.index.names == ["celltype", "time"]
+    assert_allclose(means.estimate["large"], curves.mean())
+    one = m.means("celltype", {"karno": 60}, type="survival", times=times).loc[60, "large"]
+    row = m.predict({"karno": [60], "celltype": ["large"]}, "survival", "confidence", at=times)
+    assert_allclose(one.std_error, row.std_error)
+    with pytest.raises(gk.GlmkitError, match="times="):
+        m.means("celltype", type="survival")
+
+
+def test_the_scale_is_a_name_in_expressions():
+    m = gk.fit("Surv(time, status) ~ karno", VETERAN, "weibull")
+    table, ratio = m.estimate(["scale", "-karno / scale"]), m.hazard_ratios().loc["karno"]
+    assert_allclose(table.loc["scale"].iloc[:2], m.ancillary.loc["scale"])
+    assert_allclose(table.iloc[1, :2], [np.log(ratio.estimate), ratio.std_error])

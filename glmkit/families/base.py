@@ -310,6 +310,12 @@ class Family(ABC):
     ) -> Outcome:
         """A new response for the same rows."""
 
+    def as_observed(
+        self, drawn: Outcome, observed: Sequence[Outcome], rng: np.random.Generator
+    ) -> Outcome:
+        """What the study would record of responses drawn for all its rows."""
+        return drawn
+
     def decode(self, outcome: Outcome) -> Any:
         """A coded response as users wrote it: one array, or a mapping of columns."""
         return outcome.y

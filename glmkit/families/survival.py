@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -140,8 +140,10 @@ class Survival(Family):
         )
 
     def _survival_curve(self, eta: Predictors, times: Floats | None) -> Prediction:
-        if times is None or not (times >= 0).all():
-            raise GlmkitError("For type='survival', give the times, zero or more, as at=[...].")
+        if times is None:
+            raise GlmkitError("For type='survival', give the times, as at=[...].")
+        if not len(times) or not (times >= 0).all():
+            raise GlmkitError("type='survival' needs times of zero or more.")
         z = self._standardised(np.log(times)[:, None], eta).clip(-FAR, FAR)
         density = self.error.mean(z).slope
         shrink = np.exp(-eta.scale)
@@ -175,13 +177,31 @@ class Survival(Family):
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
     ) -> Outcome:
-        """A censored row keeps its censoring time. The others are followed until their event."""
         drawn = eta.location + np.exp(eta.scale) * self.error(rng.random(len(eta.shared)))
-        censored = (outcome.y[1] == 0) & (drawn > outcome.y[0])
-        return replace(outcome, y=np.array([np.where(censored, outcome.y[0], drawn), ~censored]))
+        return replace(outcome, y=np.array([drawn, np.ones_like(drawn)]))
+
+    def as_observed(
+        self, drawn: Outcome, observed: Sequence[Outcome], rng: np.random.Generator
+    ) -> Outcome:
+        times, events = np.concatenate([outcome.y for outcome in observed], axis=1)
+        ends = _ends_of_follow_up(times, events, drawn.weights, rng)
+        return replace(drawn, y=np.array([np.minimum(drawn.y[0], ends), drawn.y[0] <= ends]))
 
     def decode(self, outcome: Outcome) -> Any:
         return {"time": np.exp(outcome.y[0]), "status": outcome.y[1]}
+
+
+def _ends_of_follow_up(
+    times: Floats, events: Floats, weights: Floats | None, rng: np.random.Generator
+) -> Floats:
+    """A censored row's own time. An event hid its row's, so that is drawn from the Kaplan-Meier
+    curve of censoring, beyond the event: Davison and Hinkley's (1997) conditional bootstrap."""
+    distinct, place = np.unique(times, return_inverse=True)
+    lost = np.bincount(place, weighted(weights, 1 - events))
+    later = np.append(np.bincount(place, weights)[:0:-1].cumsum()[::-1], 0.0)
+    hazard = np.where(lost > 0, np.log1p(lost / later), 0.0).cumsum()
+    reached = np.append(0.0, hazard)[place] + rng.exponential(size=len(times))
+    return np.where(events, np.append(distinct, np.inf)[hazard.searchsorted(reached)], times)
 
 
 def _scale(log_scale: float) -> tuple[float, float]:

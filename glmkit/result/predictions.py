@@ -50,6 +50,7 @@ class Predictions(Estimates):
         at: Mapping[str, Any] | None = None,
         *,
         type: str = "response",
+        times: Any = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """Average marginal effects: the mean over the rows of ∂ prediction / ∂ variable.
@@ -57,7 +58,7 @@ class Predictions(Estimates):
         A variable is a column of the data, followed through every term that reads it. A factor,
         a logical or a 0/1 column gets each level's difference from the reference. `at` fixes
         columns at a value, or at each of a list. `type` is as in `predict`, with a row for each
-        category. In R: `marginaleffects::avg_slopes(m)`.
+        category, or for each of the `times` of `"survival"`. In R: `marginaleffects::avg_slopes`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("low ~ poly(age, 2) + smoke", gk.datasets.load("birthwt"), "binomial")
@@ -66,7 +67,7 @@ class Predictions(Estimates):
         """
         from glmkit.inference.effects.margins import margins
 
-        return margins(self._model, variables, at, type, level)
+        return margins(self._model, variables, at, type, times, level)
 
     def means(
         self,
@@ -76,6 +77,7 @@ class Predictions(Estimates):
         *,
         pairwise: bool = False,
         type: str = "response",
+        times: Any = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
         """The mean prediction over the rows, with `variable` set to each of its values in turn.
@@ -83,6 +85,7 @@ class Predictions(Estimates):
         The values are its levels, or those that `at` gives it. `contrast="difference"` or
         `"ratio"` compares each with the first, or with every earlier one if `pairwise`: for a
         binary response, risk differences and risk ratios. Ratios are tested on the log scale.
+        `type="survival"` with `times` gives standardised survival.
         In R: `marginaleffects::avg_predictions(m, variables =)` and `avg_comparisons`.
 
         >>> import glmkit as gk
@@ -92,7 +95,7 @@ class Predictions(Estimates):
         """
         from glmkit.inference.effects.margins import means
 
-        return means(self._model, variable, at, contrast, pairwise, type, level)
+        return means(self._model, variable, at, contrast, pairwise, type, times, level)
 
     def robust(self, type: str = "HC0", cluster: Any = None, lags: int | None = None) -> Self:
         """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.

@@ -44,6 +44,7 @@ class Averager:
 
     predictor: Predictor
     kind: str
+    times: Floats | None
     #: The size of a typical linear predictor.
     unit: float
     #: The slots that a predictor can move.
@@ -52,7 +53,7 @@ class Averager:
     counts_cases: bool
 
     def predict(self, eta: Predictors) -> Prediction:
-        return self.predictor.likelihood.family.predict(self.kind, eta)
+        return self.predictor.likelihood.family.predict(self.kind, eta, self.times)
 
     def weights(self, block: Block) -> Floats | None:
         return block.weights if self.counts_cases else block.freq

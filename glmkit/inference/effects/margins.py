@@ -14,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.frames import Factor
 from glmkit.frames.labels import Labels, number_label
+from glmkit.inference.effects.prediction import prediction_points
 from glmkit.inference.effects.routes import Estimates, Population, averager_of, blank_prediction
 from glmkit.inference.effects.variables import (
     Levels,
@@ -32,9 +33,9 @@ MAX_ROWS = 20_000
 _MAX_NUMBERS = 100_000_000
 
 
-def margins(model: Model, names: Any, at: Any, kind: str, level: float) -> pd.DataFrame:
+def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: float) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
-    table = _Table(model, kind, level, at)
+    table = _Table(model, kind, times, level, at)
     if names is None:
         entered = {name for term in model.spec.terms for name in term.data_columns}
         names = [name for name in table.variables if name in entered]
@@ -47,20 +48,29 @@ def margins(model: Model, names: Any, at: Any, kind: str, level: float) -> pd.Da
         for variable in chosen:
             levels = found[variable.name]
             if not isinstance(levels, Levels):
-                table.add(place, [variable.name], population.slope(variable, levels))
+                table.add(variable, place, [variable.name], population.slope(variable, levels))
                 continue
             averages = table.open_ended(population.means(variable, levels.values))
             prefix = levels.prefix
             labels = [prefix + label if prefix else variable.name for label in levels.labels[1:]]
-            table.add(place, labels, _differences(averages, _pairs(len(levels.values), False)))
+            table.add(
+                variable, place, labels, _differences(averages, _pairs(len(levels.values), False))
+            )
     return table.finish("variable")
 
 
 def means(
-    model: Model, name: str, at: Any, contrast: str | None, pairwise: bool, kind: str, level: float
+    model: Model,
+    name: str,
+    at: Any,
+    contrast: str | None,
+    pairwise: bool,
+    kind: str,
+    times: Any,
+    level: float,
 ) -> pd.DataFrame:
     """Average predictions at each value of a variable, or their differences or ratios."""
-    table = _Table(model, kind, level, at)
+    table = _Table(model, kind, times, level, at)
     variable = look_up(table.variables, name)
     values = labels = table.at.pop(name, None)
     if values is None or labels is None:
@@ -82,7 +92,9 @@ def means(
         averages = table.open_ended(population.means(variable, values))
         if contrast == "ratio":
             averages = _logarithms(averages)
-        table.add(place, labels, averages if contrast is None else _differences(averages, pairs))
+        table.add(
+            variable, place, labels, averages if contrast is None else _differences(averages, pairs)
+        )
 
     result = table.finish(name)
     if contrast is None:
@@ -141,21 +153,26 @@ def _logarithms(estimates: Estimates) -> Estimates:
 class _Table:
     """Collects estimates over the grid of `at`, and then gives them their errors."""
 
-    def __init__(self, model: Model, kind: str, level: float, at: Any) -> None:
-        kinds = [k for k in model.family.prediction_types if k not in ("class", "survival")]
-        require_choice("type", kind, kinds)
+    def __init__(self, model: Model, kind: str, times: Any, level: float, at: Any) -> None:
+        require_choice("type", kind, [k for k in model.family.prediction_types if k != "class"])
+        if (kind == "survival") == (times is None):
+            raise GlmkitError("type='survival' and times=[...] go together, in a survival model.")
+        times = prediction_points(model, kind, times)
         critical_value(level)
         if at is not None and not isinstance(at, Mapping):
             raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
-        self._model, self._level, self._averager = model, level, averager_of(model, kind)
+        self._model, self._level, self._averager = model, level, averager_of(model, kind, times)
         self.variables = variables_in(model.spec)
         self.at: dict[str, Sequence[Any]] = {}
         for name, values in (at or {}).items():
             self.at[look_up(self.variables, name).name] = _listed(values)
             if not self.at[name] or any(np.ndim(value) for value in self.at[name]):
                 raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
-        prediction = blank_prediction(model, kind)
+        prediction = blank_prediction(model, kind, times)
+        self._quantity = "category"
         self._quantities = prediction.labels if model.family.categorical else None
+        if times is not None:
+            self._quantity, self._quantities = "time", times.tolist()
         self.valid_range = prediction.valid_range
         self._keys: list[tuple[Any, ...]] = []
         self._parts: list[Estimates] = []
@@ -184,7 +201,15 @@ class _Table:
             averages.gradients[(gaps < 1e-12) & still] = np.nan
         return averages
 
-    def add(self, place: tuple[Any, ...], labels: Sequence[Any], estimates: Estimates) -> None:
+    def add(
+        self,
+        variable: Variable,
+        place: tuple[Any, ...],
+        labels: Sequence[Any],
+        estimates: Estimates,
+    ) -> None:
+        if variable.name in self._model.matched_on:
+            estimates = estimates._replace(values=np.full_like(estimates.values, np.nan))
         inner = [()] if self._quantities is None else [(label,) for label in self._quantities]
         self._keys += [(*place, label, *quantity) for label in labels for quantity in inner]
         self._parts.append(estimates)
@@ -198,9 +223,9 @@ class _Table:
         if np.isnan(values).any():
             warn(
                 "Some averages are NaN, because the model gives some rows no valid prediction or "
-                "slope there, or because aliasing or separation leaves it undetermined."
+                "slope there, or because aliasing, matching or separation leaves it undetermined."
             )
-        names = [*self.at, name] + ["category"] * (self._quantities is not None)
+        names = [*self.at, name] + [self._quantity] * (self._quantities is not None)
         levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
         index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
         return wald_table(values, errors, index, self._level, self._model.wald_df)

@@ -31,7 +31,7 @@ class Estimates(NamedTuple):
     gradients: Floats
 
 
-def averager_of(model: Model, kind: str) -> Averager:
+def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
     layout = model.likelihood.layout
     slots = [
         Slot(Part.CATEGORY, k) for k in range(model.likelihood.equations * layout.has_specific)
@@ -40,14 +40,14 @@ def averager_of(model: Model, kind: str) -> Averager:
     slots += [SCALE] * any(term.role == "scale" for term in model.spec.terms)
     # Weights count cases wherever the model is one of probabilities.
     counted = bool(model.spec.strata) or blank_prediction(model, "response").valid_range == (0, 1)
-    return Averager(Predictor.of(model), kind, model.problem.unit, slots, counted)
+    return Averager(Predictor.of(model), kind, times, model.problem.unit, slots, counted)
 
 
 @np.errstate(all="ignore")
-def blank_prediction(model: Model, kind: str) -> Prediction:
+def blank_prediction(model: Model, kind: str, times: Floats | None = None) -> Prediction:
     """A prediction for no rows, which still has its labels and its valid range."""
     no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), np.zeros(1))
-    return model.family.predict(kind, no_rows)
+    return model.family.predict(kind, no_rows, times)
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,8 @@ def grid(
     known = variables_in(model.spec)
     for name in [*given, *(name for name in (along, by) if name is not None)]:
         look_up(known, name)
+    if along in model.matched_on:
+        raise GlmkitError(f"{along} does not vary within matched sets, so its effect is unknown.")
     if along is not None and along == by:
         raise GlmkitError(f"by must be another variable than {along!r}.")
     for name, values in given.items():

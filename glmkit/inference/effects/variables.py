@@ -106,8 +106,45 @@ def survey(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | fl
     for variable, (below, high, fractional) in zip(smooth, extremes, strict=True):
         binary = (below, high, fractional) == (0, 1, 0)
         spread = float(high + below) or abs(high) or 1.0
-        found[variable.name] = Levels([0, 1], ["0", "1"], None) if binary else spread
+        if binary:
+            found[variable.name] = Levels([0, 1], ["0", "1"], None)
+        elif _has_slope(model, variable, spread):
+            found[variable.name] = spread
+        else:
+            found[variable.name] = _stairs(model, variable)
     return {v.name: found.get(v.name) or _levels(model, v) for v in variables}
+
+
+def _has_slope(model: Model, variable: Variable, spread: float) -> bool:
+    """False if it is read only through steps, as in ifelse(x > 25, 1, 0) or floor(x / 10)."""
+    steps = [step for key, step in variable.steps.items() if key not in model.spec.factors]
+    if any(isinstance(step, Read) for step in steps):
+        return True
+
+    def moves(rows: slice, block: Block) -> bool:
+        frame = frame_of(block).take(rows)
+        slopes = (_derivative(step, variable.read, frame, spread) for step in steps)
+        return any(np.nan_to_num(slope).any() for slope in slopes)
+
+    # A few rows of each block settle it for a smooth function.
+    tries = (partial(moves, rows) for rows in (slice(20), slice(None)))
+    return any(model.blocks.reduce(attempt, operator.or_) for attempt in tries)
+
+
+def _stairs(model: Model, variable: Variable) -> Levels:
+    """A value of the variable on each step of the one function that reads it."""
+    (key, step), *others = variable.steps.items()
+    if others or any(read.name != variable.name for read in _reads(step)):
+        return _distinct(model, variable)
+
+    def members(block: Block) -> dict[float, float]:
+        heights, x = _table(block.origin.value(key)), numbers(variable.read(frame_of(block)))
+        distinct, rows = np.unique(np.atleast_2d(heights)[0], return_index=True)
+        return dict(zip(distinct[: _MAX_DISTINCT + 1].tolist(), x[rows].tolist(), strict=False))
+
+    found = dict(sorted(model.blocks.reduce(members, operator.or_).items()))
+    _require_few(variable.name, len(found))
+    return Levels(list(found.values()), [number_label(height) for height in found], f"{key[1]}=")
 
 
 def _larger(first: Floats, second: Floats) -> Floats:
@@ -149,17 +186,26 @@ def _levels(model: Model, variable: Variable) -> Levels:
         members = model.blocks.reduce(partial(_members, read, own[0], factor.count), _larger)
         seen = np.flatnonzero(~np.isnan(members))
         return Levels(members[seen].tolist(), [factor.levels[k] for k in seen], own[0][1])
+    return _distinct(model, variable)
+
+
+def _distinct(model: Model, variable: Variable) -> Levels:
+    name, read = variable.name, variable.read
     distinct = model.blocks.reduce(
         lambda block: np.unique(numbers(read(frame_of(block))))[: _MAX_DISTINCT + 1],
         lambda first, second: np.union1d(first, second)[: _MAX_DISTINCT + 1],
     )
-    if len(distinct) > _MAX_DISTINCT:
-        raise LimitError(
-            f"{name} enters only through factors, so it has no slope, and it has more than "
-            f"{_MAX_DISTINCT} values. Compare some: means({name!r}, at={{{name!r}: [...]}})."
-        )
+    _require_few(name, len(distinct))
     values = distinct[~np.isnan(distinct)].tolist()
     return Levels(values, [number_label(value) for value in values], f"{name}=")
+
+
+def _require_few(name: str, count: int) -> None:
+    if count > _MAX_DISTINCT:
+        raise LimitError(
+            f"{name} enters only through factors or steps, so it has no slope, and it has over "
+            f"{_MAX_DISTINCT} values. Compare some: means({name!r}, at={{{name!r}: [...]}})."
+        )
 
 
 def _members(read: Read, key: Key, count: int, block: Block) -> Floats:

@@ -92,6 +92,10 @@ def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Ou
         raise GlmkitError("The model fits exactly, so it has no variance to simulate from.")
     predictors, simulate = model.predictors, model.family.simulate
     outcomes = [simulate(b.outcome, predictors(b), model.dispersion, rng) for b in blocks]
+    return model.family.as_observed(_joined(outcomes), [b.outcome for b in blocks], rng)
+
+
+def _joined(outcomes: Sequence[Outcome]) -> Outcome:
     if len(outcomes) == 1:
         return outcomes[0]
     fields: Any = zip(*((o.y, o.weights, o.trials) for o in outcomes), strict=True)

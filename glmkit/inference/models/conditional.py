@@ -43,6 +43,13 @@ class ConditionalModel(Model):
 
     sets_used: int = 0
     sets_dropped: int = 0
+    #: The columns of the design that are in a combination which is constant within sets.
+    removed: tuple[int, ...] = ()
+
+    @property
+    def matched_on(self) -> frozenset[str]:
+        owners = self.coefficients.term[list(self.removed)]
+        return frozenset(name for k in owners for name in self.spec.terms[k].data_columns)
 
     @property
     def df_residual(self) -> int:
@@ -119,6 +126,7 @@ def estimate_conditional(
         start,
         blocks.sum(lambda block: block.rows if block.freq is None else int(block.freq.sum())),
         information,
+        removed=_newly_aliased(encoder.design, design),
         sets_used=int(informative.sum()),
         sets_dropped=int(np.count_nonzero(subjects[~informative])),
     )
@@ -149,6 +157,13 @@ def _robust(
                 "whole sets."
             )
     return model.changed(sandwich=estimator.apply(model))
+
+
+def _newly_aliased(before: Design, after: Design) -> tuple[int, ...]:
+    if after.aliases is None:
+        return ()
+    known = 0 if before.aliases is None else before.aliases.shape[1]
+    return tuple(np.flatnonzero(after.aliases[:, known:].any(axis=1)).tolist())
 
 
 def _set_codes(blocks: Blocks[Block]) -> Ints:

@@ -26,9 +26,11 @@ def _linearised(model: Model, node: Node, label: str) -> tuple[float, Floats]:
     coefficients, maximum = model.coefficients, model.maximum
     names = list(dict.fromkeys(names_in(node)))
     known = [name for name in names if name in coefficients.names]
+    further = [name for name in names if name in model.ancillary and name not in known]
 
     def at(coef: Floats) -> Dual:
-        seeds = zip(known, coef[positions], np.eye(len(known)), strict=True)
+        values = [*coef[positions], *(np.float64(model.ancillary[name][0]) for name in further)]
+        seeds = zip(known + further, values, np.eye(len(values)), strict=True)
         return evaluate(node, {name: Dual(value, seed) for name, value, seed in seeds})
 
     positions = np.array([coefficients.position(name) for name in known], np.intp)
@@ -37,14 +39,16 @@ def _linearised(model: Model, node: Node, label: str) -> tuple[float, Floats]:
     except KeyError as unknown:
         coefficients.position(unknown.args[0])
         raise
-    if not known:
+    if not known + further:
         raise GlmkitError(f"{label!r} has no coefficient in it. Use the names in coef.")
     for position in positions[coefficients.aliased[positions]]:
         raise GlmkitError(
             f"{coefficients.names[position]} is aliased, so {label!r} has no estimate. "
             "Leave it out, or drop a term that duplicates it."
         )
-    gradient = slopes @ coefficients.gradients(positions)
+    gradient = slopes[: len(known)] @ coefficients.gradients(positions)
+    if further and model.family.ancillary:
+        gradient[-1] += slopes[-1] * model.family.ancillary.report(float(maximum.theta[-1]))[1]
     if maximum.separation and not model.finite[positions].all():
         # A difference of infinite estimates may still be finite.
         moved = at(coefficients.of(maximum.theta + maximum.separation.direction)).value
