@@ -134,3 +134,47 @@ def test_sparse_two_way_tables_reach_the_limit_that_dummies_do(seed):
     assert (absorbed.status, absorbed.df_residual) == (dummies.status, dummies.df_residual)
     for predicted in (absorbed.predict(), absorbed.predict(frame)):
         assert_allclose(predicted, dummies.predict(), atol=1e-6)
+
+
+@pytest.mark.parametrize("family", [gk.quasipoisson(), gk.tweedie(1.5)], ids=repr)
+def test_rows_fitted_exactly_do_not_shrink_the_dispersion(panel, family):
+    panel["flag"] = (panel["count"] == 0) & (panel.site == 0)
+    panel.loc[panel.id % 3 == 0, "count"] = 0
+    panel["n"] = 1 + panel.site
+    informative = panel[(panel.id % 3 != 0) & ~panel.flag]
+    want = gk.fit("count ~ x + z | id + year", informative, family, freq="n")
+    assert want.status == "converged"
+    for fit in both("count", ["id", "year"], panel, family, "x + z + flag", freq="n"):
+        assert fit.dispersion == pytest.approx(want.dispersion)
+        assert_allclose(fit.tidy().loc[SLOPES], want.tidy(), rtol=1e-5)
+        assert f"have {want.df_residual:,} degrees" in " ".join(str(fit.summary()).split())
+
+
+@pytest.mark.parametrize(
+    ("smaller", "larger"),
+    [
+        ("x + year | id", "x | id + year"),
+        ("x | region", "x | id"),
+        ("x | site + year", "x | site:year"),
+        ("x | year", "x + z + factor(year)"),
+        ("x + region + offset(id)", "x | id"),
+    ],
+)
+def test_nesting_goes_by_what_the_effects_span(panel, smaller, larger):
+    def dummies(terms):
+        slopes, _, groups = terms.partition(" | ")
+        return slopes + "".join(
+            f" + interaction({g.replace(':', ', ')})" for g in groups.split(" + ") if g
+        )
+
+    got, want = (
+        gk.anova(*(gk.fit(f"amount ~ {write(terms)}", panel) for terms in (smaller, larger))).frame
+        for write in (str, dummies)
+    )
+    assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("smaller", ["x | site", "z | region", "x + offset(z) | region", "x + w"])
+def test_effects_that_do_not_span_the_smaller_model_are_refused(panel, smaller):
+    with pytest.raises(gk.GlmkitError, match="not nested"):
+        gk.anova(gk.fit(f"amount ~ {smaller}", panel), gk.fit("amount ~ x | id", panel))

@@ -136,3 +136,15 @@ def test_mental_impairment_matches_agresti(mental):
     free = mental.update(family=gk.cumulative(parallel=False, sign="+"))
     for row in (gk.anova(mental, free).frame.iloc[1], mental.parallel_test().frame.iloc[0]):
         assert_allclose(row[["statistic", "df", "p_value"]], [2.349, 4, 0.672], atol=5e-4)
+
+
+def test_the_null_multinomial_with_no_intercept_has_equal_chances():
+    m = gk.fit("Sat ~ 0 + Infl", gk.datasets.load("housing"), "multinomial", freq="Freq")
+    assert m.null_deviance == pytest.approx(2 * m.nobs * np.log(3))
+    assert "Null deviance" in str(m.summary()) and m.glance().mcfadden.item() > 0
+
+
+def test_a_scale_variable_far_from_zero_is_told_to_be_centred():
+    wine = gk.datasets.load("wine").assign(year=2000 + np.arange(72) % 4)
+    with pytest.raises(gk.GlmkitError, match="centre any"):
+        gk.fit("rating ~ temp", wine, gk.cumulative(scale="~ year"))

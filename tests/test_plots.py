@@ -152,6 +152,13 @@ def test_report_is_one_page_with_no_rows(tmp_path):
     assert not any("patient" in text or "<i>" in text for text in [page, *pictures])
 
 
+def test_report_of_a_separated_fit_names_no_row(tmp_path):
+    m = gk.fit("HG ~ NV", gk.datasets.load("endometrial").rename("patient{}".format), "binomial")
+    page = m.report(tmp_path / "m.html").read_text("utf-8")
+    assert "patient21" in str(m.summary())
+    assert "in 13 rows" in page and "patient" not in page
+
+
 def test_report_says_why_a_part_is_missing(tmp_path):
     page = model("matched").report(tmp_path / "m.html").read_text("utf-8")
     assert "Tests of fit: not available" in page

@@ -14,7 +14,7 @@ from glmkit.engine.edges import interior_points, tight_bounds
 from glmkit.engine.information import Information, Inverse
 from glmkit.engine.newton import newton
 from glmkit.engine.problem import Point, Problem
-from glmkit.engine.separation import Separation, find_separation
+from glmkit.engine.separation import MAX_SEPARATED, Separation, find_separation
 from glmkit.errors import ConvergenceError
 from glmkit.families.slots import Part
 from glmkit.frames.threads import holding_threads_for
@@ -142,10 +142,27 @@ def _maximise(
         raise ConvergenceError(
             f"The fit did not converge in {iterations} iterations: the likelihood seems to have no "
             "maximum. Too many parameters for the data, a group whose responses are all alike, or "
-            "a link that does not suit the response can cause this. Try a simpler model."
+            f"a link that does not suit the response can cause this. {remedy_for(problem)}"
         )
     tight = tight_bounds(problem, climb.point.theta) if problem.likelihood.bounded else nothing
     return Maximum(problem, climb.point, iterations, climb.guide, held, tight, separation)
+
+
+def remedy_for(problem: Problem) -> str:
+    """What to try when no maximum was found."""
+    layout = problem.likelihood.layout
+    if problem.likelihood.family.scale_formula:
+        return (
+            "The thresholds are those where the variables of scale= are 0, so centre any that lies "
+            "far from 0, as in I(year - 2000). Otherwise try a simpler model."
+        )
+    if problem.separable and layout.size > MAX_SEPARATED:
+        return (
+            "Such a group is separated, and the limiting model is found for up to "
+            f"{MAX_SEPARATED:,} parameters, and this model has {layout.size:,}. Leave out the "
+            "group, or round a continuous response to fewer values."
+        )
+    return "Try a simpler model."
 
 
 def _first_point(

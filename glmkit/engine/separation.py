@@ -34,7 +34,7 @@ _POSITIVE = 1e-7
 _CONE_ROWS = 4000
 _MAX_ROUNDS = 300
 #: The cone is worked out densely. A larger model that is separated fails to converge.
-_MAX_COEFFICIENTS = 5000
+MAX_SEPARATED = 5000
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _margins(likelihood: Likelihood, direction: Floats, test: Callable[[Floats],
 def find_separation(problem: Problem, held: Floats) -> Separation | None:
     """The cone of directions with `held @ d = 0`, or None if the maximum is finite."""
     likelihood, blocks, size = problem.likelihood, problem.blocks, problem.likelihood.layout.size
-    if size > _MAX_COEFFICIENTS:
+    if size > MAX_SEPARATED:
         return None
     held = np.vstack([held, np.eye(size)[likelihood.layout.parts[Part.SCALE].positions()]])
     batch = 200 + 4 * size

@@ -58,7 +58,7 @@ class GeneralizedLinear(Family):
         if wrong.any():
             raise DataError(
                 f"The {self.name} family needs {self.response_name} to be {needs}, "
-                f"but it has the value {y[wrong][0]:g}. {remedy}".strip()
+                f"but it has the value {str(y[wrong][0]).removesuffix('.0')}. {remedy}".strip()
             )
 
     def arguments(self) -> dict[str, Any]:

@@ -98,5 +98,6 @@ class Estimates:
 
     @property
     def dispersion(self) -> float:
-        """Pearson's statistic over `df_residual`, or 1 if fixed. In R: `summary(m)$dispersion`."""
+        """Pearson's statistic over `df_residual`, or 1 if fixed. Under separation, that of the
+        limiting model. In R: `summary(m)$dispersion`."""
         return self._model.dispersion

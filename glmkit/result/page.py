@@ -26,7 +26,7 @@ _MEASURES = {
 
 
 def write_report(fit: Any, model: Model, path: str | PathLike[str]) -> Path:
-    """`fit` is the whole Fit, whose public members supply every table and plot."""
+    """`fit` is the whole Fit, whose members supply every table and plot."""
     if not isinstance(path, str | PathLike):
         raise GlmkitError(f"path names the file to write, such as 'report.html', not {path!r}.")
     target = Path(path).expanduser()
@@ -56,7 +56,8 @@ def _figure(caption: str, plot: Callable[..., Any], *values: Any, **options: Any
 def _sections(fit: Any, model: Model) -> Iterator[Section]:
     family, plot, ratios = model.family, fit.plot, model.description.ratio is not None
     names = variables(model)
-    estimates = [fit.summary(exponentiate=ratios and bool(names))]
+    # A row's label may identify a person, so neither the summary nor a plot names one.
+    estimates = [fit._summary(ratios and bool(names), name_rows=False)]
     if names:
         estimates.append(_figure("The slopes and their intervals", plot.coef, exponentiate=ratios))
     yield Section("Model", estimates)
@@ -74,7 +75,6 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
         test = _table("The test of parallel slopes", fit.parallel_test)
         slopes = [] if isinstance(test, str) else [_figure("Slopes by cut", plot.parallel)]
         yield Section("Parallel slopes", [test, *slopes])
-    # A row's label may identify a person, so none is named.
     yield Section("Residuals", [_figure("Diagnostic plots", plot.diagnostics, labels=0)])
 
 

@@ -67,8 +67,11 @@ class Summaries(Intervals):
         >>> "logit(P(rating ≤ k)) = α_k − xβ" in str(m.summary())
         True
         """
+        return self._summary(exponentiate, name_rows=True)
+
+    def _summary(self, exponentiate: bool, *, name_rows: bool) -> Summary:
         model = self._model
-        description = model.description
+        description, remarks = model.description, status_notes(model, name_rows=name_rows)
         return Summary(
             self._call(),
             description.title,
@@ -77,7 +80,7 @@ class Summaries(Intervals):
             list(_sections(model, self.tidy(), exponentiate)),
             "z" if math.isinf(model.wald_df) else "t",
             _statistics(model),
-            [*description.notes, *_method_notes(model, exponentiate), *status_notes(model)],
+            [*description.notes, *_method_notes(model, exponentiate), *remarks],
         )
 
     def _call(self) -> str:

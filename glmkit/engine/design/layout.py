@@ -98,7 +98,8 @@ class Layout:
         category, *others = self.parts
         by_part = [[m.dot(theta[part.start : part.stop]) for m in part.maps] for part in others]
         if not self.has_specific:
-            return Expanded(theta[: category.stop], [[], *by_part])
+            intercepts = theta[: category.stop] if category.size else np.zeros(category.equations)
+            return Expanded(intercepts, [[], *by_part])
         by_equation = theta[: category.stop].reshape(category.equations, category.size).T
         return Expanded(_NOTHING, [[(m @ by_equation).T for m in category.maps], *by_part])
 

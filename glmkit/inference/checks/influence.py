@@ -56,7 +56,7 @@ class Influence:
     parameters: int
     dispersion: float
     deviance: float
-    df_residual: int
+    df_dispersion: int
 
     @classmethod
     def of(cls, model: Model) -> Influence:
@@ -73,7 +73,7 @@ class Influence:
             parameters,
             model.dispersion,
             model.deviance if glm else np.nan,
-            model.df_residual,
+            model.df_dispersion,
         )
 
     @cached_property
@@ -93,7 +93,7 @@ class Influence:
             slack = _slack(hat)
             pull = times(hat, weighted(weights, family.pearson(outcome.y, eta)))
             rest = np.maximum(self.deviance - residual**2 / slack, 0)
-            sigma = np.sqrt(rest / (self.df_residual - 1 or np.nan))
+            sigma = np.sqrt(rest / (self.df_dispersion - 1 or np.nan))
             # R takes the residual's sign, which is the wrong one under a falling link.
             score = {SHARED: np.copysign(np.sqrt(information) * residual, score[SHARED])}
             return _Deletion(hat, slack, pull, residual, sigma, score)

@@ -64,6 +64,12 @@ class AbsorbedModel(Model):
         return self.likelihood.layout.size - self.redundant
 
     @property
+    def infinite_parameters(self) -> int:
+        likelihood = self.likelihood
+        assert isinstance(likelihood, AbsorbedLikelihood)
+        return super().infinite_parameters + len(likelihood.pinned) - self.redundant
+
+    @property
     def status(self) -> str:
         return "separated" if self.vanished else super().status
 

@@ -15,18 +15,29 @@ from glmkit.arrays import Bools, Floats
 from glmkit.engine.design.layout import Layout
 from glmkit.engine.information import Covariance, Inverse
 from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.maximise import Maximum, Restriction, maximise
+from glmkit.engine.maximise import Maximum, Restriction, maximise, remedy_for
 from glmkit.engine.problem import Problem
 from glmkit.engine.separation import separated_rows
 from glmkit.errors import ConvergenceError, LimitError
 from glmkit.families.base import Description, Family, Form, Start
-from glmkit.families.slots import Part, Predictors, weighted
+from glmkit.families.slots import FAR, Part, Predictors, weighted
 from glmkit.formula import Spec
 from glmkit.frames import Blocks
 from glmkit.inference.models.coefficients import Coefficients
 from glmkit.inference.models.preparation import MAX_COEFFICIENTS, Encoder, start_vector
 
 _NAMED_ROWS = 8
+#: What depends on the maximum alone.
+_LASTING = (
+    "inverse",
+    "deviance",
+    "pearson",
+    "loglik",
+    "null_deviance",
+    "coef",
+    "cases",
+    "df_dispersion",
+)
 
 
 class Sandwich(Protocol):
@@ -84,8 +95,7 @@ class Model:
     def changed(self, **fields: Any) -> Self:
         """The same maximum with other settings, keeping what is known about its likelihood."""
         model = replace(self, **fields)
-        lasting = ("inverse", "deviance", "pearson", "loglik", "null_deviance", "coef", "cases")
-        vars(model).update({name: vars(self)[name] for name in lasting if name in vars(self)})
+        vars(model).update({name: vars(self)[name] for name in _LASTING if name in vars(self)})
         return model
 
     # Estimates.
@@ -116,7 +126,7 @@ class Model:
             raise ConvergenceError(
                 "The data do not determine every parameter: the likelihood is flat at its maximum. "
                 "Too many parameters for the data, or a group whose responses are all alike, can "
-                "cause this. Try a simpler model."
+                f"cause this. {remedy_for(self.problem)}"
             )
         return inverse
 
@@ -163,10 +173,28 @@ class Model:
     def df_null(self) -> int:
         return self.df_residual + self.rank - self.null_layout.size
 
+    @cached_property
+    def df_dispersion(self) -> int:
+        """`df_residual` in the limiting model. A row that separation fits exactly has no residual,
+        and to count it would make the dispersion too small."""
+        if self.status != "separated":
+            return self.df_residual
+        predictors = self.predictors
+
+        def settled(block: Block) -> float:
+            exact = np.abs(predictors(block).location) > FAR / 2
+            return float(exact.sum() if block.freq is None else block.freq @ exact)
+
+        return self.df_residual - int(self.blocks.sum(settled)) + self.infinite_parameters
+
+    @property
+    def infinite_parameters(self) -> int:
+        return self.maximum.separation.flat.shape[1] if self.maximum.separation else 0
+
     @property
     def wald_df(self) -> float:
         """The degrees of freedom of a Wald statistic's t distribution: infinite for a z."""
-        return self.df_residual if self.family.estimates_dispersion else math.inf
+        return self.df_dispersion if self.family.estimates_dispersion else math.inf
 
     @property
     def has_likelihood(self) -> bool:
@@ -233,7 +261,7 @@ class Model:
     def dispersion(self) -> float:
         if not self.family.estimates_dispersion:
             return 1.0
-        return self.pearson / self.df_residual if self.df_residual > 0 else math.nan
+        return self.pearson / self.df_dispersion if self.df_dispersion > 0 else math.nan
 
     @cached_property
     def loglik(self) -> float:
@@ -299,6 +327,11 @@ class Model:
             return series
 
         return self.blocks.gather(labelled)
+
+    @property
+    def matched_on(self) -> frozenset[str]:
+        """The data columns whose effects matched sets remove."""
+        return frozenset()
 
     # Refusals.
 

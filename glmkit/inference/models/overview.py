@@ -37,11 +37,20 @@ def least_squares_statistics(model: Model) -> dict[str, Any]:
     return statistics
 
 
-def status_notes(model: Model) -> list[str]:
+def status_notes(model: Model, *, name_rows: bool = True) -> list[str]:
     """Why the maximum is not an ordinary one, and what follows from that."""
     notes = []
     if model.maximum.separation:
-        notes.append(_separation_note(model))
+        notes.append(_separation_note(model, name_rows))
+    if (
+        model.family.estimates_dispersion
+        and not math.isinf(model.wald_df)
+        and model.wald_df != model.df_residual
+    ):
+        notes.append(
+            f"The dispersion and the t and F tests have {model.wald_df:,} degrees of freedom, from "
+            "the rows that are not fitted exactly."
+        )
     if any(math.isinf(estimate) for estimate, _ in model.ancillary.values()):
         notes.append(
             "Boundary: the counts vary no more than Poisson counts do, so theta is infinite and "
@@ -74,18 +83,18 @@ def _is_perfect(model: Model) -> bool:
     return model.dispersion * model.df_residual <= _ROUNDING * model.null_deviance
 
 
-def _separation_note(model: Model) -> str:
+def _separation_note(model: Model, name_rows: bool) -> str:
     coefficients = model.coefficients
     infinite = ~model.finite & ~coefficients.aliased
     involved = [model.spec.terms[k] for k in np.unique(coefficients.term[infinite])]
     terms = [term_label(term) for term in involved if term.variables] or ["the intercept"]
     count, labels = model.separated_rows
-    rows = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
+    listed = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
+    rows = f"{count:,} {'row' if count == 1 else 'rows'}" + f" ({listed})" * name_rows
     remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
     return (
-        f"Separation by {', '.join(terms)}: in {count:,} {'row' if count == 1 else 'rows'} "
-        f"({rows}) the likelihood keeps rising as the estimates grow, "
-        f"so {int(infinite.sum())} of them "
+        f"Separation by {', '.join(terms)}: in {rows} the likelihood keeps rising as the estimates "
+        f"grow, so {int(infinite.sum())} of them "
         f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
         "other results are those of the limiting model. Use confint() for one-sided limits, and "
         f"likelihood-ratio tests{remedy}."

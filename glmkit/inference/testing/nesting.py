@@ -14,11 +14,13 @@ from scipy import linalg
 
 from glmkit.arrays import Floats
 from glmkit.engine.design.pieces import Constant, Dense, Indexed, cross_products
+from glmkit.engine.information import Inverse
 from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import Restriction
 from glmkit.engine.sums import Sums
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part
+from glmkit.families.slots import FAR, SHARED, Part
+from glmkit.inference.models.dependent import stacked
 from glmkit.inference.models.model import Model
 
 _TOLERANCE = 1e-6
@@ -43,11 +45,11 @@ def _sketch(model: Model, buckets: int) -> _Sketch:
         mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(11)
         # Neighbours never share a bucket, so a small table is kept whole.
         bucket = Indexed((order % np.uint64(buckets)).astype(np.intp), buckets)
-        zeros, y = np.zeros(block.rows), block.outcome.y
+        y = block.outcome.y
         extras = [
-            zeros if block.offset is None else block.offset,
+            _offset(block),
             y if y.ndim == 1 else np.cos(np.arange(len(y))) @ y,
-            zeros + 1 if block.weights is None else block.weights,
+            np.ones(block.rows) if block.weights is None else block.weights,
         ]
         pieces = [Dense(np.array(extras, float)), Constant(), *block.pieces[1:]]
         products = cross_products([bucket], pieces, mixed / 2.0**52 - 1, symmetric=False)
@@ -71,6 +73,34 @@ def _within(columns: Floats, span: Floats) -> Floats | None:
     return mix if (missed <= _TOLERANCE * np.linalg.norm(columns, axis=0)).all() else None
 
 
+@np.errstate(all="ignore")
+def _spans(larger: Model, smaller: Model) -> bool:
+    """Whether least squares on one model's columns and absorbed effects, of which there are too
+    many to sketch, reproduces a random predictor of the other."""
+    likelihood, blocks, fitted = larger.likelihood, larger.blocks, larger.predictors
+    theta = np.random.default_rng(0).uniform(0.5, 1, smaller.likelihood.layout.size)
+    drawn = smaller.likelihood.along(theta)
+    target = stacked(smaller.blocks, lambda block: drawn(block).shared + _offset(block))
+
+    def present(block: Block) -> Floats:
+        """An effect that fits its rows exactly is held, so those rows are left out."""
+        return (fitted(block).shared > -FAR / 2).astype(np.float64)
+
+    def left(block: Block, step: Floats) -> Floats:
+        reached = likelihood.along(step)(block).shared + _offset(block)
+        return np.asarray((target[block.first :][: block.rows] - reached) * present(block))
+
+    zero = np.zeros(likelihood.layout.size)
+    gram = blocks.sum(lambda b: likelihood.second_sums(b, [(SHARED, SHARED, present(b))], None))
+    sums = blocks.sum(lambda b: likelihood.first_sums(b, {SHARED: left(b, zero)}, None))
+    step = Inverse(likelihood.matrix(gram)).solve(likelihood.vector(sums))
+    return blocks.reduce(lambda b: float(np.abs(left(b, step)).max(initial=0)), max) < _TOLERANCE
+
+
+def _offset(block: Block) -> Floats:
+    return np.zeros(block.rows) if block.offset is None else block.offset
+
+
 class Nesting(NamedTuple):
     """How the smaller model's working columns are made from the larger one's."""
 
@@ -90,7 +120,7 @@ class Nesting(NamedTuple):
         category, shared, _ = layout.parts
         self.larger.require_dense("This test", "Use test='lrt'")
         if not self.same_effects:
-            raise GlmkitError("Fits that absorb different factors need test='lrt' or test='f'.")
+            raise GlmkitError("With absorbed factors, these two fits need test='lrt' or test='f'.")
         effects = shared.start - category.stop
         common = np.zeros((layout.size - effects, self.shared.shape[1]))
         # The shared predictor is subtracted from the by-category one.
@@ -111,18 +141,23 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
             "Missing values in a variable that only one of them uses are the usual cause. "
             "Fit both to the complete rows."
         )
+    if smaller.spec.strata != larger.spec.strata:
+        raise GlmkitError(f"{both} are not nested: their strata(), and so likelihoods, differ.")
     on_edge = larger.family.nests(smaller.family)
     if on_edge is None or smaller.method != larger.method:
         raise GlmkitError(
-            f"{both} are not nested: one is {smaller.family!r} fitted by {smaller.method}, and the "
-            f"other {larger.family!r} fitted by {larger.method}. Compare their AIC instead."
+            f"{both} cannot be tested as nested: one is {smaller.family!r} fitted by "
+            f"{smaller.method}, and the other {larger.family!r} fitted by {larger.method}. "
+            "Compare their AIC instead."
         )
+    in_memory = smaller.blocks.in_memory and larger.blocks.in_memory
     columns = sum(part.size for part in larger.likelihood.layout.parts)
     small, large = (_sketch(model, 8 * columns + 1009) for model in (smaller, larger))
     if (np.abs(small.rows - large.rows) > 1e-9 * np.abs(large.rows).max(axis=0)).any():
         raise GlmkitError(
             f"{both} were not fitted to the same rows, responses and weights, in the same order. "
-            "Fit both to one data frame with no missing values in the variables used."
+            "Fit both to one data frame with no missing values in the variables used"
+            + ("." if in_memory else ", and on Dask with the same partitions.")
         )
     implicit = [large.constant] if larger.spec.absorbed or larger.spec.strata else []
     location = np.hstack([*large.parts[: Part.SCALE], *implicit])
@@ -132,10 +167,13 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     specific = _within(small.parts[Part.CATEGORY], large.parts[Part.CATEGORY])
     shared = _within(np.hstack([small.parts[Part.SHARED], offsets]), location)
     scale = _within(small.parts[Part.SCALE], large.parts[Part.SCALE])
-    same_groups = smaller.spec.strata == larger.spec.strata
-    same_groups &= set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
+    same_groups = set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
     same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)
     if specific is None or shared is None or scale is None or not same_groups:
+        absorbing = smaller.spec.absorbed or larger.spec.absorbed
+        if absorbing and in_memory and _spans(larger, smaller):
+            unknown = np.zeros((0, 0))
+            return Nesting(larger, unknown, unknown, unknown, on_edge, same_effects=False)
         raise GlmkitError(
             f"{both} are not nested: each can fit something that the other cannot, or their rows "
             "differ. Compare their AIC, or test each against a model that holds them both."
