@@ -26,7 +26,7 @@ from glmkit.frames.columns import (
 )
 from glmkit.frames.levels import as_factor
 from glmkit.frames.readers import read_values
-from glmkit.frames.tables import Table, read_table
+from glmkit.frames.tables import Table, read_table, refuse_shifted
 from glmkit.frames.text import examples
 
 
@@ -134,6 +134,8 @@ def read_frame(data: Any) -> Blocks[Frame]:
         from glmkit.frames.dask import DaskBlocks
 
         return DaskBlocks.of(data)
+    if isinstance(data, pd.DataFrame):
+        refuse_shifted(data)
     return LocalBlocks([data if isinstance(data, Frame) else Frame.of(data)])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
@@ -65,7 +66,8 @@ class Table(ABC):
                 )
             try:
                 self._columns[name] = self._read(self.positions[name])
-            except DataError as error:
+            # Arrow raises the second for a type, such as a union, that pandas has no form for.
+            except (DataError, NotImplementedError) as error:
                 raise DataError(f"Column {name!r} cannot be used. {error}") from None
         return self._columns[name]
 
@@ -135,18 +137,63 @@ def read_table(data: Any) -> Table:
         data = _from_mapping(data)
     if isinstance(data, pd.DataFrame):
         return PandasTable(data, len(data))
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(data, arrow.RecordBatch):
+        data = arrow.Table.from_batches([data])
     try:
         frame = nw.from_native(data, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise DataError(f"The data repeat a column name. Drop or rename it. {error}") from None
     if isinstance(frame, nw.LazyFrame) and frame.implementation.is_polars():
-        frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
+        try:
+            frame = frame.collect()
+        except Exception as error:
+            raise DataError(f"The Polars query of the data failed: {error}") from error
+    # Of some libraries' frames, narwhals can tell no more than the names and dtypes.
+    if not isinstance(frame, nw.DataFrame) or nw.get_level(frame) != "full":
         raise DataError(
             "The data must be a pandas, Polars, Arrow or Dask frame, or a mapping of columns, "
             f"not {type(data).__name__}."
         )
     return NarwhalsTable(frame.to_native(), len(frame))
+
+
+def refuse_shifted(data: pd.DataFrame) -> None:
+    """Refuse what pandas makes of a CSV file whose rows, but not its header, end in a comma.
+
+    The first column becomes an unnamed index, each name moves to the next column's values, and
+    the last column is empty.
+    """
+    index = data.index
+    if isinstance(index, pd.RangeIndex) or index.names != [None] or data.empty:
+        return
+    # One cell clears nearly every frame, in a hundredth of the time that the column takes.
+    if pd.isna(data.iat[0, -1]) is not True or data.iloc[:, -1].notna().any():
+        return
+    last = data.columns[-1]
+    # A header that ends in a comma too leaves the names in place, and one more that pandas makes.
+    if not str(last).startswith("Unnamed: ") and _index_is_data(data):
+        raise DataError(
+            f"The last column, {last!r}, is empty and the index holds values such as "
+            f"{index[:1].tolist()[0]!r}. When the rows of a CSV file end in a comma, pandas puts "
+            "each name on the wrong column: read it with pandas.read_csv(..., index_col=False). "
+            "If the columns are right, drop the empty one."
+        )
+
+
+def _index_is_data(data: pd.DataFrame) -> bool:
+    """Whether the index is unlike row names, and unlike what filtering or stacking leaves."""
+    distinct = data.index.dropna().unique()
+    if data.index.dtype.kind in "fi":
+        values = np.sort(distinct.to_numpy(dtype=np.float64))
+        if (values < 0).any() or (values != np.floor(values)).any():
+            return True
+        # Positions that repeat after stacking either start near zero or run in steps of one.
+        unlike = len(values) > 10 and values[0] > len(data) and np.median(np.diff(values)) > 1
+    else:
+        unlike = distinct.inferred_type == "string" and 4 * len(distinct) <= len(data)
+    # Resampling repeats a label too, but with the same row.
+    return bool(unlike) and data.iloc[:, 0].astype(str).groupby(level=0).nunique().max() > 1
 
 
 def _from_mapping(data: Any) -> pd.DataFrame:

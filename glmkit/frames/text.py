@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -29,6 +30,15 @@ _UNSEEN = re.compile("[\0\u00ad\u200b\u2060\ufeff]")
 _ZERO_PADDED = re.compile(r"0\d+")
 # pandas.read_csv reads these as missing, unless a stray space hides them.
 _MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"})
+# What Stata, SAS, Weka and spreadsheets write for no value, and pandas.read_csv keeps as text.
+_MARKERS = frozenset(
+    {".", "..", "?", "??", "-", "--", "\\N", *(f".{letter}" for letter in ascii_lowercase)}
+    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#N/A", "#SPILL!", "#CALC!"}
+    | {"#ERROR!"}
+)
+_QUOTE = "[\"'\u2018\u2019\u201c\u201d]"
+_ANY_QUOTE = re.compile(_QUOTE)
+_QUOTED = re.compile(rf"\s*{_QUOTE}+(.+?){_QUOTE}+\s*")
 
 
 def label_or_missing(text: str) -> str | None:
@@ -58,20 +68,39 @@ def _words(text: str) -> list[str]:
 
 
 def refuse_variants(name: str, levels: Factor) -> None:
-    """Refuse labels that differ only in case, spacing, Unicode spelling or a closing full stop."""
+    """Refuse labels that differ only in case, spacing, quotes, Unicode or a closing full stop."""
     # Ids, which come in their hundreds of thousands, are cleared all at once.
-    words = _words(" ".join(levels.labels))
-    if len(set(words)) == len(words) == len(levels.labels):
+    text = " ".join(levels.labels)
+    words = _words(text)
+    if len(set(words)) == len(words) == len(levels.labels) and not _ANY_QUOTE.search(text):
         return
     seen: dict[str, str] = {}
     for label in levels.labels:
-        earlier = seen.setdefault(" ".join(_words(label)), label)
+        quoted = _QUOTED.fullmatch(label)
+        earlier = seen.setdefault(" ".join(_words(quoted[1] if quoted else label)), label)
         if earlier != label:
+            marks = "".join(sorted(set(_ANY_QUOTE.findall(earlier + label))))
+            tidy = f"strip({' ' + marks!r})" if quoted or _QUOTED.fullmatch(earlier) else "strip()"
             raise DataError(
                 f"Column {name!r} holds both {earlier!r} and {label!r}, which look like one label "
-                f"typed two ways. Tidy it, as with data[{name!r}].str.strip().str.lower(). If they "
+                f"typed two ways. Tidy it, as with data[{name!r}].str.{tidy}.str.lower(). If they "
                 "are different categories, wrap the column in factor() or make it a Categorical."
             )
+
+
+def refuse_markers(name: str, levels: Factor) -> None:
+    """Refuse another program's mark for a missing value, which would sort first as a level."""
+    if _MARKERS.isdisjoint(map(str.strip, levels.labels)):
+        return
+    # Beside a plus, a minus is a result.
+    signs = ("-", "--") if any("+" in label for label in levels.labels) else ()
+    found = [label for label in levels.labels if label.strip() in _MARKERS.difference(signs)]
+    if found:
+        raise DataError(
+            f"Column {name!r} holds {examples(found)}, which looks like a mark for a missing "
+            f"value. Read the file with pandas.read_csv(..., na_values={found!r}). If it is a "
+            "category, wrap the column in factor() or make it a Categorical."
+        )
 
 
 def refuse_disguised(name: str, levels: Factor) -> None:
@@ -82,6 +111,7 @@ def refuse_disguised(name: str, levels: Factor) -> None:
             f"Column {name!r} is text, but holds {problem}. If its values are categories, wrap "
             "the column in factor() or make it a Categorical."
         )
+    refuse_markers(name, levels)
 
 
 def _disguise(name: str, labels: list[str]) -> str | None:
