@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from glmkit.errors import GlmkitError
 from glmkit.formula import (
     bases,
+    crossing,
     deparse,
     elementwise,
     factors,
@@ -32,8 +33,9 @@ DATA = pd.DataFrame(
         "t": [True, False] * 4,
     }
 )
-MODULES = (bases, elementwise, factors, statistics, vectors)
+MODULES = (bases, crossing, elementwise, factors, statistics, vectors)
 FUNCTIONS = [name for module in MODULES for name in module.FUNCTIONS if "np." not in name]
+FUNCTIONS.remove("[")
 FUNCTIONS += ["C", "cbind", "cs", "offset", "strata", "Treatment", "contr.sum"]
 ATOMS = [
     *DATA,
@@ -57,6 +59,7 @@ ATOMS = [
 ]
 OPERATORS = ["+", "-", "*", "/", ":", "^", "%in%", "%%", "==", "<", "&", "|", "~"]
 KEYWORDS = ["", "", "", "", "", "levels=", "labels=", "df=", "knots=", "base=", "na.rm=", "x="]
+KEYWORDS += ["exclude=", "sep=", "degree="]
 
 
 def compound(inner):
@@ -64,6 +67,7 @@ def compound(inner):
     arguments = st.lists(argument, max_size=3).map(", ".join)
     return st.one_of(
         st.builds("{}({})".format, st.sampled_from(FUNCTIONS), arguments),
+        st.builds("I({})[, {}]".format, inner, inner),
         st.builds("{} {} {}".format, inner, st.sampled_from(OPERATORS), inner),
         st.builds("{}({})".format, st.sampled_from(["", "-", "!", "I"]), inner),
     )

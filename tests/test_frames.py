@@ -63,6 +63,7 @@ STORAGE = {
     ),
     "arrow": pa.Table.from_pandas,
     "arrow with nulls": lambda d: pa.Table.from_pandas(padded(d)).replace_schema_metadata(),
+    "arrow batch": pa.RecordBatch.from_pandas,
     "lists": lambda d: d.to_dict("list"),
     "shuffled indexes": lambda d: {**d.to_dict("series"), "x": d.x.set_axis(d.index[::-1])},
 }
@@ -209,7 +210,7 @@ def test_labels_that_resemble_numbers_are_categories(values):
 
 
 @pytest.mark.parametrize(
-    "formula", ["~ log(v)", "~ I(v > 2)", "~ I(v)", "~ poly(v, 2)", "~ I(v == 2)"]
+    "formula", ["~ log(v)", "~ I(v > 2)", "~ I(v)", "~ poly(v, 2)", "~ I(v == 2)", "~ c(v)"]
 )
 def test_numbers_as_text_are_named_inside_expressions(formula):
     with pytest.raises(DataError, match="'v'.*'unknown'"):
@@ -254,6 +255,11 @@ def test_no_way_of_saving_silently_changes_the_design(tidy, style):
         ({"age": [1, 2], "sex": [1]}, "same number of rows"),
         ({"age": [[1], [2]]}, "'age'.*lists"),
         (pl.DataFrame({"age": [[1], [2]]}), "'age'.*lists"),
+        (pl.LazyFrame({"age": ["old"]}).cast(pl.Int8), "query of the data failed"),
+        (
+            pa.table({"age": pa.UnionArray.from_sparse(pa.array([0], "int8"), [pa.array([1])])}),
+            "'age' cannot be used",
+        ),
         ({"age": [1j, 2j]}, "'age'.*complex"),
         ({"age": []}, "no rows"),
         ({"age": [None, None]}, "Every value of 'age' is missing"),
@@ -269,3 +275,67 @@ def test_unusable_tables_say_why(data, message):
 def test_a_label_spelt_another_way_is_refused(variant):
     with pytest.raises(DataError, match="typed two ways"):
         model_matrix("~ place", {"place": ["café", "bar", variant, "bar"]})
+
+
+@pytest.mark.parametrize("variant", [' "low"', "'low'", "\u201cLow\u201d"])
+def test_a_quoted_copy_of_a_label_is_refused(variant):
+    data = {"g": ["low", "high", variant]}
+    with pytest.raises(DataError, match=r"typed two ways.*strip\(['\"] "):
+        model_matrix("~ g", data)
+    assert model_matrix("~ factor(g)", data).shape[1] == 3
+
+
+@pytest.mark.parametrize("marker", [".", " ?", ".a", "-", "#DIV/0!", "#VALUE!"])
+def test_a_mark_for_a_missing_value_is_no_level(marker):
+    text = f"g,x\nlow,1\nhigh,2\n{marker},3\n"
+    data = pd.read_csv(io.StringIO(text))
+    for formula in ("~ g", "~ relevel(g, 'low')", "~ I(g == 'low')", "~ tolower(g)"):
+        with pytest.raises(DataError, match="'g'.*na_values"):
+            model_matrix(formula, data)
+    assert len(model_matrix("~ g", pd.read_csv(io.StringIO(text), na_values=[marker]))) == 2
+    assert model_matrix("~ factor(g)", data).shape == (3, 3)
+    assert model_matrix("~ g", data.astype({"g": "category"})).shape == (3, 3)
+
+
+@pytest.mark.parametrize("labels", [["-", "+", "++"], ["A", "A'", "A''"], ['"a"', '"b"', "why?"]])
+def test_punctuation_can_be_part_of_a_label(labels):
+    assert model_matrix("~ g", {"g": labels}).shape[1] == 3
+
+
+@pytest.mark.parametrize("first", ["x", "tree", "grams", "change"])
+def test_rows_that_end_in_a_comma_are_refused(tidy, first):
+    grams = (3000 + 500 * tidy.x).round(-2).astype(int)
+    data = tidy.assign(grams=grams, change=tidy.k - 3, a=np.arange(40), b=1.5)[[first, "a", "b"]]
+    header, rows = data.to_csv(index=False, lineterminator="\n").split("\n", 1)
+    text = header + "\n" + rows.replace("\n", ",\n")
+    with pytest.raises(DataError, match="index_col=False"):
+        model_matrix(f"~ {first}", pd.read_csv(io.StringIO(text)))
+    got = model_matrix(f"~ {first}", pd.read_csv(io.StringIO(text), index_col=False))
+    assert_array_equal(got, model_matrix(f"~ {first}", data))
+
+
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        lambda d: d[d.k > 2].sort_values("x"),
+        lambda d: d.set_axis(1000 + 7 * d.index).sample(40, replace=True, random_state=1),
+        lambda d: pd.concat([d, d.assign(x=-d.x)]).query("k > 2").sort_values("x"),
+        lambda d: pd.concat([d[28:], d[28:].assign(x=0.0)]),
+        lambda d: d.set_axis([f"plot {row}" for row in d.index]),
+        lambda d: d.set_axis([f"plot {row}" for row in d.index]).iloc[d.index.repeat(5)],
+        lambda d: d.set_index("x"),
+        lambda d: d.set_index("day").rename_axis(None),
+    ],
+)
+def test_an_empty_last_column_is_no_fault_in_an_ordinary_frame(tidy, rearrange):
+    data = rearrange(tidy.assign(notes=np.nan))
+    assert len(model_matrix("~ k", data)) == len(data)
+
+
+def test_a_frame_that_only_shows_its_schema_is_refused(tidy):
+    class Foreign:
+        def __dataframe__(self, *args, **kwargs):
+            return pa.Table.from_pandas(tidy).__dataframe__()
+
+    with pytest.raises(DataError, match="not Foreign"):
+        model_matrix("~ x", Foreign())

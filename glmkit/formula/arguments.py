@@ -51,6 +51,9 @@ def match_arguments(function: Callable[..., Any], call: Call) -> tuple[list[Node
                 raise FormulaError(f"{call.function}() needs its argument {parameter.name!r}.")
     if unnamed:
         raise FormulaError(f"{call.function}() is given too many unnamed arguments.")
+    if given.get("exclude") in _NULL:
+        # The one argument for which NULL is not the default, but an empty vector.
+        given["exclude"] = Call("c", (), ())
     return positional, {name: node for name, node in given.items() if node not in _NULL}
 
 

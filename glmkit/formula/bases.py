@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.errors import DataError, FormulaError
-from glmkit.formula.limits import MAX_DEGREE, MAX_KNOTS
+from glmkit.errors import DataError, FormulaError, LimitError
+from glmkit.formula.limits import MAX_COLUMNS, MAX_DEGREE, MAX_KNOTS
 from glmkit.formula.statistics import extremes, mean, quantiles, totals
-from glmkit.formula.steps import Vector
-from glmkit.formula.values import Matrix, Value, numbers
+from glmkit.formula.steps import Constant, Vector, combine
+from glmkit.formula.values import Matrix, Value, numbers, rounded_like
 
 _CHUNK = 16_384
 
@@ -41,9 +42,38 @@ def _orthogonal(centre: float, alpha: list[float], norms2: list[float], x: Float
     return np.array(monic[1:]) / np.sqrt(norms2[1:])[:, None]
 
 
-def _poly(x: Vector, degree: Vector | None = None, *, raw: Vector | None = None) -> Vector:
-    width = 1 if degree is None else degree.whole_number(1, MAX_DEGREE)
-    if raw is not None and raw.flag():
+def _poly(
+    x: Vector, *others: Vector, degree: Vector | None = None, raw: Vector | None = None
+) -> Vector:
+    if degree is None and others and isinstance(others[-1].step, Constant):
+        others, degree = others[:-1], others[-1]
+    if any(isinstance(other.step, Constant) for other in others):
+        raise FormulaError("Name its other arguments, as in poly(x, degree = 2, raw = TRUE).")
+    highest = 1 if degree is None else degree.whole_number(1, MAX_DEGREE)
+    if math.comb(highest + len(others) + 1, highest) > MAX_COLUMNS:
+        raise LimitError(f"It has more than {MAX_COLUMNS:,} columns. Lower the degree.")
+    parts = [_polynomial(part, highest, raw is not None and raw.flag()) for part in (x, *others)]
+    if not others:
+        return parts[0]
+    # R's order: the power of the first variable varies fastest.
+    powers: list[tuple[int, ...]] = [()]
+    for _ in parts:
+        powers = [(*p, k) for k in range(highest + 1) for p in powers if sum(p) + k <= highest]
+    return combine(partial(_products, powers[1:]), parts, x.label)
+
+
+def _products(powers: list[tuple[int, ...]], *bases: Matrix) -> Matrix:
+    """For each set of powers, the product of those columns of the variables' own bases."""
+    columns = np.ones((len(powers), len(bases[0])))
+    for product, degrees in zip(columns, powers, strict=True):
+        for basis, degree in zip(bases, degrees, strict=True):
+            if degree:
+                product *= basis.columns[degree - 1]
+    return Matrix(columns, tuple(".".join(map(str, degrees)) for degrees in powers))
+
+
+def _polynomial(x: Vector, width: int, raw: bool) -> Vector:
+    if raw:
         return x.then(_basis, function=partial(_powers, width), width=width)
     centre = mean(x)
     count, total = totals(x, lambda values: [values - centre])
@@ -66,8 +96,8 @@ def _poly(x: Vector, degree: Vector | None = None, *, raw: Vector | None = None)
 
 
 def _between(x: Value, low: float, high: float) -> Floats:
-    values = numbers(x)
-    return np.where((values >= low) & (values <= high), values, np.nan)
+    values, ends = numbers(x), numbers(rounded_like(np.array([low, high]), x))
+    return np.where((values >= ends[0]) & (values <= ends[1]), values.clip(low, high), np.nan)
 
 
 def _knots(
@@ -88,7 +118,7 @@ def _knots(
         return inner, low, high
     count = 0 if df is None else df.whole_number(fewest, fewest + MAX_KNOTS) - fewest
     inner = quantiles(x.then(_between, low=low, high=high), np.linspace(0, 1, count + 2)[1:-1])
-    # As R does, move a knot that ties with a boundary an eighth of the way to the next.
+    # As R does from 4.3 on, move a knot that ties with a boundary an eighth of the way to the next.
     for end in (low, high):
         tied = inner == end
         if tied.any():

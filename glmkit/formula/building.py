@@ -20,7 +20,7 @@ from glmkit.formula.parser import parse_expression
 from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
-from glmkit.formula.syntax import Call, Name, Node, deparse, names_in
+from glmkit.formula.syntax import Call, Name, Node, deparse, is_call, names_in
 from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, check_size, code_terms
 from glmkit.formula.values import Matrix, Value, categories, column, missing_rows
 from glmkit.frames import Blocks, Factor, Frame, Logical, read_frame
@@ -84,7 +84,7 @@ def build_model(
             trimmed.append(response)
             vectors[response] = to_factor(outcome)
     _refuse_wide_bases(parsed, vectors)
-    survival = _is_call(expressions.get(response), "Surv")
+    survival = is_call(expressions.get(response), "Surv")
     steps = {key: vector.step for key, vector in vectors.items()}
     evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))
     tally = evaluated.reduce(lambda block: block[1], _Tally.merge)
@@ -212,11 +212,11 @@ def _learn_variables(scope: Scope, expressions: Mapping[Key, Node]) -> dict[Key,
     vectors = {}
     for key, node in expressions.items():
         part = key[0]
-        vector = scope.variable(node, grouping=part == "group")
+        vector = scope.variable(node, grouping=part == "group", subset=part == "subset")
         if part == "group":
             vector = to_factor(vector)
         elif part == "response":
-            if isinstance(vector.kind, Matrix) and not _is_call(node, "cbind", "Surv"):
+            if isinstance(vector.kind, Matrix) and not is_call(node, "cbind", "Surv"):
                 vector = vector.then(column)
         elif part != "predictor" and isinstance(vector.kind, Factor | Matrix):
             wanted = "true or false" if part == "subset" else "one number"
@@ -239,10 +239,6 @@ def _refuse_wide_bases(parsed: Formula, vectors: Mapping[Key, Vector]) -> None:
             if part == "predictor"
         }
         check_size(parsed, shapes, [set()] * len(parsed.products))
-
-
-def _is_call(node: Node | None, *functions: str) -> bool:
-    return isinstance(node, Call) and node.function.rpartition("::")[2] in functions
 
 
 class _Tally(NamedTuple):

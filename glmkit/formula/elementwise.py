@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
-from glmkit.formula.values import Value, categories, column, logical, missing_rows, numbers
+from glmkit.formula.values import (
+    Matrix,
+    Value,
+    categories,
+    logical,
+    missing_rows,
+    numbers,
+    rounded_like,
+)
 from glmkit.frames import Factor, Logical
 from glmkit.frames.levels import match_levels, recode, renumber, text_factor
 from glmkit.frames.text import examples, parse_numbers
@@ -26,7 +34,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "%%": np.mod,
     "%/%": np.floor_divide,
 }
-_COMPARISONS: dict[str, np.ufunc] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "==": np.equal,
     "!=": np.not_equal,
     "<": np.less,
@@ -45,18 +53,11 @@ def operate(operators: tuple[str, ...], left: Value, *rest: Value) -> Value:
             base, power = numbers(left), numbers(right)
             # A scalar power lets NumPy square by multiplying, which is many times quicker.
             left = base ** (float(power[0]) if len(power) == 1 else power)
-        elif operator in _COMPARISONS:
-            left = _compare(operator, _like(left, right), _like(right, left))
+        elif operator in COMPARISONS:
+            left = _compare(operator, left, right)
         else:
             left = _connect(logical(left), logical(right), decisive=int(operator[0] == "|"))
     return left
-
-
-def _like(value: Value, other: Value) -> Value:
-    """Round numbers as the other side is stored, so that a float32 column can equal 0.1."""
-    if isinstance(other, np.ndarray) and other.dtype == np.float32:
-        return value.astype(np.float32) if isinstance(value, np.ndarray) else column(value)
-    return column(value)
 
 
 def _connect(left: Logical, right: Logical, decisive: int) -> Logical:
@@ -71,7 +72,8 @@ def _compare(operator: str, left: Value, right: Value) -> Logical:
     factors = [side for side in (left, right) if isinstance(side, Factor)]
     ordered = [factor for factor in factors if factor.ordered]
     if not factors:
-        return Logical.of(_COMPARISONS[operator](numbers(left), numbers(right)), missing)
+        left, right = rounded_like(left, right), rounded_like(right, left)
+        return Logical.of(COMPARISONS[operator](numbers(left), numbers(right)), missing)
     known = (ordered or factors)[0]
     first = recode(categories(left), known)
     second = recode(categories(right), first)
@@ -83,13 +85,13 @@ def _compare(operator: str, left: Value, right: Value) -> Logical:
             )
         if second.count > known.count:
             raise DataError(f"{second.labels[-1]!r} is not among {examples(known.labels[:5])}.")
-    return Logical.of(_COMPARISONS[operator](first.codes, second.codes), missing)
+    return Logical.of(COMPARISONS[operator](first.codes, second.codes), missing)
 
 
 def _unquoted(value: Value, beside: Value) -> Value:
     """A quoted number or date, such as "2020-03-01", as a number if it is compared with numbers."""
     quoted = isinstance(value, Factor) and value.text and len(value) == 1 == value.count
-    if quoted and isinstance(beside, np.ndarray):
+    if quoted and isinstance(beside, np.ndarray | Matrix):
         with suppress(DataError):
             return parse_numbers(categories(value))
     return value
@@ -101,7 +103,7 @@ def is_in(value: Value, choices: Value) -> Logical:
         factor = categories(value)
         found = match_levels(factor, categories(choices)) >= 0
         return Logical.of(np.append(found, missing_rows(choices).any())[factor.codes])
-    floats, choices = numbers(value), _like(choices, value)
+    floats, choices = numbers(value), rounded_like(choices, value)
     matches_missing = np.isnan(floats) & missing_rows(choices).any()
     return Logical.of(np.isin(floats, numbers(choices)) | matches_missing)
 
@@ -118,6 +120,11 @@ def _identity(x: Value) -> Value:
 
 def _unary(function: Callable[[Floats], Floats], x: Value) -> Floats:
     return function(numbers(x))
+
+
+def _exact(function: Callable[[Floats], Floats], x: Value) -> Value:
+    """A function that rounds nothing, and so leaves float32 as it is."""
+    return rounded_like(function(numbers(x)), x)
 
 
 def _special(name: str, x: Value) -> Floats:
@@ -184,6 +191,10 @@ def _is_missing(x: Value) -> Logical:
     return Logical.of(missing_rows(x))
 
 
+def _complete_cases(x: Value, *others: Value) -> Logical:
+    return Logical.of(~reduce(np.logical_or, map(missing_rows, (x, *others))))
+
+
 def _as_date(x: Value) -> Floats:
     return np.floor(parse_numbers(x) if isinstance(x, Factor) else numbers(x))
 
@@ -198,7 +209,7 @@ def _relabel(function: Callable[[str], str], x: Value) -> Factor:
 
 
 _NUMPY = {
-    **{name: name for name in ["exp", "expm1", "log2", "log10", "log1p", "sqrt", "abs", "sign"]},
+    **{name: name for name in ["exp", "expm1", "log2", "log10", "log1p", "sqrt", "sign"]},
     **{name: name for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "trunc"]},
     **{f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     "ceiling": "ceil",
@@ -208,7 +219,8 @@ _SCIPY = {"plogis": "expit", "qlogis": "logit", "gamma": "gamma", "lgamma": "gam
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(_unary, getattr(np, numpy)) for name, numpy in _NUMPY.items()},
     **{f"np.{numpy}": partial(_unary, getattr(np, numpy)) for numpy in _NUMPY.values()},
-    **{f"np.{name}": partial(_unary, getattr(np, name)) for name in ["square", "cbrt", "absolute"]},
+    **{f"np.{name}": partial(_unary, getattr(np, name)) for name in ["square", "cbrt"]},
+    **dict.fromkeys(["abs", "np.abs", "np.absolute"], partial(_exact, np.abs)),
     **{name: partial(_special, scipy) for name, scipy in _SCIPY.items()},
     **dict.fromkeys(["log", "np.log"], _log),
     **dict.fromkeys(["round", "np.round"], _round),
@@ -217,6 +229,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(["ifelse", "np.where"], _ifelse),
     **dict.fromkeys(["is.na", "np.isnan"], _is_missing),
     "I": _identity,
+    "complete.cases": _complete_cases,
     "pnorm": _pnorm,
     "qnorm": _qnorm,
     "np.clip": _clip,

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from glmkit.errors import DataError, FormulaError, GlmkitError, suggestion
-from glmkit.formula import bases, elementwise, factors, statistics, vectors
+from glmkit.errors import DataError, FormulaError, GlmkitError
+from glmkit.formula import bases, crossing, elementwise, factors, statistics, vectors
+from glmkit.formula.advice import unknown_function
 from glmkit.formula.arguments import call_with, match_arguments
 from glmkit.formula.contrasts import read_contrast
 from glmkit.formula.env import user_function
@@ -37,11 +39,16 @@ from glmkit.frames import Blocks, Factor, Frame, LocalBlocks, Logical
 from glmkit.frames.frame import unknown_column
 from glmkit.frames.levels import text_factor
 from glmkit.frames.readers import read_values
-from glmkit.frames.text import refuse_disguised, refuse_variants, strip_labels
+from glmkit.frames.text import refuse_disguised, refuse_markers, refuse_variants, strip_labels
 
-_LEARNERS = {**statistics.FUNCTIONS, **bases.FUNCTIONS, **factors.FUNCTIONS, **vectors.FUNCTIONS}
+_LEARNERS = {
+    name: function
+    for module in (statistics, bases, factors, crossing, vectors)
+    for name, function in module.FUNCTIONS.items()
+}
 #: Functions whose text argument is taken as it is, because the call says what is meant.
-_TRUSTING = {"factor", "as.factor", "ordered", "as.ordered", "C", "tolower", "toupper", "trimws"}
+_TRUSTING = {"factor", "as.factor", "ordered", "as.ordered", "C", "levels"}
+_TRUSTING |= {"tolower", "toupper", "trimws"}
 _CONSTANTS: dict[str, Value] = {
     **dict.fromkeys(["TRUE", "T", "True"], Logical(np.ones(1, np.int8))),
     **dict.fromkeys(["FALSE", "F", "False"], Logical(np.zeros(1, np.int8))),
@@ -107,13 +114,18 @@ class Scope:
         self.attach(name, values)
         return True
 
-    def variable(self, node: Node, *, grouping: bool = False) -> Vector:
+    def variable(self, node: Node, *, grouping: bool = False, subset: bool = False) -> Vector:
         """Learn a whole variable. Numbers stored as text are fit only for grouping rows."""
         vector = self._learn(node)
         if isinstance(vector.step, Constant):
+            remedy = (
+                "subset takes a condition such as 'age > 30', not row numbers. To choose rows by "
+                "position, pass data.iloc[:30] or data.drop(data.index[[0, 1]]), counting from 0."
+                if subset
+                else "A variable must use a column of the data."
+            )
             raise FormulaError(
-                f"{shorten(deparse(node))} does not have a value for each row. "
-                "A variable must use a column of the data."
+                f"{shorten(deparse(node))} does not have a value for each row. {remedy}"
             )
         if not grouping:
             while isinstance(node, Unary):
@@ -155,6 +167,7 @@ class Scope:
             kind = self.kinds[name]
             if isinstance(kind, Factor) and kind.text:
                 if not trusting:
+                    refuse_markers(name, kind)
                     refuse_variants(name, kind)
                 kind = strip_labels(kind)
             kind = NO_NUMBERS if kind is None else kind
@@ -170,7 +183,17 @@ class Scope:
     def _plan(self, node: Node, label: str) -> Callable[[], Vector]:
         """Learn the operands, and return what remains to be done with them."""
         match node:
-            case Unary("~") | Chain(_, ("~" | "=", *_)):
+            case Unary("~"):
+                raise FormulaError(f"{shorten(label)} is not a value. To negate, use !.")
+            case Chain(operands, (first, _, *_)) if first in elementwise.COMPARISONS:
+                # From the left, 20 <= age <= 30 would compare a truth value with 30.
+                pairs = zip(pairwise(operands), node.operators, strict=True)
+                meant = " & ".join(deparse(Chain(pair, (sign,))) for pair, sign in pairs)
+                raise FormulaError(
+                    f"Comparisons cannot be chained, as in {shorten(label)}. "
+                    f"Write {shorten(meant)}."
+                )
+            case Chain(_, ("~" | "=", *_)):
                 raise FormulaError(f"{shorten(label)} is not a value. To test equality, use ==.")
             case Unary("!", operand):
                 return partial(combine, elementwise.negate, [self._learn(operand)], label)
@@ -196,6 +219,9 @@ class Scope:
             pairs = zip(call.keywords, call.operands, strict=True)
             names = tuple(key or deparse(node).strip("`") for key, node in pairs)
             return partial(vectors.bind_columns, [*map(learn, call.operands)], names, label)
+        if name in ("c", "as.vector"):
+            # They pass text through, and say nothing of its being categories.
+            self._refuse_disguised(call.operands)
         if name in _LEARNERS:
             positional, named = match_arguments(_LEARNERS[name], call)
             keywords = {key: learn(node) for key, node in named.items()}
@@ -209,19 +235,8 @@ class Scope:
         if callable(self.env.get(call.function)):
             parts = [*map(learn, call.operands)]
             return partial(user_function, self.env[call.function], call.keywords, parts, label)
-        if name in ("offset", "strata", "cs"):
-            raise FormulaError(f"{shorten(label)} must be a term of its own, added with +.")
-        if name == "cluster":
-            ways = " + ".join(map(deparse, call.operands))
-            raise FormulaError(
-                f"Leave {shorten(label)} out of the formula, and call .robust(cluster={ways!r}) "
-                "on the fit."
-            )
         known = [*_LEARNERS, *elementwise.FUNCTIONS, "C", "cbind", "offset", "strata", *self.env]
-        raise FormulaError(
-            f"A formula has no function {call.function!r}.{suggestion(call.function, known)} "
-            f"Pass your own as env={{{call.function!r}: function}}."
-        )
+        raise unknown_function(call, known)
 
     def _elementwise(
         self, function: Callable[..., Value], parts: list[Vector], call: Call, label: str
@@ -246,6 +261,8 @@ def _merge_columns(
 
 
 def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Vector:
+    if operators[0] in elementwise.COMPARISONS:
+        operands = [operand.as_stored() for operand in operands]
     if not {":", "%in%"} & {*operators}:
         return combine(partial(elementwise.operate, operators), operands, label)
     if len(operators) > 10:
@@ -253,11 +270,11 @@ def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Ve
     left = operands[0]
     for operator, right in zip(operators, operands[1:], strict=True):
         if operator == "%in%":
-            left = left.then(elementwise.is_in, choices=right.constant())
+            left = left.as_stored().then(elementwise.is_in, choices=right.constant())
         elif operator != ":":
             left = _chain([left, right], (operator,), label)
         elif isinstance(left.kind, Factor):
-            left = factors.interaction(left, right)
+            left = crossing.cross(left, [right], ":", lexical=True)
         else:
             left = vectors.sequence(left, right)
     return left

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,29 +14,33 @@ from glmkit.errors import DataError, FormulaError
 from glmkit.formula.contrasts import Contrast
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
-from glmkit.formula.steps import Read, Vector, combine
+from glmkit.formula.steps import Read, Vector
 from glmkit.formula.values import (
     NO_ROWS,
     Value,
     categories,
     conform,
     known_levels,
+    missing_rows,
     numbers,
+    rounded_like,
+    single_column,
 )
 from glmkit.frames import Factor, Logical
-from glmkit.frames.labels import Labels
 from glmkit.frames.levels import (
     NO_CODES,
     keep_levels,
     levels_present,
     match_levels,
     merge_levels,
+    recode,
     renumber,
     text_factor,
 )
 from glmkit.frames.text import examples, parse_numbers
 
 _POLYNOMIAL = Contrast("poly")
+_NA = "NA"
 
 
 def levels_of(x: Vector) -> Factor:
@@ -95,24 +98,59 @@ def _relabelled(x: Vector, labels: list[str], declared: bool) -> Vector:
     return x.then(_rename, old=old, new=new, new_codes=np.array([*map(position.get, labels)]))
 
 
+def missing_as_level(factor: Factor) -> Factor:
+    """The factor with a last level, NA, for its missing rows."""
+    codes = np.where(factor.codes < 0, np.int32(factor.count), factor.codes)
+    return replace(factor, codes=codes, labels=(*factor.labels, _NA), values=None, text=False)
+
+
+def _fill_missing(x: Value, levels: Factor) -> Factor:
+    return recode(missing_as_level(categories(x)), levels)
+
+
+def _add_na(x: Vector, ifany: Vector | None = None) -> Vector:
+    x = to_factor(x)
+    if _NA in levels_of(x).levels:
+        raise DataError(f"{x.label} has the label 'NA' already. Rename it, or make it missing.")
+    x = x.then(_fill_missing, levels=missing_as_level(levels_of(x)))
+    return _used_levels(x) if ifany is not None and ifany.flag() else x
+
+
+def _stated_levels(x: Vector, levels: Vector, keeps_missing: bool) -> Vector:
+    listed = categories(levels.constant())
+    listed = missing_as_level(listed) if keeps_missing else listed
+    stated = tuple(Vector.of(listed).texts())
+    if len(set(stated)) < len(stated):
+        raise FormulaError("Its levels repeat. List each one once.")
+    numeric = isinstance(levels.kind, np.ndarray) and _NA not in stated
+    values = numbers(levels.constant())[listed.codes >= 0] if numeric else None
+    wanted = Factor(NO_CODES, stated, declared=True, values=values)
+    _refuse_misspelt_levels(levels_of(x), wanted)
+    return x.then(_restrict, levels=wanted)
+
+
+def _exclude(x: Value, excluded: Factor) -> Factor:
+    factor = categories(x)
+    return keep_levels(factor, np.flatnonzero(match_levels(factor, excluded) < 0))
+
+
 def _factor(
     x: Vector,
     levels: Vector | None = None,
     labels: Vector | None = None,
+    exclude: Vector | None = None,
     *,
     ordered: Vector | None = None,
 ) -> Vector:
+    # By default NA is what is excluded, so any `exclude` without it makes it a level.
+    keeps_missing = exclude is not None and not missing_rows(exclude.constant()).any()
+    x = _add_na(x) if keeps_missing else x
     if levels is None:
         x = to_factor(x) if isinstance(x.kind, np.ndarray) else _used_levels(x)
     else:
-        x, stated = to_factor(x), tuple(levels.texts())
-        if len(set(stated)) < len(stated):
-            raise FormulaError("Its levels repeat. List each one once.")
-        values = numbers(levels.constant()) if isinstance(levels.kind, np.ndarray) else None
-        values = None if values is None else values[~np.isnan(values)]
-        wanted = Factor(NO_CODES, stated, declared=True, values=values)
-        _refuse_misspelt_levels(levels_of(x), wanted)
-        x = x.then(_restrict, levels=wanted)
+        x = _stated_levels(to_factor(x), levels, keeps_missing)
+    if exclude is not None and exclude.texts():
+        x = x.then(_exclude, excluded=categories(exclude.constant()))
     if labels is not None:
         texts, found = labels.texts(), levels_of(x)
         if len(texts) == 1 < found.count:
@@ -145,6 +183,12 @@ def _as_factor(x: Vector) -> Vector:
 
 def _droplevels(x: Vector) -> Vector:
     return replace(_used_levels(x), contrast=x.contrast)
+
+
+def _levels(x: Vector) -> Vector:
+    if not isinstance(x.kind, Factor):
+        raise DataError(f"{x.label} is not a factor. Write levels(factor({x.label})).")
+    return Vector.of(text_factor(np.arange(x.kind.count), x.kind.levels))
 
 
 def _level_position(levels: Factor, choice: Vector) -> int:
@@ -181,7 +225,7 @@ def with_contrast(
 
 
 def _bin(x: Value, breaks: Floats, right: bool, closed: bool, levels: Factor) -> Factor:
-    values = numbers(x)
+    values, breaks = numbers(x), numbers(rounded_like(breaks, x))
     codes = np.searchsorted(breaks, values, side="left" if right else "right") - 1
     if closed:
         codes[values == breaks[0 if right else -1]] = 0 if right else levels.count - 1
@@ -222,43 +266,12 @@ def _cut(
     closed = include_lowest is not None and include_lowest.flag()
     digits = 3 if dig_lab is None else dig_lab.whole_number(1, 17)
     levels = Factor(NO_CODES, _interval_labels(edges, on_right, closed, digits), declared=True)
-    x = x.then(_bin, breaks=edges, right=on_right, closed=closed, levels=levels)
+    x = x.as_stored().then(_bin, breaks=edges, right=on_right, closed=closed, levels=levels)
     if labels is not None:
         if labels.texts() == ["FALSE"]:
             return _as_numeric(x)
         x = _relabelled(x, labels.texts(), declared=True)
     return _as_ordered(x) if ordered_result is not None and ordered_result.flag() else x
-
-
-def _pair_label(first: Sequence[str], second: Sequence[str], separator: str, key: int) -> str:
-    return first[key % len(first)] + separator + second[key // len(first)]
-
-
-def _pair(left: Value, right: Value, first: Factor, second: Factor, separator: str) -> Factor:
-    low, high = known_levels(left, first).codes, known_levels(right, second).codes
-    keys = low + first.count * high.astype(np.int64)
-    present = (low >= 0) & (high >= 0)
-    pairs = categories(keys[present])
-    codes = np.full(len(keys), -1, dtype=pairs.codes.dtype)
-    codes[present] = pairs.codes
-    write = partial(_pair_label, first.labels, second.labels, separator)
-    return Factor(codes, Labels(np.asarray(pairs.values, dtype=np.int64), write))
-
-
-def _unordered(x: Value) -> Factor:
-    return replace(categories(x), declared=False, values=None)
-
-
-def interaction(
-    x: Vector, *others: Vector, sep: Vector | None = None, drop: Vector | None = None
-) -> Vector:
-    """A factor of the combinations that occur, with the first variable varying fastest."""
-    separator = "." if sep is None else "".join(sep.texts())
-    x = to_factor(x)
-    for other in map(to_factor, others):
-        pair = partial(_pair, first=levels_of(x), second=levels_of(other), separator=separator)
-        x = combine(pair, [x, other], f"{x.label}:{other.label}", probe=True).then(_unordered)
-    return x
 
 
 def _level_numbers(x: Value, levels: Factor) -> Floats:
@@ -268,12 +281,12 @@ def _level_numbers(x: Value, levels: Factor) -> Floats:
 
 def _as_numeric(x: Vector) -> Vector:
     if not isinstance(x.kind, Factor):
-        return x.then(numbers)
+        return x.then(single_column if isinstance(x.kind, np.ndarray) else numbers)
     return x.then(parse_numbers) if x.kind.text else x.then(_level_numbers, levels=x.kind)
 
 
 def _as_integer(x: Vector) -> Vector:
-    return _as_numeric(x).then(np.trunc)
+    return _as_numeric(x).then(numbers).then(np.trunc)
 
 
 def _text(x: Value) -> Factor:
@@ -285,6 +298,10 @@ def _as_character(x: Vector) -> Vector:
     return to_factor(x).then(_text)
 
 
+def _as_vector(x: Vector) -> Vector:
+    return _as_character(x) if isinstance(x.kind, Factor) else x.then(single_column)
+
+
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "factor": _factor,
     "ordered": _ordered,
@@ -293,9 +310,11 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "droplevels": _droplevels,
     "relevel": _relevel,
     "cut": _cut,
-    "interaction": interaction,
+    "addNA": _add_na,
+    "levels": _levels,
     "as.numeric": _as_numeric,
     "as.double": _as_numeric,
     "as.integer": _as_integer,
     "as.character": _as_character,
+    "as.vector": _as_vector,
 }

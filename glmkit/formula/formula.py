@@ -9,7 +9,17 @@ from functools import lru_cache
 from glmkit.errors import FormulaError, suggestion
 from glmkit.formula.algebra import Expansion, Product
 from glmkit.formula.parser import parse_expression
-from glmkit.formula.syntax import Call, Chain, Name, Node, Unary, deparse, names_in, shorten
+from glmkit.formula.syntax import (
+    Call,
+    Chain,
+    Name,
+    Node,
+    Unary,
+    deparse,
+    is_call,
+    names_in,
+    shorten,
+)
 
 #: What pandas calls the column of row names that R's write.csv leaves without a header.
 _ROW_NUMBERS = "Unnamed: 0"
@@ -71,6 +81,13 @@ def update_formula(old: str, new: str) -> str:
         raise FormulaError(
             f"{name} is not in the model, so it cannot be removed.{suggestion(name, had.variables)}"
         )
+    offsets = {label: node for label, node in had.variables.items() if is_call(node, "offset")}
+    if offsets:
+        # An offset takes no part in the products of `. * sex`, and is added back after them.
+        terms = Chain((Unary("(", old_right), *offsets.values()), ("-",) * len(offsets))
+        staying = [node for label, node in offsets.items() if label in kept]
+        total = Chain((*staying, Unary("(", _substitute(right, terms))), ("+",) * len(staying))
+        expansion = Expansion(total if staying else total.operands[0], None)
     return _write(left, _simplified(expansion), list(_absorbed(bar)))
 
 

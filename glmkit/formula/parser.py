@@ -10,6 +10,7 @@ from typing import NamedTuple
 from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.limits import MAX_CHARACTERS, MAX_NESTING
 from glmkit.formula.syntax import (
+    COLUMN_OF,
     NAME,
     Call,
     Chain,
@@ -38,10 +39,20 @@ _PREFIX = {"~": _INFIX["~"], "!": _INFIX.pop("!"), "-": len(_LEVELS), "+": len(_
 _INFIX["^"] = len(_LEVELS) + 1
 _HINTS = {
     "$": "Name columns without their frame: x, not d$x.",
-    "[": "Indexing is not supported: use subset=, or add the column to the data.",
+    "[": "The only indexing is as in scale(x)[, 1]. Use subset=, or add the column to the data.",
     "%": "The remainder is written %%.",
     "{": "Write arithmetic inside I().",
     **dict.fromkeys("\"'`", "The quotation is not closed."),
+}
+
+
+_PYTHON_WORDS = {
+    "and": "&",
+    "or": "|",
+    "not": "!, as in !(x > 1) or !(x %in% c(1, 2))",
+    "in": "%in%, as in x %in% c(1, 2)",
+    "is": "==, or is.na(x)",
+    "if": "ifelse(test, yes, no)",
 }
 
 
@@ -128,6 +139,13 @@ class _Parser:
             where = "it ends too soon"
         elif token.kind in ("name", "number"):
             hint = "Put an operator before it, or `backticks` around a name such as `my var`."
+            # `not x` reads as a name, and goes wrong only at the x.
+            word = "not" if self.tokens[self.at - 1].text == "not" else token.text
+            if word in _PYTHON_WORDS:
+                hint = (
+                    f"Python's `{word}` is written {_PYTHON_WORDS[word]}. "
+                    "A name with spaces needs `backticks`."
+                )
         hint = _HINTS.get(token.text, hint)
         return FormulaError(f"Cannot read {shorten(self.text)!r}: {where}. {hint}".strip())
 
@@ -158,7 +176,7 @@ class _Parser:
             if self.ahead.text != "(":
                 return Name(token.text)
             self.advance()
-            return self.call(token.text, ")", depth)
+            return self.indexed(self.call(token.text, ")", depth), depth)
         if token.text == "[":
             return self.call("c", "]", depth)
         if token.text == "(":
@@ -168,6 +186,15 @@ class _Parser:
         if token.text in _PREFIX:
             return Unary(token.text, self.expression(_PREFIX[token.text] + 1, depth))
         raise self.unexpected(token)
+
+    def indexed(self, call: Call, depth: int) -> Call:
+        """The call, or the column of it that a following `[, j]` picks."""
+        if self.ahead.text != "[" or self.tokens[self.at + 1].text != ",":
+            return call
+        self.at += 2
+        position = self.expression(_INFIX["~"], depth)
+        self.expect("]")
+        return Call(COLUMN_OF, (call, position), (None, None))
 
     def call(self, function: str, closing: str, depth: int) -> Call:
         operands: list[Node] = []

@@ -18,12 +18,14 @@ from glmkit.formula.values import (
     Value,
     categories,
     conform,
+    is_short,
     kind_if_present,
     kind_of,
     logical,
     merge_kinds,
     missing_rows,
     numbers,
+    rounded_like,
 )
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
 
@@ -117,6 +119,10 @@ class Vector:
     def then(self, function: Callable[..., Value], /, **learnt: Any) -> Vector:
         """Apply a row-wise function, with these further arguments."""
         return combine(partial(function, **learnt), [self], self.label)
+
+    def as_stored(self) -> Vector:
+        """Round to the fitted data's precision, so that new rows fall on the same side of a cut."""
+        return self.then(rounded_like, other=self.kind) if is_short(self.kind) else self
 
     def constant(self) -> Value:
         """The value of an argument that must be the same for all rows."""

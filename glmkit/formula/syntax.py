@@ -61,6 +61,8 @@ class Chain:
 
 Node: TypeAlias = Number | Text | Name | Call | Unary | Chain
 
+#: The function of the call that stands for `x[, j]`.
+COLUMN_OF = "["
 NAME = r"(?:[^\W\d_]|\.(?!\d)|_)[\w.]*"
 _PLAIN_NAME = re.compile(rf"(?!_){NAME}")
 _RESERVED = frozenset({"if", "else", "for", "in", "while", "repeat", "function", "next", "break"})
@@ -81,6 +83,8 @@ def deparse(node: Node) -> str:
             return _quote(text, '"')
         case Unary(operator, operand):
             return f"({deparse(operand)})" if operator == "(" else operator + deparse(operand)
+        case Call(function, (matrix, position)) if function == COLUMN_OF:
+            return f"{deparse(matrix)}[, {deparse(position)}]"
         case Call(function, operands, keywords):
             arguments = [
                 deparse(operand) if key is None else f"{deparse(Name(key))} = {deparse(operand)}"
@@ -101,6 +105,11 @@ def _quote(text: str, mark: str) -> str:
 def shorten(text: str) -> str:
     """The text, cut to a length that suits a message."""
     return text if len(text) <= 120 else f"{text[:80]} ... {text[-30:]}"
+
+
+def is_call(node: Node | None, *functions: str) -> bool:
+    """Whether this is a call to one of the functions, with or without a package's name."""
+    return isinstance(node, Call) and node.function.rpartition("::")[2] in functions
 
 
 def children(node: Node) -> tuple[Node, ...]:

@@ -38,11 +38,17 @@ Value: TypeAlias = Stored | Matrix
 
 NO_ROWS = np.empty(0, dtype=np.intp)
 NO_NUMBERS = np.empty(0)
+#: The kinds of float32 and float16, which keep their dtype for `rounded_like`.
+_NO_SHORT = {char: np.empty(0, dtype=char) for char in "fe"}
 
 
 def kind_of(value: Value) -> Value:
     """The value without its rows, which leaves its kind, levels and column names."""
-    return NO_NUMBERS if isinstance(value, np.ndarray) else value[NO_ROWS]
+    return (
+        _NO_SHORT.get(value.dtype.char, NO_NUMBERS)
+        if isinstance(value, np.ndarray)
+        else value[NO_ROWS]
+    )
 
 
 def merge_kinds(first: Value | None, second: Value | None) -> Value | None:
@@ -60,7 +66,7 @@ def kind_if_present(value: Value) -> Value | None:
     """The kind of a block's value, unless it is numeric only for want of any value."""
     # A NaN differs from itself, so the first test settles nearly every column.
     if isinstance(value, np.ndarray) and not (len(value) and value[0] == value[0]):
-        return None if np.isnan(value).all() else NO_NUMBERS
+        return None if np.isnan(value).all() else kind_of(value)
     return kind_of(value)
 
 
@@ -80,12 +86,29 @@ def column(value: Value) -> Column:
     return value.astype(np.float64, copy=False) if isinstance(value, np.ndarray) else value
 
 
+def single_column(value: Value) -> Stored:
+    """The value as one column, whose numbers keep their dtype."""
+    return column(value) if isinstance(value, Matrix) else value
+
+
 def numbers(value: Value) -> Floats:
     """The value as numbers, for arithmetic."""
     value = column(value)
     if isinstance(value, Factor):
         raise DataError(f"Numbers are needed, not categories such as {examples(value.labels[:5])}.")
     return value.as_floats() if isinstance(value, Logical) else value
+
+
+def is_short(value: Value) -> bool:
+    """Whether these are floats of less than double precision."""
+    return isinstance(value, np.ndarray) and value.dtype.char in _NO_SHORT
+
+
+def rounded_like(value: Value, other: Value) -> Value:
+    """Round numbers as the other value is stored, so that a float32 column can equal 0.1."""
+    if isinstance(value, np.ndarray) and isinstance(other, np.ndarray) and is_short(other):
+        return value.astype(other.dtype, copy=False)
+    return value
 
 
 def logical(value: Value) -> Logical:
@@ -98,7 +121,7 @@ def logical(value: Value) -> Logical:
 
 def categories(value: Value) -> Factor:
     """The value as a factor with the levels that these rows have."""
-    return as_factor(column(value) if isinstance(value, Matrix) else value)
+    return as_factor(single_column(value))
 
 
 def conform(value: Value, kind: Value) -> Value:

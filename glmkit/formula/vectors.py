@@ -11,13 +11,16 @@ from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError, LimitError
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
-from glmkit.formula.steps import Vector, combine
-from glmkit.formula.values import Matrix, Value, numbers
+from glmkit.formula.steps import Constant, Vector, combine
+from glmkit.formula.syntax import COLUMN_OF
+from glmkit.formula.values import Matrix, Value, numbers, single_column
 from glmkit.frames import Factor, Logical
 from glmkit.frames.levels import text_factor
 
 
 def _concatenate(*parts: Vector) -> Vector:
+    if len(parts) == 1 and not isinstance(parts[0].step, Constant):
+        return parts[0].then(single_column)
     if any(isinstance(part.kind, Factor) for part in parts):
         texts: list[str | None] = []
         for part in parts:
@@ -58,6 +61,20 @@ def _unique(x: Vector) -> Vector:
     return Vector.of(values[np.sort(np.unique(values, return_index=True)[1])])
 
 
+def _reverse(x: Vector) -> Vector:
+    return Vector.of(x.constant()[::-1])
+
+
+def _pick(x: Value, position: int) -> Floats:
+    return np.asarray(x.columns[position]) if isinstance(x, Matrix) else numbers(x)
+
+
+def _matrix_column(x: Vector, j: Vector) -> Vector:
+    """R's `x[, j]`. A plain number counts as one column, because `scale` gives that here."""
+    width = len(x.kind.names) if isinstance(x.kind, Matrix) else 1
+    return x.then(_pick, position=j.whole_number(1, width) - 1)
+
+
 def _stack(names: tuple[str, ...], *parts: Value) -> Matrix:
     return Matrix(np.array(np.broadcast_arrays(*map(numbers, parts))), names)
 
@@ -95,5 +112,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "c": _concatenate,
     "seq": sequence,
     "unique": _unique,
+    "rev": _reverse,
+    COLUMN_OF: _matrix_column,
     "Surv": _surv,
 }

@@ -1,4 +1,5 @@
 # Records R's model matrices and updated formulas. Run from this folder: Rscript formulas.R
+# It needs R 4.3 or later, which moves a spline's knots off its boundary.
 library(splines)
 set.seed(11)
 n <- 36
@@ -16,6 +17,7 @@ d <- data.frame(
 )
 d$patchy <- replace(d$u, c(3, 17), NA)
 d$maybe <- replace(d$wet, c(5, 17, 30), NA)
+d$gappy <- replace(d$soil, c(2, 17, 21), NA)
 d$`plot area` <- round(runif(n, 1, 4), 1)
 
 written <- c(
@@ -57,7 +59,23 @@ written <- c(
   "poly(size, 2) + poly(v, 3, raw = T)", "ns(u, 1)", "ns(u, 2) + ns(v, 5)", "ns(patchy, 3)",
   "0 + ns(u, 4, intercept = TRUE)", "ns(u, 3, Boundary.knots = c(2, 7))", "ns(count, 4)",
   "ns(u, knots = quantile(u, c(0.2, 0.7)))", "bs(u)", "bs(u, degree = 1, knots = c(5, 3))",
-  "bs(u, 6, Boundary.knots = c(2, 7))", "0 + bs(u, 5, intercept = TRUE)", "bs(count, 6)"
+  "bs(u, 6, Boundary.knots = c(2, 7))", "0 + bs(u, 5, intercept = TRUE)", "bs(count, 6)",
+  "cut(u, quantile(u), include.lowest = TRUE, labels = paste0('Q', 1:4))",
+  "factor(size, labels = paste('size', c(5, 20, 100), sep = '='))", "paste(soil, site)",
+  "paste0(size, wet) + paste(crop)", "paste('plot', gappy, maybe, sep = '_')",
+  "factor(crop, levels = rev(levels(factor(crop))))", "factor(size, levels = rev(c(5, 20, 100)))",
+  "addNA(gappy) + addNA(maybe)", "addNA(soil) + addNA(cut(u, c(1, 4, 8)))",
+  "as.numeric(addNA(gappy, ifany = TRUE))", "factor(gappy, exclude = NULL) * u",
+  "factor(round(patchy/4), exclude = NULL) + factor(site, exclude = NULL)",
+  "factor(gappy, exclude = 'clay')", "factor(gappy, exclude = c('clay', NA))",
+  "factor(size, exclude = 20)", "factor(gappy, c('sand', NA, 'clay'), exclude = NULL)",
+  "factor(gappy, c('sand', 'clay'), exclude = NULL)",
+  "factor(gappy, exclude = NULL, labels = c('c', 'l', 's', 'unknown'))",
+  "scale(u)[, 1] * site + poly(v, 3)[,2] + I(-scale(p)[, 1]^2)",
+  "c(scale(u)) + as.vector(scale(v)) + as.vector(factor(soil)) + c(wet)",
+  "complete.cases(patchy, maybe, gappy) + complete.cases(patchy)", "poly(u, v, degree = 2)",
+  "poly(u, v, p, degree = 3, raw = TRUE)", "poly(u, v):site", "factor(factor(soil):factor(site))",
+  "I(factor(gappy):factor(site):factor(wet))", "interaction(soil, site, wet, lex.order = TRUE)"
 )
 
 random_terms <- function(depth) {
@@ -84,7 +102,10 @@ updates <- list(
   c("y ~ a * b", ". ~ . - a:b"), c("y ~ a + b", "~ . + c"), c("y ~ a + b", ". ~ .^2"),
   c("y ~ a + b", "log(.) ~ . * c"), c("y ~ a", ". ~ . - a"), c("y ~ a - 1", ". ~ . + b"),
   c("y ~ a - 1", ". ~ . + 1"), c("y ~ offset(log(t)) + a:b", ". ~ . + c"), c("y ~ a", "z ~ 1"),
-  c("y ~ a + I(x^2)", ". ~ . - I(x ^ 2) - 1"), c("y + 1 ~ a", "./2 ~ b/.")
+  c("y ~ a + I(x^2)", ". ~ . - I(x ^ 2) - 1"), c("y + 1 ~ a", "./2 ~ b/."),
+  c("y ~ a + offset(log(t))", ". ~ . * sex"), c("y ~ a + offset(t) + b", ". ~ (.)^2"),
+  c("y ~ a + offset(t) - 1", ". ~ .:sex + offset(s)"), c("y ~ offset(t)", ". ~ . * sex"),
+  c("y ~ a + offset(t)", ". ~ sex/."), c("y ~ a + offset(t)", ". ~ b")
 )
 formulas <- unique(c(written, random))
 jsonlite::write_json(

@@ -1,0 +1,93 @@
+"""One factor from several columns: `interaction`, `a:b` and `paste`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from glmkit.formula.factors import levels_of, missing_as_level, to_factor
+from glmkit.formula.steps import Vector, combine
+from glmkit.formula.values import Value, categories, known_levels
+from glmkit.frames import Factor
+from glmkit.frames.labels import Labels
+from glmkit.frames.levels import text_factor
+
+
+def _pair_label(
+    fast: Sequence[str], slow: Sequence[str], separator: str, slow_first: bool, key: int
+) -> str:
+    labels = fast[key % len(fast)], slow[key // len(fast)]
+    return separator.join(labels[::-1] if slow_first else labels)
+
+
+def _pair(first: Factor, second: Factor, separator: str, lexical: bool = False) -> Factor:
+    """The combinations that occur. The first factor varies fastest, unless `lexical`."""
+    fast, slow = (second, first) if lexical else (first, second)
+    keys = fast.codes + fast.count * slow.codes.astype(np.int64)
+    present = (fast.codes >= 0) & (slow.codes >= 0)
+    pairs = categories(keys[present])
+    codes = np.full(len(keys), -1, dtype=pairs.codes.dtype)
+    codes[present] = pairs.codes
+    write = partial(_pair_label, fast.labels, slow.labels, separator, lexical)
+    return Factor(codes, Labels(np.asarray(pairs.values, dtype=np.int64), write))
+
+
+def _known_pair(
+    first: Factor, second: Factor, separator: str, lexical: bool, left: Value, right: Value
+) -> Factor:
+    return _pair(known_levels(left, first), known_levels(right, second), separator, lexical)
+
+
+def _unordered(x: Value) -> Factor:
+    return replace(categories(x), declared=False, values=None)
+
+
+def cross(x: Vector, others: Sequence[Vector], separator: str, *, lexical: bool) -> Vector:
+    """A factor of the combinations that occur in any block."""
+    x = to_factor(x)
+    for other in map(to_factor, others):
+        pair = partial(_known_pair, levels_of(x), levels_of(other), separator, lexical)
+        x = combine(pair, [x, other], f"{x.label}:{other.label}", probe=True).then(_unordered)
+    return x
+
+
+def _separator(sep: Vector | None, default: str) -> str:
+    return default if sep is None else "".join(sep.texts())
+
+
+def _interaction(
+    x: Vector,
+    *others: Vector,
+    sep: Vector | None = None,
+    drop: Vector | None = None,
+    lex_order: Vector | None = None,
+) -> Vector:
+    lexical = lex_order is not None and lex_order.flag()
+    return cross(x, others, _separator(sep, "."), lexical=lexical)
+
+
+def _joined(separator: str, *parts: Value) -> Factor:
+    # As in R, a missing value is pasted as the letters NA.
+    factors = [missing_as_level(categories(part)) for part in parts]
+    pairs = reduce(partial(_pair, separator=separator), factors)
+    return text_factor(pairs.codes, pairs.levels)
+
+
+def _paste(default: str, x: Vector, *others: Vector, sep: Vector | None = None) -> Vector:
+    parts = [*map(to_factor, (x, *others))]
+    label = f"paste({', '.join(part.label for part in parts)})"
+    return combine(partial(_joined, _separator(sep, default)), parts, label, probe=True)
+
+
+def _paste0(x: Vector, *others: Vector) -> Vector:
+    return _paste("", x, *others)
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "interaction": _interaction,
+    "paste": partial(_paste, " "),
+    "paste0": _paste0,
+}
