@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -106,22 +107,24 @@ def _call(call: str) -> Lines:
 def _table(section: CoefficientSection, statistic: str) -> Table:
     fold = Fold(0 if section.tests else len(section.frame))
     frame = section.frame.iloc[fold.shown] if fold.hidden else section.frame
-    columns = [("", [str(name) for name in frame.index])]
+    columns = [("", list(map(str, frame.index.tolist())))]
+    # Plain lists, because picking a frame's columns would take a third of a summary's time.
+    values = dict(zip(frame.columns.tolist(), frame.to_numpy(float).T.tolist(), strict=True))
     if section.ratio:
         tail = 50 * (1 - section.level)
         headers = [section.ratio, f"{tail:.6g} %", f"{100 - tail:.6g} %"]
-        values = frame[["estimate", "conf_low", "conf_high"]].to_numpy(float).tolist()
-        rows = numbers.ratios(values)
+        limits = zip(values["estimate"], values["conf_low"], values["conf_high"], strict=True)
+        rows = numbers.ratios(list(limits))
         columns += [(header, [row[j] for row in rows]) for j, header in enumerate(headers)]
     else:
-        cells = numbers.coefficients(frame["estimate"], frame["std_error"])
+        cells = numbers.coefficients(values["estimate"], values["std_error"])
         columns += zip(["Estimate", "Std. Error"], cells, strict=True)
-    if section.tests or frame["statistic"].notna().any():
-        columns.append((f"{statistic} value", numbers.statistics(frame["statistic"])))
+    if section.tests or not all(map(math.isnan, values["statistic"])):
+        columns.append((f"{statistic} value", numbers.statistics(values["statistic"])))
 
-    codes = [numbers.stars(p_value) for p_value in frame["p_value"]] if section.tests else []
+    codes = [numbers.stars(p_value) for p_value in values["p_value"]] if section.tests else []
     if section.tests:
-        columns.append((f"Pr(>|{statistic}|)", numbers.p_values(frame["p_value"])))
+        columns.append((f"Pr(>|{statistic}|)", numbers.p_values(values["p_value"])))
     if any(codes):
         columns.append(("", codes))
 

@@ -142,12 +142,11 @@ def _sections(
         yield section("Coefficients", location, ratio)
     if exponentiate and family.proportional_hazards:
         yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
-    yield section(
-        "Scale coefficients (log scale)" if not ratio else "Scale coefficients",
-        coefficients.part == Part.SCALE,
-        ratio and "Scale ratio",
-    )
-    yield CoefficientSection("Thresholds", table[thresholds], tests=False)
+    if family.scale_formula:
+        title = "Scale coefficients" if ratio else "Scale coefficients (log scale)"
+        yield section(title, coefficients.part == Part.SCALE, ratio and "Scale ratio")
+    if family.has_thresholds:
+        yield CoefficientSection("Thresholds", table[thresholds], tests=False)
     for name, (estimate, error) in model.ancillary.items():
         row = wald_table(np.array([estimate]), np.array([error]), [name], 0.95)
         yield CoefficientSection("Distribution", row.assign(statistic=np.nan), tests=False)
