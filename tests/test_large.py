@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from variants import ordinary_data
 
 import glmkit as gk
-from glmkit.engine import likelihood
+from glmkit.engine import likelihood, pooling
 from glmkit.inference.models import preparation
 
 
@@ -92,3 +92,32 @@ def test_memory_is_linear_in_the_thresholds():
         fit.predict()
     with pytest.raises(gk.LimitError, match="categories"):
         fit.update(family="multinomial")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("event ~ g * h", gk.binomial("probit")),
+        ("I(event * (g != 'a')) ~ g + h", "binomial"),
+        ("I(event | g == 'a') ~ g + h", gk.binomial("log")),
+        ("cbind(low, high) ~ g + h", "quasibinomial"),
+        ("I(count * (h != 'p')) ~ g + h", "poisson"),
+        ("amount ~ g + h", "gamma"),
+        ("grade ~ cs(g) + h", gk.cumulative(scale="~ h")),
+        ("grade ~ g + h", "continuation_ratio"),
+        ("grade ~ 0 + g + h", "multinomial"),
+    ],
+)
+def test_pooled_cells_give_the_fit_to_the_rows(data, formula, family, monkeypatch):
+    def results():
+        fit = gk.fit(formula, data.iloc[::3], family, weights="repeats")
+        tables = [fit.coef, fit.se, fit.drop1().frame, fit.glance(), fit.robust().se]
+        return fit, [table.to_numpy(float) for table in tables]
+
+    quick, got = results()
+    assert pooling.pooled(quick._model.problem).rows < 100
+    monkeypatch.setattr(pooling, "_FEWEST_ROWS", np.inf)
+    plain, want = results()
+    assert quick.status == plain.status
+    for one, other in zip(got, want, strict=True):
+        assert_allclose(one, other, rtol=1e-5, atol=1e-6)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from glmkit.engine.constraints import independent
 from glmkit.engine.edges import interior_points, tight_bounds
 from glmkit.engine.information import Information, Inverse
 from glmkit.engine.newton import newton
+from glmkit.engine.pooling import pooled
 from glmkit.engine.problem import Point, Problem
 from glmkit.engine.separation import MAX_SEPARATED, Separation, find_separation
 from glmkit.errors import ConvergenceError
@@ -117,7 +118,10 @@ def maximise(
 ) -> Maximum:
     """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
     with holding_threads_for(problem.rows):
-        return _maximise(problem, restriction, near, finish)
+        if (table := pooled(problem)) is None:
+            return _maximise(problem, restriction, near, finish)
+        maximum = _maximise(table, restriction, near, finish)
+        return replace(maximum, problem=problem.with_drift(maximum.problem.likelihood.drift))
 
 
 def _maximise(

@@ -180,7 +180,8 @@ def _diverging(
 
     Patience is short where a pass costs more than the linear programme, and long where it is less.
     """
-    patience = 30 if information.lead else 10 if problem.sample is None or stride.size < 0.1 else 2
+    dear_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
+    patience = 30 if information.lead else 2 if dear_pass and stride.size >= 0.1 else 10
     no_gain = stride.decrement < 1e-3 and (stride.size > 0.05 or inverse.singular)
     return formed > patience or no_gain
 

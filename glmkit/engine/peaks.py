@@ -16,6 +16,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.engine.maximise import Maximum, Restriction, maximise
 from glmkit.errors import ConvergenceError
+from glmkit.families.slots import Part
 
 _MAX_ROWS = 10_000
 #: Climbs × rows × coefficients, in one round of the search.
@@ -59,7 +60,8 @@ def _starts(maximum: Maximum, restriction: Restriction | None) -> Iterator[Float
     if not problem.likelihood.family.one_peak:
         for stretch in _STRETCHES:
             yield problem.start + stretch * (theta - problem.start)
-        # Slopes come last in θ, after any thresholds or absorbed effects.
-        for position in reversed(range(size)):
+        # Thresholds and absorbed effects, which lead θ and may be many, follow the slopes.
+        layout = problem.likelihood.layout
+        for position in range(0 if layout.has_specific else layout.parts[Part.SHARED].start, size):
             push = _PUSH * problem.unit * np.eye(1, size, position)[0]
             yield from (theta + push, theta - push)

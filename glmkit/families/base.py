@@ -184,6 +184,11 @@ class Family(ABC):
         return False
 
     @property
+    def linear_in_response(self) -> bool:
+        """Whether rows with the same predictors have the `derivatives` of their mean response."""
+        return False
+
+    @property
     def least_squares(self) -> bool:
         """Whether the log-likelihood is quadratic in the coefficients."""
         return False

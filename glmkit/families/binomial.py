@@ -59,6 +59,10 @@ class QuasiBinomial(GeneralizedLinear):
         return self.link.log_concave
 
     @property
+    def linear_in_response(self) -> bool:
+        return True
+
+    @property
     def absorbing_refusal(self) -> str | None:
         return (
             "Absorbing small groups biases the estimates of a binomial model. For conditional "

@@ -66,6 +66,11 @@ class PowerVariance(GeneralizedLinear):
         return (self.link == LOG or self.link.falling) and 1 <= self.power < 2
 
     @property
+    def linear_in_response(self) -> bool:
+        """The gaussian log-likelihood keeps its y², so that it is a sum of squares."""
+        return self.power > 0
+
+    @property
     def absorbing_refusal(self) -> str | None:
         if self.bounded:
             return f"Factors cannot be absorbed under the {self.link.name} link. Use link='log'."

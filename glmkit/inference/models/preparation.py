@@ -35,6 +35,7 @@ _BLOCK_NUMBERS = 2**20
 #: With fewer dense columns than this, a second thread only gets in the way.
 _THREADED_FROM = 8
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
+#: A numeric column needs half as many as a level, which may be rare.
 _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
@@ -109,7 +110,9 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     equations, rows = len(family.equations), spec.rows_used
     size = _check_size(spec, terms, family)
 
-    step = 0 if spec.absorbed else _sample_step(rows, size + equations, family)
+    numeric = sum(term.width for term in terms if not term.factors)
+    needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
+    step = 0 if spec.absorbed else _sample_step(rows, needed, family)
     sampled = frames.map(partial(_every, step)) if step else None
     survey = (sampled or frames).reduce(partial(_survey, spec, 8 if step else 1), Survey.merge)
     if sampled and survey.steady.any():
@@ -226,11 +229,11 @@ def _block_rows(spec: Spec, design: Design, family: Family) -> int:
     return max(cached, 2048, 4 * dense, 4 * equations, 2 * sum(cells), math.prod(cells[:2]) // 2)
 
 
-def _sample_step(rows: int, coefficients: int, family: Family) -> int:
+def _sample_step(rows: int, needed: int, family: Family) -> int:
     """One row in how many makes a useful sample, or 0 if none does."""
     # Least squares needs no start, so its sample has only to show that the design has full rank.
     share = min(rows // (64 if family.least_squares else 16), _LARGEST_SAMPLE)
-    wanted = max(share, _SAMPLE_ROWS_PER_COEFFICIENT * coefficients, 8000)
+    wanted = max(share, needed, 8000)
     return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
 
 
