@@ -145,7 +145,13 @@ def test_report_is_one_page_with_no_rows(tmp_path):
     data = DATA.assign(g=DATA.g.replace({"b": "b<i>日本"})).rename(index="patient{}".format)
     page = gk.fit("grade ~ g", data, "cumulative").report(tmp_path / "m.html").read_text("utf-8")
     pictures = [base64.b64decode(found).decode() for found in re.findall(r'base64,([^"]+)', page)]
-    for words in ["Odds ratio", "logit(P(grade ≤ k))", "Goodness of fit", "Omnibus", "&lt;i&gt;"]:
+    for words in [
+        "Odds ratio",
+        "logit(P(grade &lt;= k))",
+        "Goodness of fit",
+        "Omnibus",
+        "&lt;i&gt;",
+    ]:
         assert words in page
     assert len(pictures) == 6
     assert not re.search(r"<i>|<script|https?:", page)

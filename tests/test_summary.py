@@ -26,7 +26,7 @@ def test_linear_model_reads_like_lm():
 
 def test_logistic_model_reads_like_glm_and_names_the_event():
     text = printed("low ~ lwt + race + I(2 * lwt)", "birthwt", "binomial")
-    assert "logit(P(low = 1)) = xβ" in text
+    assert "logit(P(low = 1)) = x*beta" in text
     assert "Coefficients: (1 not defined because of singularities)" in text
     assert "raceblack 1.081066 0.488052 2.215 0.0268 *" in text
     assert "I(2 * lwt) NA NA NA NA" in text
@@ -51,9 +51,9 @@ def test_quasi_family_has_a_dispersion_and_no_aic():
 @pytest.mark.parametrize(
     ("family", "left"),
     [
-        (gk.cumulative, "logit(P(rating ≤ k))"),
+        (gk.cumulative, "logit(P(rating <= k))"),
         (gk.adjacent_category, "log(P(rating = k) / P(rating = k+1))"),
-        (gk.continuation_ratio, "logit(P(rating = k | rating ≥ k))"),
+        (gk.continuation_ratio, "logit(P(rating = k | rating >= k))"),
     ],
 )
 @pytest.mark.parametrize(("sign", "shown", "means"), [("-", "−", "higher"), ("+", "+", "lower")])
@@ -102,7 +102,7 @@ def test_multinomial_is_grouped_by_outcome():
 
 def test_scale_coefficients_have_their_own_table():
     text = printed(TASTING, "wine", gk.cumulative(scale="~ temp"))
-    assert "/ exp(zγ)" in text
+    assert "/ exp(z*gamma)" in text
     assert text.index("contactyes") < text.index("Scale coefficients") < text.index("[scale]")
 
 

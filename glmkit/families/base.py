@@ -65,7 +65,7 @@ class Form(NamedTuple):
     specific: bool = False
     offset: bool = False
 
-    def written(self, slopes: str = "xβ") -> str:
+    def written(self, slopes: str = "x*beta") -> str:
         return f"{slopes} + offset" if self.offset else slopes
 
 
@@ -80,6 +80,8 @@ class Description:
     #: What exp(slope) is called, if it has a meaning.
     ratio: str | None = None
     notes: tuple[str, ...] = ()
+    #: For a binary response, the outcome whose probability is modelled, such as "low = 1".
+    event: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -209,6 +209,7 @@ class QuasiBinomial(GeneralizedLinear):
             equations=(f"{self.link.written(f'P({event})')} = {form.written()}",),
             direction=f"A positive coefficient makes the event ({event}) more likely.",
             ratio=ratios.get(self.link.name, description.ratio),
+            event=event,
         )
 
     def decode(self, outcome: Outcome) -> Any:

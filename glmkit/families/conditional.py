@@ -61,7 +61,7 @@ class Conditional(Binomial):
         return replace(
             description,
             title="Conditional logistic regression, by the exact likelihood",
-            equations=(description.equations[0].replace("= xβ", "= α[set] + xβ"),),
+            equations=(description.equations[0].replace("= x*beta", "= alpha[set] + x*beta"),),
         )
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:

@@ -84,7 +84,7 @@ class ContinuationRatio(Ordinal):
 
     def describe(self, form: Form) -> Description:
         name = self.symbol
-        left = self.link.written(f"P({name} = k | {name} ≥ k)")
+        left = self.link.written(f"P({name} = k | {name} >= k)")
         return Description(
             title=f"Continuation-ratio model: {self.link.name} link",
             equations=(f"{left} = {self.predictor_text(form)}",),

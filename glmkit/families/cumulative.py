@@ -277,12 +277,12 @@ class Cumulative(Ordinal):
         right = (
             self.predictor_text(form)
             if self.scale is None
-            else f"({self.predictor_text(form)}) / exp(zγ)"
+            else f"({self.predictor_text(form)}) / exp(z*gamma)"
         )
         spread = "" if self.scale is None else " A positive scale coefficient means more spread."
         return Description(
             title=f"Cumulative link model: {self.link.name} link",
-            equations=(f"{self.link.written(f'P({self.symbol} ≤ k)')} = {right}",),
+            equations=(f"{self.link.written(f'P({self.symbol} <= k)')} = {right}",),
             direction=self.direction_text + spread,
             ratio="Odds ratio" if self.link == LOGIT and self.scale is None else None,
             notes=self.unused_note(),

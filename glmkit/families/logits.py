@@ -160,7 +160,9 @@ class Multinomial(LogLinear):
         name, reference = self.symbol, self.levels[self.baseline]
         return Description(
             title="Multinomial logit model",
-            equations=(f"log(P({name} = k) / P({name} = {reference})) = {form.written('xβ_k')}",),
+            equations=(
+                f"log(P({name} = k) / P({name} = {reference})) = {form.written('x*beta_k')}",
+            ),
             direction=f"A positive coefficient makes its outcome more likely against {reference}.",
             ratio="Relative risk ratio",
             notes=self.unused_note(),

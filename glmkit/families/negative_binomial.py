@@ -76,7 +76,7 @@ class NegativeBinomial(GeneralizedLinear):
 
     def describe(self, form: Form) -> Description:
         description = super().describe(form)
-        variance = "Var = μ + μ²/" + ("θ" if self.theta is None else f"{self.theta:g}")
+        variance = "Var = mu + mu^2/" + ("theta" if self.theta is None else f"{self.theta:g}")
         return replace(description, equations=(*description.equations, variance))
 
     def check(self, y: Floats) -> None:

@@ -242,7 +242,9 @@ class Tweedie(PowerVariance):
 
     def describe(self, form: Form) -> Description:
         description = super().describe(form)
-        return replace(description, equations=(*description.equations, f"Var = φμ^{self.power:g}"))
+        return replace(
+            description, equations=(*description.equations, f"Var = phi*mu^{self.power:g}")
+        )
 
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator

@@ -83,7 +83,7 @@ class AbsorbedModel(Model):
                 f"Separation: infinite effects fit {self.vanished:,} of the zeros exactly, as for "
                 "a level that has only zeros. Those rows say nothing about the slopes."
             )
-        effects = "".join(f" + α[{name}]" for name in spec.absorbed)
+        effects = "".join(f" + alpha[{name}]" for name in spec.absorbed)
         equations = tuple(equation + effects for equation in description.equations)
         return replace(description, equations=equations, notes=(*description.notes, *notes))
 

@@ -31,8 +31,8 @@ def require_plain_fit(what: str, rows: Blocks[Any], method: str) -> None:
 def require_room(what: str, rows: int, layout: Layout) -> None:
     if rows * layout.size > MAX_DESIGN:
         raise LimitError(
-            f"With {what}, rows × coefficients may be up to {MAX_DESIGN:,}, and this model has "
-            f"{rows:,} × {layout.size:,}. Merge levels, or use fewer terms."
+            f"With {what}, rows x coefficients may be up to {MAX_DESIGN:,}, and this model has "
+            f"{rows:,} x {layout.size:,}. Merge levels, or use fewer terms."
         )
 
 

@@ -143,7 +143,7 @@ class Estimator:
     def _describe(self, counts: list[int]) -> str:
         if self.lags is not None:
             adjusted = " (HC1)" if self.kind == "HC1" else ""
-            return f"Newey–West sandwich{adjusted} with {self.lags} lag{'s' * (self.lags != 1)}"
+            return f"Newey-West sandwich{adjusted} with {self.lags} lag{'s' * (self.lags != 1)}"
         ways = [f"{g.name} ({n:,} clusters)" for g, n in zip(self.groupings, counts, strict=True)]
         return f"{self.kind} sandwich" + (f" clustered by {' and '.join(ways)}" if ways else "")
 

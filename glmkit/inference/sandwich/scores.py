@@ -77,7 +77,7 @@ def _inflated(scores: Floats, information: Floats, variance: Floats, power: floa
     hats, axes = np.linalg.eigh(root.swapaxes(1, 2) @ weight @ root)
     if (hats > _WHOLE).any():
         raise GlmkitError(
-            "HC2 and HC3 divide by 1 − leverage, and a row has leverage 1, as the only row of a "
+            "HC2 and HC3 divide by 1 - leverage, and a row has leverage 1, as the only row of a "
             "level does. Use type='HC0' or 'HC1', or merge rare levels."
         )
     gain = np.where(hats == 0, power, np.expm1(-power * np.log1p(-hats)) / hats)
