@@ -56,10 +56,10 @@ def test_quasi_family_has_a_dispersion_and_no_aic():
         (gk.continuation_ratio, "logit(P(rating = k | rating >= k))"),
     ],
 )
-@pytest.mark.parametrize(("sign", "shown", "means"), [("-", "−", "higher"), ("+", "+", "lower")])
-def test_ordinal_equation_and_direction(family, left, sign, shown, means):
+@pytest.mark.parametrize(("sign", "means"), [("-", "higher"), ("+", "lower")])
+def test_ordinal_equation_and_direction(family, left, sign, means):
     text = printed(TASTING, "wine", family(sign=sign))
-    assert f"{left} = α_k {shown} xβ" in text
+    assert f"{left} = alpha_k {sign} x*beta" in text
     assert f"A positive slope means {means} categories of rating (1 < 2 < 3 < 4 < 5)." in text
 
 

@@ -26,9 +26,7 @@ from glmkit.families.slots import (
     weighted,
 )
 from glmkit.formula import ResponseInfo
-
-#: Text that says for itself which outcome is the event.
-_ANSWERS = {"no": 0.0, "yes": 1.0, "n": 0.0, "y": 1.0, "false": 0.0, "true": 1.0}
+from glmkit.formula.events import named_events
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,14 +79,13 @@ class QuasiBinomial(GeneralizedLinear):
         used = [
             level for level, total in zip(response.levels, level_totals(), strict=True) if total
         ]
-        if response.declared:
-            levels = list(response.levels) if len(response.levels) == 2 else used
-            if len(levels) == 2:
-                return replace(known, event=levels[1])
-        elif all(level.casefold() in _ANSWERS for level in used):
-            events = [level for level in used if _ANSWERS[level.casefold()]]
-            if len(events) <= 1:
-                return replace(known, event=events[0] if events else "yes")
+        levels = list(response.levels) if len(response.levels) == 2 else used
+        events = None if response.stated else named_events(levels)
+        if events is not None:
+            return replace(known, event=levels[events.index(True)] if any(events) else "yes")
+        if response.declared and len(levels) == 2:
+            by_size = response.values is not None and not (response.stated or response.ordered)
+            return replace(known, event=max(levels, key=float) if by_size else levels[1])
         shown = ", ".join(map(repr, used[:6])) + (", ..." if len(used) > 6 else "")
         raise DataError(
             f"{response.name} has the values {shown}, which do not say what the event is. "

@@ -42,14 +42,19 @@ class Categorical(Family):
     default_information = "observed"
     prediction_types = ("response", "link", "cumulative", "class", "mean")
 
-    #: The positions, among the response's declared levels, of those that have rows.
+    #: The positions, among the response's declared levels, of those that have rows, in order.
     used: Ints = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
 
     @cached_property
     def levels(self) -> Sequence[str]:
         assert self.response
         declared = self.response.levels
-        return declared if len(declared) == len(self.used) else [declared[k] for k in self.used]
+        return declared if self._as_declared else [declared[k] for k in self.used]
+
+    @cached_property
+    def _as_declared(self) -> bool:
+        assert self.response
+        return np.array_equal(self.used, np.arange(len(self.response.levels)))
 
     @cached_property
     def scores(self) -> Floats:
@@ -91,8 +96,10 @@ class Categorical(Family):
             trials = counts.sum(axis=0)
             return Outcome(counts / trials, weights, trials)
         codes = response.codes
-        if len(self.used) < len(self.response.levels):
-            codes = np.searchsorted(self.used, codes).astype(codes.dtype)
+        if not self._as_declared:
+            positions = np.zeros(len(self.response.levels), codes.dtype)
+            positions[self.used] = np.arange(len(self.used))
+            codes = positions[codes]
         return Outcome(codes, weights)
 
     def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:
@@ -304,13 +311,15 @@ class Ordinal(Categorical):
                 f"as ordered({known.response_name}, levels=c(<lowest>, ..., <highest>)), or use "
                 f"an ordered Categorical. The labels to put in order are {labels}."
             )
-        return known
+        if response.values is None or response.ordered or response.stated:
+            return known
+        return replace(known, used=known.used[np.argsort(response.values[known.used])])
 
     def predictor_text(self, form: Form) -> str:
-        terms = ["α_k", "xβ"]
+        slopes = ["x*beta"]
         if form.specific or not self.parallel:
-            terms = ["α_k", "xβ", "wδ_k"] if form.shared and self.parallel else ["α_k", "xβ_k"]
-        return (" − " if self.sign == "-" else " + ").join(terms + ["offset"] * form.offset)
+            slopes = ["x*beta", "w*delta_k"] if form.shared and self.parallel else ["x*beta_k"]
+        return f" {self.sign} ".join(["alpha_k", *slopes, *["offset"] * form.offset])
 
     @property
     def direction_text(self) -> str:

@@ -105,10 +105,10 @@ class Survival(Family):
         return [Constraint({SHARED: 1.0}, y[1] == 0), *held_still({SHARED: 1.0}, y[1] > 0)]
 
     def describe(self, form: Form) -> Description:
-        spread = "σ " if self.ancillary else ""
+        spread = "sigma*" if self.ancillary else ""
         return Description(
             title=f"Accelerated failure time model: {self.name} distribution",
-            equations=(f"log T = {form.written()} + {spread}ε, with ε {self.error_name}",),
+            equations=(f"log T = {form.written()} + {spread}e, with e {self.error_name}",),
             direction="A positive coefficient means a longer time to the event.",
             ratio="Time ratio",
         )

@@ -113,7 +113,7 @@ def build_model(
     read = {name for key in predicting for name in names_in(expressions[key])}
     spec = Spec(
         formula=parsed.text,
-        response=_describe(response[1], kinds.get(response), survival),
+        response=_describe(response[1], kinds.get(response), expressions.get(response)),
         terms=terms,
         has_intercept=has_intercept,
         has_offset=bool(parsed.offsets) or offset is not None,
@@ -308,11 +308,20 @@ def _shape(kind: Value, contrast: Contrast | None) -> Shape:
     return Shape(factor.levels if factor.count <= 256 else factor.labels, contrast or _TREATMENT)
 
 
-def _describe(name: str, kind: Value | None, survival: bool) -> ResponseInfo:
+def _states_order(node: Node | None) -> bool:
+    if is_call(node, "factor", "ordered"):
+        assert isinstance(node, Call)
+        listed = None in node.keywords[1:] or any(str(key)[:2] == "le" for key in node.keywords)
+        return listed or _states_order(node.operands[0])
+    return is_call(node, "relevel")
+
+
+def _describe(name: str, kind: Value | None, node: Node | None) -> ResponseInfo:
     if isinstance(kind, Factor):
-        return ResponseInfo(name, "factor", kind.levels, kind.ordered, kind.declared, kind.values)
+        traits = kind.ordered, kind.declared, kind.values, _states_order(node)
+        return ResponseInfo(name, "factor", kind.levels, *traits)
     if isinstance(kind, Matrix):
-        if survival:
+        if is_call(node, "Surv"):
             return ResponseInfo(name, "survival")
         return ResponseInfo(name, "counts", kind.names, declared=True)
     return ResponseInfo(name, "logical" if isinstance(kind, Logical) else "numeric")

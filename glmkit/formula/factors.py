@@ -64,7 +64,8 @@ def _with_levels(x: Vector, levels: Factor) -> Vector:
     return x.then(conform, kind=levels)
 
 
-def _used_levels(x: Vector) -> Vector:
+def used_levels(x: Vector) -> Vector:
+    """The vector as a factor of only the levels that have rows."""
     x = to_factor(x)
     present: Bools = x.reduce(lambda value: levels_present(categories(value)), operator.or_)
     if present.all():
@@ -113,7 +114,7 @@ def _add_na(x: Vector, ifany: Vector | None = None) -> Vector:
     if _NA in levels_of(x).levels:
         raise DataError(f"{x.label} has the label 'NA' already. Rename it, or make it missing.")
     x = x.then(_fill_missing, levels=missing_as_level(levels_of(x)))
-    return _used_levels(x) if ifany is not None and ifany.flag() else x
+    return used_levels(x) if ifany is not None and ifany.flag() else x
 
 
 def _stated_levels(x: Vector, levels: Vector, keeps_missing: bool) -> Vector:
@@ -146,7 +147,7 @@ def _factor(
     keeps_missing = exclude is not None and not missing_rows(exclude.constant()).any()
     x = _add_na(x) if keeps_missing else x
     if levels is None:
-        x = to_factor(x) if isinstance(x.kind, np.ndarray) else _used_levels(x)
+        x = to_factor(x) if isinstance(x.kind, np.ndarray) else used_levels(x)
     else:
         x = _stated_levels(to_factor(x), levels, keeps_missing)
     if exclude is not None and exclude.texts():
@@ -182,7 +183,7 @@ def _as_factor(x: Vector) -> Vector:
 
 
 def _droplevels(x: Vector) -> Vector:
-    return replace(_used_levels(x), contrast=x.contrast)
+    return replace(used_levels(x), contrast=x.contrast)
 
 
 def _levels(x: Vector) -> Vector:

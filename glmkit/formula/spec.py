@@ -32,6 +32,8 @@ class ResponseInfo:
     ordered: bool = False
     declared: bool = False
     values: Floats | None = None
+    #: Whether the formula itself gives the order, which then outranks what the labels say.
+    stated: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,9 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError, LimitError
+from glmkit.formula.elementwise import operate
+from glmkit.formula.events import status_events
+from glmkit.formula.factors import levels_of, used_levels
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
 from glmkit.formula.steps import Constant, Vector, combine
@@ -102,6 +105,10 @@ def _status(event: Value, censored: float, low: float, high: float) -> Floats:
 def _surv(time: Vector, event: Vector | None = None) -> Vector:
     if event is None:
         status = Vector.of(np.ones(1))
+    elif isinstance(event.kind, Factor):
+        labels = status_events(event.label, levels_of(used_levels(event)).levels) or [""]
+        named = Vector.of(text_factor(np.zeros(1, np.int8), labels))
+        status = combine(partial(operate, ("==",)), [event, named], event.label)
     else:
         low, high = extremes(event)
         status = event.then(_status, censored=float(low >= 1 and high == 2), low=low, high=high)

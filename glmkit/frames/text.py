@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
 
@@ -146,6 +146,13 @@ def _disguise(name: str, labels: list[str]) -> str | None:
             "with pandas.to_numeric"
         )
     return None
+
+
+def spelt_numbers(labels: Sequence[str]) -> Floats | None:
+    """The numbers that the labels spell, if they all do."""
+    if not all(_NUMBER.fullmatch(label.strip()) for label in labels):
+        return None
+    return np.array([*map(float, labels)])
 
 
 def parse_numbers(factor: Factor) -> Floats:

@@ -64,7 +64,7 @@ class Summaries(Intervals):
 
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp", gk.datasets.load("wine"), "cumulative")
-        >>> "logit(P(rating <= k)) = α_k − xβ" in str(m.summary())
+        >>> "logit(P(rating <= k)) = alpha_k - x*beta" in str(m.summary())
         True
         """
         return self._summary(exponentiate, name_rows=True)
