@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import sys
 import textwrap
 
 import glmkit as gk
@@ -56,7 +54,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # The summary has Greek letters, which a Windows pipe's default encoding lacks.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
     main()

@@ -10,9 +10,9 @@ def test_the_worked_analysis_prints_even_to_a_pipe_without_unicode():
     result = subprocess.run(
         [sys.executable, "-m", "glmkit"],
         cwd=Path(__file__).parents[1],
-        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
         capture_output=True,
-        encoding="utf-8",
+        encoding="ascii",
         check=True,
     )
     printed = " ".join(result.stdout.split())

@@ -345,7 +345,8 @@ def test_dates_are_shown_as_dates():
     figure.canvas.draw()
     ax = figure.axes[0]
     assert "Jan" in [label.get_text() for label in ax.get_xticklabels()]
-    close(ax.lines[0].get_ydata(), m.predict(data.iloc[[0, -1]].assign(g=data.g.mode()[0])))
+    ends = ax.lines[0].get_ydata()[[0, -1]]
+    close(ends, m.predict(data.iloc[[0, -1]].assign(g=data.g.mode()[0])))
     assert m.plot.effect("g").get_supxlabel() == "At day = 2020-01-10"
     pyplot.close("all")
     by_day = gk.fit("count ~ factor(day)", data, "poisson").means("day")

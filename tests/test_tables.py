@@ -232,13 +232,41 @@ def test_latex_escapes():
     assert escape("é²") == r"\'{e}\textsuperscript{2}"
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles_with_no_packages(tmp_path):
-    alphabet = " ".join(map(chr, [*range(1, 0x180), *range(0x391, 0x3CA), *range(0x2070, 0x209D)]))
-    documents = [*labelled_everywhere(AWKWARD), TestTable("T", tidy(["x"]), notes=[alphabet])]
+def compiled(documents, folder, size=10):
+    """The log of pdflatex."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
     body = "\n".join(document.to_latex() for document in documents)
-    source = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
-    (tmp_path / "tables.tex").write_text(source, "utf-8")
+    source = rf"\documentclass[{size}pt]{{article}}\begin{{document}}{body}\end{{document}}"
+    (folder / "tables.tex").write_text(source, "utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "tables.tex"]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    run = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     assert run.returncode == 0, run.stdout[-600:]
+    return run.stdout.decode(errors="replace")
+
+
+def test_latex_compiles_with_no_packages(tmp_path):
+    points = [*range(1, 0x500), *range(0x1E00, 0x209D)]
+    letters = [
+        *map(chr, points),
+        *(base + chr(m) for base in "aI%β中" for m in range(0x300, 0x332)),
+    ]
+    notes = [" ".join(letters[k : k + 50]) for k in range(0, len(letters), 50)]
+    cells = TestTable("T", tidy(["Việt Nam", "Hải Dương", "Ấn Độ", "Timișoara"]), notes=notes)
+    assert "Output written" in compiled([*labelled_everywhere(AWKWARD), cells], tmp_path)
+
+
+def test_latex_spells_accented_latin_letters():
+    assert escape("Việt") == r"Vi\d{\^{e}}t"
+    written = escape("Thừa Thiên Huế, Đà Nẵng, Hải Dương, Wąchock, Diyarbakır, Þórshöfn")
+    assert written.isascii() and "U+" not in written
+
+
+@pytest.mark.parametrize("size", [10, 12])
+def test_long_and_wide_tables_stay_on_the_page(size, tmp_path, compared):
+    long = tidy([f"condition_at_the_baseline{k}:treated_with_streptomycin" for k in range(100)])
+    wide = comparison({f"Model {k}": compared["Large"] for k in range(7)}, exponentiate=True)
+    documents = [summary(CoefficientSection("Slopes", long)), TestTable("T", long), wide]
+    assert "Overfull" not in compiled(documents, tmp_path, size)
+    assert documents[0].to_latex().count("0.03") == 100
+    assert wide.to_latex().count("2.00 (1.21, 3.30) & {*}{*}{*}") == 7

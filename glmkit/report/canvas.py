@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from glmkit.errors import GlmkitError
-from glmkit.report.table import visible
+from glmkit.report.table import visible, wrapped
 
 #: Okabe and Ito's colours, which stay apart under every common colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -45,7 +45,7 @@ class Canvas(NamedTuple):
 
     def legend(self, handles: Sequence[Any], labels: Sequence[Any], title: str = "") -> None:
         # A legend leaves out a label that starts with an underscore.
-        shown = [f"\N{ZERO WIDTH SPACE}{s}" if s[:1] == "_" else s for s in map(text, labels)]
+        shown = [f"\N{ZERO WIDTH SPACE}{s}" if s[:1] == "_" else s for s in texts(labels, 30)]
         options: dict[str, Any] = {"title": text(title, 24), "frameon": False, "fontsize": "small"}
         if self.whole:
             self.drawn.legend(handles, shown, loc="outside right center", **options)
@@ -57,7 +57,7 @@ class Canvas(NamedTuple):
     def caption(self, words: str) -> None:
         if words:
             width = int(14 * self.drawn.get_figwidth()) if self.whole else 50
-            lines = textwrap.wrap(visible(words), width, max_lines=3, placeholder=" …")
+            lines = textwrap.wrap(visible(words), width, max_lines=4, placeholder=" …")
             shown = "\n".join(text(line, width) for line in lines)
             if self.whole:
                 self.drawn.supxlabel(shown, fontsize="small", alpha=0.7)
@@ -109,18 +109,35 @@ def written(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def text(label: Any, longest: int = 48) -> str:
+def distinct(values: Sequence[Any]) -> list[str]:
+    """Values with all their digits, if six do not tell them apart."""
+    short = list(map(written, values))
+    return short if len(set(short)) == len(short) else list(map(str, values))
+
+
+def text(label: Any, width: int = 48, lines: int = 2) -> str:
     """A label that fits, and that matplotlib does not read as mathematics."""
-    plain = visible(written(label))
-    if len(plain) > longest:
-        plain = f"{plain[: longest // 2]}…{plain[1 - longest // 2 :]}"
-    return plain.replace("$", r"\$")
+    plain, room = visible(written(label)), width * lines
+    if len(plain) > room:
+        plain = f"{plain[: room // 2]}…{plain[1 - room // 2 :]}"
+    return "\n".join(wrapped(plain, width)).replace("$", r"\$")
+
+
+def texts(labels: Sequence[Any], width: int = 48, lines: int = 2) -> list[str]:
+    """Labels with as many lines as it takes to tell them apart."""
+    plain = distinct(labels)
+    longest = max((len(visible(label)) for label in plain), default=0)
+    while len(set(shown := [text(label, width, lines) for label in plain])) < len(plain):
+        if width * lines >= longest:
+            break
+        lines += 1
+    return shown
 
 
 def label_levels(ax: Axes, levels: Sequence[Any]) -> None:
     """Put levels at 0, 1, ... along the horizontal axis, slanted if they are crowded."""
     step = math.ceil(len(levels) / 60)
-    labels = [text(level, 24) for level in levels[::step]]
+    labels = texts(levels[::step], 24, 1)
     letters = 9 * ax.bbox.width / ax.figure.dpi
     crowded = len(labels) * max(map(len, labels)) > letters
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,7 +39,7 @@ class ComparedFit:
     `tidy` is on the scale of the coefficients, with `level` intervals. `terms` gives the term of
     each slope; any other coefficient, such as an intercept or threshold, is listed last and has
     no ratio. `references` gives a factor term's reference level, and `ratio` is the name of an
-    exponentiated slope.
+    exponentiated slope, unless its term is one of the `bases`, such as a spline.
     """
 
     tidy: pd.DataFrame
@@ -48,6 +48,8 @@ class ComparedFit:
     statistics: FitStatistics
     ratio: str = "exp(Estimate)"
     level: float = 0.95
+    bases: Collection[str] = ()
+    event: str | None = None
 
 
 class Comparison(Document):
@@ -68,7 +70,7 @@ def comparison(
     frames = [_shown_values(fit, exponentiate) for fit in fits]
     entries = [dict(_entries(fit, frame)) for fit, frame in zip(fits, frames, strict=True)]
 
-    def row(key: _Key) -> list[str]:
+    def row(key: _Key) -> Sequence[str]:
         return [key[1], *(cell for entry in entries for cell in _cells(entry, key))]
 
     by_term: dict[str | None, list[_Key]] = {}
@@ -76,15 +78,22 @@ def comparison(
         by_term.setdefault(key[0], []).append(key)
     others = by_term.pop(None, [])
     fold = Fold(len(others))
-    measures = [
-        f"{fit.ratio if exponentiate else 'Estimate'} ({100 * fit.level:.6g}% CI)" for fit in fits
-    ]
+    bases = {term for fit in fits for term in fit.bases if exponentiate}
+    slopes = [row(key) for term, keys in by_term.items() if term not in bases for key in keys]
+    slopes += fold.marked([row(others[i]) for i in fold.shown])
+    curves = [row(key) for term, keys in by_term.items() if term in bases for key in keys]
+
+    def headed(rows: list[Sequence[str]], measures: Sequence[str]) -> list[Sequence[str]]:
+        cells = [f"{m} ({100 * f.level:.6g}% CI)" for m, f in zip(measures, fits, strict=True)]
+        return [_unstarred("", cells), *rows] if rows else []
+
+    events = [fit.event or "" for fit in fits]
     table = Table(
         header=_unstarred("", [str(label) for label in columns]),
         rows=[
-            _unstarred("", measures),
-            *(row(key) for keys in by_term.values() for key in keys),
-            *fold.marked([row(others[i]) for i in fold.shown]),
+            *([_unstarred("Event", events)] if any(events) else []),
+            *headed(slopes, [fit.ratio if exponentiate else "Estimate" for fit in fits]),
+            *headed(curves, ["exp(Estimate)"] * len(fits)),
         ],
         left=range(0, 2 * len(fits) + 1, 2),
         footer=list(_statistics(fits)),

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from glmkit.arrays import Floats
-from glmkit.report.canvas import BLUE, GREY, ORANGE, REFERENCE, canvas, intervals, text
+from glmkit.report.canvas import BLUE, GREY, ORANGE, REFERENCE, canvas, intervals, text, texts
 
 
 def _scatter(ax: Axes, x: Any, y: Any, size: Any = None, colour: Any = BLUE) -> None:
@@ -28,7 +28,7 @@ def diagnostics(
     labelled: int,
 ) -> Any:
     """`names` are those of the fitted value and the residual. With no `cases`, three panels."""
-    fitted, residual = names
+    fitted, residual = text(names[0], 44), names[1]
     page = canvas(ax, 3 if cases is None else 4)
     first, second, third = page.axes[:3]
     line: dict[str, Any] = {"color": ORANGE, "marker": "o", "markersize": 3, "linewidth": 1.4}
@@ -37,8 +37,10 @@ def diagnostics(
     shades = np.where(points["drawn"], BLUE, GREY)
     _scatter(first, points["fitted"], points["residual"], colour=shades)
     first.axhline(0, **REFERENCE)
-    reach = 2 / np.sqrt(trend["rows"])
-    first.fill_between(trend["fitted"], -reach, reach, color=ORANGE, alpha=0.15, linewidth=0)
+    half_width = 2 / np.sqrt(trend["rows"])
+    first.fill_between(
+        trend["fitted"], -half_width, half_width, color=ORANGE, alpha=0.15, linewidth=0
+    )
     first.plot(trend["fitted"], trend["residual"], **line)
     first.set(title="Residuals against fitted", xlabel=fitted, ylabel=residual)
 
@@ -64,10 +66,10 @@ def diagnostics(
     return page.drawn
 
 
-def influence(ax: Any, cases: pd.DataFrame, labelled: int) -> Any:
+def influence(ax: Any, cases: pd.DataFrame, labelled: int, title: str) -> Any:
     page = canvas(ax)
     _bubbles(page.axes[0], cases, "student_residual", labelled)
-    page.axes[0].set_ylabel("Studentised residual")
+    page.axes[0].set(ylabel="Studentised residual", title=text(title))
     if cases["cooks_d"].notna().any():
         page.caption(f"Circles grow with Cook's distance, up to {cases['cooks_d'].max():.2g}.")
     return page.drawn
@@ -91,11 +93,13 @@ def _bubbles(ax: Axes, cases: pd.DataFrame, residual: str, labelled: int) -> Non
     (bottom, top), ceiling = ax.get_ylim(), np.inf
     line, gap = 0.065 * (top - bottom), 0.06 * np.ptp(ax.get_xlim())
     worst = cases.nlargest(labelled, "cooks_d").sort_values(residual, ascending=False)
-    for label, x, y in zip(worst.index, worst["hat"], worst[residual], strict=True):
+    for label, x, y in zip(
+        texts(list(worst.index), 16, 1), worst["hat"], worst[residual], strict=True
+    ):
         ceiling = min(y + line, ceiling - line)
         leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6}
         ax.annotate(
-            text(label, 16),
+            label,
             (x, y),
             (x + gap, ceiling),
             va="center",
@@ -111,7 +115,9 @@ def calibration(ax: Any, curves: Sequence[Floats], categories: Sequence[str], qu
         centre = float(np.nanmean(predicted))
         panel.axline((centre, centre), slope=1, **REFERENCE)
         intervals(panel, predicted, seen, BLUE)
-        panel.set(xlabel=text(f"Predicted {quantity}"), ylabel=text(f"Observed {quantity}"))
+        panel.set(
+            xlabel=text(f"Predicted {quantity}", 48, 3), ylabel=text(f"Observed {quantity}", 48, 3)
+        )
         if categories:
-            panel.set_title(text(categories[k], 30))
+            panel.set_title(texts(categories, 30)[k])
     return page.drawn

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,25 @@ import pandas as pd
 from matplotlib import ticker
 
 from glmkit.arrays import Floats
-from glmkit.report.canvas import BLUE, ORANGE, REFERENCE, canvas, intervals, label_levels, text
+from glmkit.report.canvas import (
+    BLUE,
+    ORANGE,
+    REFERENCE,
+    canvas,
+    intervals,
+    label_levels,
+    text,
+    texts,
+)
 
 
-def forest(ax: Any, table: pd.DataFrame, quantity: str, *, ratios: bool) -> Any:
+def forest(
+    ax: Any, table: pd.DataFrame, quantity: str, notes: Sequence[str], *, ratios: bool
+) -> Any:
     """`table` has `estimate`, `conf_low` and `conf_high`. `ratios` draws their exponentials."""
-    page = canvas(ax, size=(6.4, 1.3 + 0.3 * len(table)))
+    labels = texts(list(table.index), 36, 3)
+    lines = 1 + max(label.count("\n") for label in labels)
+    page = canvas(ax, size=(6.4, 1.6 + (0.12 + 0.18 * lines) * len(table)))
     (panel,), y = page.axes, np.arange(len(table))
     values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
     # Ratios past e^±100 would overflow the ticks of a logarithmic axis.
@@ -38,10 +51,14 @@ def forest(ax: Any, table: pd.DataFrame, quantity: str, *, ratios: bool) -> Any:
         "<": values[0] <= -bound,
     }.items():
         panel.plot(estimate[rows], y[rows], marker, color=BLUE, clip_on=False)
-    panel.set_yticks(y, [text(name, 36) for name in table.index])
-    panel.set(xlabel=text(quantity, 70), xlim=place(ends), ylim=(len(table) - 0.5, -0.5))
+    # Axes that were given have a height of their own, which the labels must share.
+    line_height = 72 * panel.bbox.height / panel.figure.dpi / (len(table) * lines)
+    crowded: dict[str, Any] = {"fontsize": line_height / 1.25} if line_height < 12.5 else {}
+    panel.set_yticks(y, labels, **crowded)
+    panel.set(xlabel=text(quantity, 44, 3), xlim=place(ends), ylim=(len(table) - 0.5, -0.5))
     if (np.abs(values[0]) >= bound).any():
-        page.caption("An arrowhead marks an estimate beyond the axis, as under separation.")
+        notes = [*notes, "An arrowhead marks an estimate beyond the axis, as under separation."]
+    page.caption(" ".join(notes))
     return page.drawn
 
 
@@ -61,27 +78,32 @@ def profiles(
     limits: pd.DataFrame,
     cutoff: float,
     quantity: str,
+    caption: str,
 ) -> Any:
     """Each curve is a coefficient's values and log-likelihoods. Its limits lie at `cutoff`."""
-    page = canvas(ax, len(curves))
-    for panel, (name, (values, heights)) in zip(page.axes, curves.items(), strict=True):
+    page, labels = canvas(ax, len(curves)), texts(list(curves), 36)
+    for panel, label, (name, (values, heights)) in zip(
+        page.axes, labels, curves.items(), strict=True
+    ):
         low, high = ends = limits.loc[name].to_numpy(float)
         panel.plot(values, np.where(np.isfinite(heights), heights, np.nan), color=BLUE, linewidth=2)
         panel.axhline(cutoff, **REFERENCE)
         panel.axvspan(*np.clip(ends, values[0], values[-1]), color=BLUE, alpha=0.1, linewidth=0)
         panel.margins(x=0)
         panel.ticklabel_format(axis="y", useOffset=False)
-        panel.set(xlabel=text(name, 36), ylabel=quantity)
+        panel.set(xlabel=label, ylabel=quantity)
         interval = f"Interval {low:.4g} to {high:.4g}".replace("-", "−").replace("inf", "∞")
         panel.set_title(interval, fontsize="medium")
+    page.caption(caption)
     return page.drawn
 
 
-def slopes_by_cut(ax: Any, table: pd.DataFrame, critical: float) -> Any:
+def slopes_by_cut(ax: Any, table: pd.DataFrame, critical: float, direction: str) -> Any:
     """One panel for each coefficient: its slope at each cut, over the band of the shared slope."""
     groups = table.groupby("coefficient", sort=False)
     page, sides = canvas(ax, len(groups)), critical * np.array([[0], [-1], [1]])
-    for panel, (name, rows) in zip(page.axes, groups, strict=True):
+    titles = texts([name for name, _ in groups], 30)
+    for panel, title, (_, rows) in zip(page.axes, titles, groups, strict=True):
         shared, error = rows[["shared_estimate", "shared_std_error"]].to_numpy()[0]
         if np.isfinite(shared + error):
             panel.axhspan(*(shared + error * sides[1:, 0]), color=ORANGE, alpha=0.13, linewidth=0)
@@ -94,7 +116,9 @@ def slopes_by_cut(ax: Any, table: pd.DataFrame, critical: float) -> Any:
                 at, [edge] * len(at), marker, color=BLUE, transform=panel.get_xaxis_transform()
             )
         label_levels(panel, rows["cut"].tolist())
-        panel.set(title=text(name, 30), xlabel="Cut", ylabel="Slope")
+        panel.set(title=title, xlabel="Cut", ylabel="Slope")
     arrows = " An arrowhead is an infinite slope." if np.isinf(table["estimate"]).any() else ""
-    page.caption(f"Points: a slope for each cut. Line and band: the shared slope.{arrows}")
+    page.caption(
+        f"Points: a slope for each cut. Line and band: the shared slope.{arrows} {direction}"
+    )
     return page.drawn

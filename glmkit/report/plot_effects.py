@@ -18,9 +18,11 @@ from glmkit.report.canvas import (
     Canvas,
     canvas,
     colours,
+    distinct,
     intervals,
     label_levels,
     text,
+    texts,
     written,
 )
 
@@ -30,8 +32,9 @@ def _positions(along: Variable) -> Floats:
 
 
 def _finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
+    titles = texts([f"{grid.by.name} = {value}" for value in distinct(grid.by.values)], 32)
     for k, ax in enumerate(page.axes):
-        ax.set(xlabel=text(grid.along.name), ylabel=text(quantity))
+        ax.set(xlabel=text(grid.along.name), ylabel=text(quantity, 44, 3))
         if not grid.along.continuous:
             label_levels(ax, grid.along.values)
         elif grid.along.dates:
@@ -40,7 +43,7 @@ def _finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
             ax.xaxis.set_major_locator(ticks)
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
         if by_panel and grid.by.name:
-            ax.set_title(text(_settings({grid.by.name: grid.by.values[k]}), 36))
+            ax.set_title(titles[k])
     page.caption(f"At {_settings(grid.held)}" if grid.held else "")
     return page.drawn
 
@@ -54,7 +57,7 @@ def _curves(ax: Axes, along: Variable, values: Floats, palette: Sequence[Any]) -
     x, handles, count = _positions(along), [], values.shape[1]
     values = np.where(np.isfinite(values), values, np.nan)
     for k, colour in enumerate(palette):
-        if along.continuous:
+        if along.continuous and len(x) > 1:
             ax.fill_between(x, *values[1:, k], color=colour, alpha=0.16, linewidth=0)
             handles += ax.plot(x, values[0, k], color=colour, linewidth=2)
             ax.margins(x=0)
@@ -92,7 +95,7 @@ def stacked(ax: Any, grid: Grid, chances: Floats, categories: Variable, *, order
     for panel, shares in zip(page.axes, chances, strict=True):
         for share, top, colour in zip(shares, shares.cumsum(axis=0), palette, strict=True):
             look = {"facecolor": colour, "edgecolor": "white", "linewidth": 0.6}
-            if grid.along.continuous:
+            if grid.along.continuous and len(x) > 1:
                 panel.fill_between(x, top - share, top, **look)
             else:
                 panel.bar(x, share, 0.7, top - share, **look)
@@ -114,14 +117,17 @@ def latent(
     density: Callable[[Floats], Floats],
     span: Floats,
     categories: Variable,
+    marked: Sequence[Any],
 ) -> Any:
-    """`density` is that of the standard error term, and is drawn over `span`."""
+    """`density` is that of the standard error term. It is drawn over `span`, at up to four of
+    the `marked` values along the axis."""
     thresholds, centres, spreads = distributions
     page, x = canvas(ax, len(centres), share=True), _positions(grid.along)
     palette = colours(len(categories.values), ordered=True)
     shown, width = np.arange(len(x)), 0.62
     if grid.along.continuous:
-        shown = np.unique(np.linspace(0, len(x) - 1, 4).round().astype(int))
+        chosen = np.unique(np.linspace(0, len(marked) - 1, 4).round().astype(int))
+        shown = np.searchsorted(x, np.array(marked, float)[chosen])
         width = 0.2 * (np.ptp(x) or 1.0)
     standard = np.linspace(span[0], span[1], 200)
     stretch = width * spreads[:, shown].min() / density(standard).max()

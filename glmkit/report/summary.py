@@ -86,13 +86,20 @@ class Summary(Document):
 
 
 def brief(
-    call: str, title: str, coef: pd.Series[float], statistics: FitStatistics, notes: Sequence[str]
+    call: str,
+    title: str,
+    coef: pd.Series[float],
+    statistics: FitStatistics,
+    notes: Sequence[str],
+    event: str | None = None,
 ) -> Document:
     """The estimates and the main fit statistics: what a bare fit shows. R: `print.glm`."""
     fold = Fold(len(coef))
     shown = coef.iloc[fold.shown]
     rows = list(zip(map(str, shown.index), numbers.column(shown, 4), strict=True))
     blocks: list[Block] = [Heading(title), _call(call)]
+    if event:
+        blocks.append(Lines([f"Event: {event}"]))
     if rows:
         blocks.append(Table(["", "Estimate"], fold.marked(rows), title="Coefficients:"))
     if lines := [*_likelihood(statistics), *_rows(statistics)]:

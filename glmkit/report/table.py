@@ -71,6 +71,17 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def wrapped(text: str, width: int) -> list[str]:
+    """Lines that end at a space, a colon or an underscore where they can.
+
+    >>> wrapped("treatment:severity", 12)
+    ['treatment:', 'severity']
+    """
+    ends = ["(?:$|(?<=[: ])|(?= ))", "(?<=_)", ""]
+    lines = re.findall("|".join(f".{{1,{width}}}{end}" for end in ends), text)
+    return [text] if len(text) <= width else [line.strip() for line in lines]
+
+
 @dataclass(frozen=True)
 class Fold:
     """Shows a long run of rows as its two ends, with a count of the rest between them."""

@@ -13,6 +13,11 @@ from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.table import Block, Heading, Lines, Note, Table
 
+INFINITE_NOTE = (
+    "An estimate of Inf or -Inf, or a ratio of 0, is infinite: under separation the data bound it "
+    "on one side only. A profile interval gives that bound."
+)
+
 
 class TestTable(Document):
     """Tests by term or by model. `frame` holds the numbers at full precision. R: `anova`.
@@ -52,7 +57,16 @@ def table(frame: pd.DataFrame, title: str = "") -> Document:
     """
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise GlmkitError("table takes a pandas DataFrame with rows, as in gk.table(m.tidy()).")
-    return Document([frame_table(frame, str(title), {})])
+    notes = [Note(INFINITE_NOTE)] if _has_infinite_estimate(frame) else []
+    return Document([frame_table(frame, str(title), {}), *notes])
+
+
+def _has_infinite_estimate(frame: pd.DataFrame) -> bool:
+    """A ratio of 0 is told from a coefficient of 0 by its missing limits."""
+    known = frame.loc[:, ~frame.columns.duplicated()].select_dtypes("number")
+    estimate, low = known.reindex(columns=["estimate", "conf_low"]).astype(float).to_numpy().T
+    zero_ratio = (estimate == 0) & np.isnan(low) & ("conf_low" in known)
+    return bool((np.isinf(estimate) | zero_ratio).any())
 
 
 def frame_table(frame: pd.DataFrame, title: str, labels: Mapping[str, str]) -> Table:

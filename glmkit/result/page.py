@@ -19,8 +19,8 @@ from glmkit.report.tests import frame_table
 #: The effects of this many variables are drawn.
 _EFFECTS = 8
 _MEASURES = {
-    "mcfadden": "McFadden's R²",
-    "nagelkerke": "Nagelkerke's R²",
+    "mcfadden": "McFadden's R-squared",
+    "nagelkerke": "Nagelkerke's R-squared",
     "concordance": "Concordance",
 }
 

@@ -13,7 +13,7 @@ from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.links import DistributionLink
 from glmkit.families.slots import Part
 from glmkit.inference.checks import diagnostics
-from glmkit.inference.checks.outcomes import has_outcomes, is_binary, ranks_by_location
+from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_by_location
 from glmkit.inference.effects import settings
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
@@ -21,9 +21,13 @@ from glmkit.inference.models.model import Model
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
 from glmkit.report import plot_checks, plot_coefficients, plot_effects
+from glmkit.result.summaries import in_basis
 
 Terms = str | Iterable[str] | None
 Settings = Mapping[str, Any] | None
+
+#: Fewer values than this along an axis are filled in, so that a curve is not drawn as its chords.
+_FEWEST_POINTS = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,8 +53,10 @@ class Plots:
         """
         model, family = self._model, self._model.family
         residual, points, trend = diagnostics.residual_points(model, seed)
-        fitted = "Fitted value" if family.least_squares else "Linear predictor"
-        if family.categorical and ranks_by_location(model):
+        fitted = "Fitted value" if family.least_squares else self._of_event("Linear predictor")
+        if models_rates(model):
+            fitted = "Log rate"
+        elif family.categorical and ranks_by_location(model):
             fitted = "Linear predictor, centred"
             # The thresholds absorb any constant, so the predictor has no origin of its own.
             centre = np.average(trend["fitted"], weights=trend["rows"])
@@ -59,6 +65,10 @@ class Plots:
             fitted = "Mean category, from 0" if family.has_thresholds else "1 − P(first category)"
         cases = diagnostics.influence_points(model, seed) if self._has_cases() else None
         return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
+
+    def _of_event(self, quantity: str) -> str:
+        event = self._model.description.event
+        return f"{quantity} of {event}" if event else quantity
 
     def _has_cases(self) -> bool:
         try:
@@ -72,13 +82,18 @@ class Plots:
 
         In R: `car::influencePlot(m)`.
         """
-        return plot_checks.influence(ax, diagnostics.influence_points(self._model, seed), labels)
+        cases = diagnostics.influence_points(self._model, seed)
+        return plot_checks.influence(ax, cases, labels, self._of_event("Influence on the model"))
 
     def calibration(self, groups: int = 10, *, level: float = 0.95, ax: Any = None) -> Any:
-        """The mean response against the mean prediction, in `groups` of similar predictions."""
+        """The mean response against the mean prediction, in `groups` of similar predictions.
+
+        A model with an exposure, such as `offset(log(years))`, is grouped and drawn by rate.
+        """
         family = self._model.family
         curves = diagnostics.calibration(self._model, groups, level)
-        quantity = "proportion" if has_outcomes(family) else f"mean {family.response_name}"
+        quantity = f"{'rate of' if models_rates(self._model) else 'mean'} {family.response_name}"
+        quantity = self._of_event("proportion") if has_outcomes(family) else quantity
         titles = [f"{self._categories().name} = {level}" for level in family.classes]
         return plot_checks.calibration(ax, curves, titles, quantity)
 
@@ -94,8 +109,9 @@ class Plots:
     ) -> Any:
         """Predictions along a variable with confidence bands, for each value of `by`.
 
-        Other variables are held at `at`, or at their median or commonest level. `type` is
-        `"response"` or `"link"`, and for categories also `"cumulative"`, `"stacked"` or `"mean"`.
+        Other variables are held at `at`, or at their median or commonest level. The curve spans
+        the values that `at` gives `variable`. `type` is `"response"` or `"link"`, and for
+        categories also `"cumulative"`, `"stacked"` or `"mean"`.
         In R: `marginaleffects::plot_predictions(m, condition)`.
 
         >>> import glmkit as gk
@@ -109,7 +125,7 @@ class Plots:
         kind = type or ("link" if model.spec.strata else "mean" if many else "response")
         for_categories = ["cumulative", "stacked", "mean"] if family.categorical else []
         require_choice("type", kind, ["response", "link", *for_categories])
-        grid, name = self._grid(variable, by, at), family.response_name
+        grid, name = _filled(self._grid(variable, by, at)), family.response_name
         if not family.categorical or kind == "mean":
             values = settings.predictions(model, grid, kind, level)[:, :, 0]
             return plot_effects.by_group(ax, grid, values, self._quantity(kind))
@@ -126,15 +142,13 @@ class Plots:
         return plot_effects.by_category(ax, grid, values, quantity, categories, ordered=ordered)
 
     def _quantity(self, kind: str) -> str:
-        family = self._model.family
         if kind == "link":
-            return "Linear predictor"
+            return self._of_event("Linear predictor")
         if self._model.spec.response.kind == "survival":
             return "Time to event, exp(xβ)"
-        name = family.response_name
-        if is_binary(family) and family.grouped:
-            name = self._model.spec.response.levels[0]
-        return f"Probability of {name}" if is_binary(family) else f"Mean {name}"
+        if self._model.description.event:
+            return self._of_event("Probability")
+        return f"Mean {self._model.family.response_name}"
 
     @cached_property
     def _seen(self) -> Mapping[str, Any]:
@@ -168,13 +182,20 @@ class Plots:
 
         The area of each slice is the probability of its category.
         """
-        model, grid = self._model, self._grid(variable, by, at)
+        model, chosen = self._model, self._grid(variable, by, at)
+        grid = _filled(chosen)
         distributions = settings.latent_distributions(model, grid)
         link: DistributionLink = vars(model.family)["link"]
         # Heavy tails are cut short, or they would leave no room for the rest.
         span = np.clip(link(np.array([0.002, 0.998])), -8, 8)
         return plot_effects.latent(
-            ax, grid, distributions, lambda z: link.mean(z).slope, span, self._categories()
+            ax,
+            grid,
+            distributions,
+            lambda z: link.mean(z).slope,
+            span,
+            self._categories(),
+            chosen.along.values,
         )
 
     def survival(
@@ -208,13 +229,27 @@ class Plots:
         ci: str = "wald",
         ax: Any = None,
     ) -> Any:
-        """A forest plot of the slopes, or of some `terms`. `ci` is `"wald"` or `"profile"`."""
-        model, names = self._model, self._names(terms, MAX_LEVELS)
+        """A forest plot of the slopes, or of some `terms`. `ci` is `"wald"` or `"profile"`.
+
+        A plot of ratios leaves out splines and polynomials, unless `terms` names them.
+        """
+        model, coefficients = self._model, self._model.coefficients
+        notes = [model.description.direction] if model.family.categorical else []
+        basis = in_basis(model)
+        is_ratio = ~basis & ~coefficients.is_intercept
+        ratios = coefficients.names[is_ratio & ~coefficients.aliased]
+        if exponentiate and terms is None and basis.any() and len(ratios):
+            terms = list(ratios)
+            notes.append("Splines and polynomials are left out. plot.effect() draws them.")
+        names = self._names(terms, MAX_LEVELS)
         table = confidence_limits(model, level, ci, names)
-        table["estimate"] = model.coef[[model.coefficients.position(name) for name in table.index]]
-        quantity = (model.description.ratio or "exp(Estimate)") if exponentiate else "Estimate"
-        label = f"{quantity}, with {100 * level:g}% interval"
-        return plot_coefficients.forest(ax, table, label, ratios=exponentiate)
+        positions = [coefficients.position(name) for name in table.index]
+        table["estimate"] = model.coef[positions]
+        ratio = model.description.ratio if is_ratio[positions].all() else None
+        quantity = (ratio or "exp(Estimate)") if exponentiate else "Estimate"
+        event = f" for {model.description.event}" if model.description.event else ""
+        label = f"{quantity}{event}, with {100 * level:g}% interval"
+        return plot_coefficients.forest(ax, table, label, notes, ratios=exponentiate)
 
     def _names(self, terms: Terms, limit: int) -> list[str]:
         coefficients = self._model.coefficients
@@ -244,7 +279,9 @@ class Plots:
         limits = confidence_limits(model, level, "profile", names)
         cutoff = top - critical_value(level, model.wald_df) ** 2 / 2
         quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
-        return plot_coefficients.profiles(ax, curves, limits, cutoff, quantity)
+        return plot_coefficients.profiles(
+            ax, curves, limits, cutoff, quantity, model.description.direction
+        )
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
@@ -258,4 +295,15 @@ class Plots:
         table = table[table["coefficient"].isin(names)]
         if table.empty:
             raise GlmkitError(f"{terms!r} has no shared slope. Use plot.coef().")
-        return plot_coefficients.slopes_by_cut(ax, table, critical_value(level))
+        return plot_coefficients.slopes_by_cut(
+            ax, table, critical_value(level), model.description.direction
+        )
+
+
+def _filled(grid: Grid) -> Grid:
+    """The grid with further values between those that `at` gave a continuous variable."""
+    along = grid.along
+    if not along.continuous or len(along.values) >= _FEWEST_POINTS:
+        return grid
+    between = np.linspace(along.values[0], along.values[-1], 2 * _FEWEST_POINTS + 1)
+    return replace(grid, along=along._replace(values=np.union1d(along.values, between).tolist()))

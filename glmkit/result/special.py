@@ -18,7 +18,8 @@ class Special(Estimates):
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """exp(−β / scale) for each slope of an exponential or Weibull fit, laid out as in `tidy`.
 
-        `std_error` is that of the log ratio, and allows for the estimated scale.
+        `std_error` is that of the log ratio, and allows for the estimated scale. The
+        coefficients of splines and polynomials are not ratios, and are left out.
         In R: `exp(-coef(m) / m$scale)`, with `car::deltaMethod`.
 
         >>> import glmkit as gk

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Bools
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import Part
+from glmkit.formula import Term
 from glmkit.inference.models.coefficients import as_names
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.overview import least_squares_statistics, status_notes
@@ -19,9 +22,15 @@ from glmkit.inference.wald import wald_table
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
 from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
+from glmkit.report.tests import INFINITE_NOTE
 from glmkit.result.intervals import Intervals
 
 _ESTIMATES = ["estimate", "conf_low", "conf_high"]
+_BASIS = re.compile(r"(\w+::)?(ns|bs|poly)\(")
+_BASIS_NOTE = (
+    "The coefficients of a spline or polynomial describe a curve together, and none is a ratio by "
+    "itself. plot.effect() draws the curve, and means() compares points on it."
+)
 
 
 class Summaries(Intervals):
@@ -99,7 +108,8 @@ class Summaries(Intervals):
             dropped=model.spec.dropped,
         )
         notes = status_notes(model)
-        return brief(self._call(), model.description.title, self.coef, statistics, notes)
+        title, event = model.description.title, model.description.event
+        return brief(self._call(), title, self.coef, statistics, notes, event)
 
     def __repr__(self) -> str:
         return repr(self._brief())
@@ -119,6 +129,24 @@ def _shown(name: str, value: Any) -> str:
     return repr(value).replace("'", '"') if name == "correlation" else "[...]"
 
 
+def _is_basis(term: Term) -> bool:
+    trends = any(f"{factor}.L" in term.columns[0] for factor in term.factors if term.columns)
+    return trends or any(map(_BASIS.match, term.covariates))
+
+
+def in_basis(model: Model) -> Bools:
+    """The coefficients of splines, polynomials and an ordered factor's polynomial contrasts."""
+    return np.array(list(map(_is_basis, model.spec.terms)), bool)[model.coefficients.term]
+
+
+def _ratio_notes(model: Model) -> Iterator[str]:
+    if in_basis(model).any():
+        yield _BASIS_NOTE
+    slopes = model.coef[model.finite & ~model.coefficients.is_intercept]
+    if (np.abs(slopes) > math.log(np.finfo(float).max)).any():
+        yield "A ratio too extreme to compute is shown as Inf or 0. Rescale its predictor."
+
+
 def _sections(
     model: Model, table: pd.DataFrame, exponentiate: bool
 ) -> Iterator[CoefficientSection]:
@@ -134,17 +162,20 @@ def _sections(
         )
 
     thresholds = coefficients.is_intercept & family.has_thresholds
-    location = (coefficients.part != Part.SCALE) & ~thresholds
+    basis = in_basis(model) & exponentiate
+    location = (coefficients.part != Part.SCALE) & ~thresholds & ~basis
     if family.categorical and not family.has_thresholds:
         for k, outcome in enumerate(family.equations):
-            yield section(f"Outcome {outcome}", coefficients.equation == k, ratio)
+            yield section(f"Outcome {outcome}", location & (coefficients.equation == k), ratio)
     else:
         yield section("Coefficients", location, ratio)
     if exponentiate and family.proportional_hazards:
         yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
     if family.scale_formula:
         title = "Scale coefficients" if ratio else "Scale coefficients (log scale)"
-        yield section(title, coefficients.part == Part.SCALE, ratio and "Scale ratio")
+        yield section(title, (coefficients.part == Part.SCALE) & ~basis, ratio and "Scale ratio")
+    if basis.any():
+        yield section("Spline and polynomial coefficients", basis, None)
     if family.has_thresholds:
         yield CoefficientSection("Thresholds", table[thresholds], tests=False)
     for name, (estimate, error) in model.ancillary.items():
@@ -159,7 +190,7 @@ def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
 
 def hazard_ratios(model: Model, level: float = 0.95) -> pd.DataFrame:
     """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
-    slopes = np.flatnonzero(~model.coefficients.is_intercept)
+    slopes = np.flatnonzero(~model.coefficients.is_intercept & ~in_basis(model))
     scale = model.ancillary["scale"][0] if model.ancillary else 1.0
     log_ratios, gradients = (
         -model.coef[slopes] / scale,
@@ -208,6 +239,9 @@ def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
             if model.description.ratio
             else " In this model exp(Estimate) is not a ratio of odds."
         )
+        yield from _ratio_notes(model)
+        if np.isinf(model.coef).any():
+            yield INFINITE_NOTE
     if model.family.categorical and model.cases != model.nobs:
         yield f"With their counts and weights, the rows stand for {model.cases:,.8g} responses."
     if _lacks_clusters_for_f(model):
@@ -256,13 +290,24 @@ def compare(
             "These fits model different responses or rows, so their deviances, log-likelihoods, "
             "AIC and BIC cannot be compared."
         )
-    notes += [
-        f"{label}: intervals and stars use the {model.sandwich.description}."
-        for label, model in zip(fits, models, strict=True)
-        if model.sandwich
-    ]
+    labels_by_note: dict[str, list[str]] = {}
+    for label, model in zip(fits, models, strict=True):
+        for note in _comparison_notes(model, exponentiate):
+            labels_by_note.setdefault(note, []).append(str(label))
+    notes += [f"{', '.join(labels)}: {note}" for note, labels in labels_by_note.items()]
     columns = {label: _compared(fit, level, ci, names) for label, fit in fits.items()}
     return comparison(columns, exponentiate, notes)
+
+
+def _comparison_notes(model: Model, exponentiate: bool) -> Iterator[str]:
+    if model.family.categorical:
+        yield model.description.direction
+    if model.sandwich:
+        yield f"intervals and stars use the {model.sandwich.description}."
+    if exponentiate:
+        yield from _ratio_notes(model)
+    if np.isinf(model.coef).any():
+        yield INFINITE_NOTE
 
 
 def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) -> ComparedFit:
@@ -282,6 +327,10 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
         statistics = replace(statistics, loglik=model.loglik)
     ratio = model.description.ratio or "exp(Estimate)"
     own = names and [name for name in names if len(coefficients.matching(name))]
+    table, bases = (
+        fit.tidy(False, level, ci, terms=own),
+        [t.label for t in spec.terms if _is_basis(t)],
+    )
     return ComparedFit(
-        fit.tidy(False, level, ci, terms=own), terms, references, statistics, ratio, level
+        table, terms, references, statistics, ratio, level, bases, model.description.event
     )

@@ -1,5 +1,6 @@
 # Writes tables.json: numbers, and the lines that R prints for them. Run from this folder.
 library(jsonlite)
+options(useFancyQuotes = FALSE)
 printed <- function(x) I(trimws(capture.output(x), "right"))
 coefficients <- function(m) {
   m <- coef(summary(m))

@@ -18,11 +18,14 @@ from glmkit.families.slots import Outcome, unbounded, weighted
 from glmkit.frames import Blocks
 from glmkit.inference.checks.influence import Influence
 from glmkit.inference.checks.outcomes import (
+    counts_single_events,
     expected,
+    exposure,
     group_limits,
     group_totals,
     has_outcomes,
     is_binary,
+    models_rates,
     observed,
     ranking,
     weights_of,
@@ -139,7 +142,14 @@ def _residual_source(
         residuals = scaled_residuals(family, kind, block.outcome, predictors(block))
         return np.asarray(residuals / np.sqrt(dispersion))
 
+    def of_censored_time(block: Block) -> Floats:
+        """The chance of lasting this long is exp(−μ). A censored row would have lasted longer."""
+        draws = np.where(block.outcome.y == 1, 1.0, quantile.draws(block))
+        return np.asarray(special.ndtri_exp(np.log(draws) - expected(family, predictors(block))[0]))
+
     blocks = model.blocks.map(written_out)
+    if models_rates(model) and counts_single_events(model):
+        return "Quantile residual", of_censored_time, blocks
     if family.has_variance_function and not family.discrete and family.has_likelihood:
         return "Scaled deviance residual", partial(standardised, "deviance"), blocks
     try:
@@ -152,7 +162,11 @@ def _residual_source(
 
 @np.errstate(all="ignore")
 def calibration(model: Model, groups: int, level: float) -> list[Floats]:
-    """For each quantity predicted, its groups' mean prediction, mean response and limits."""
+    """For each quantity predicted, its groups' mean prediction, mean response and limits.
+
+    With an exposure these are rates. Fitted counts would not do to group by: follow-up that ends
+    at the event makes them smallest in the rows that have one.
+    """
     family, predictors, z = model.family, model.predictors, critical_value(level)
     if not has_outcomes(family) and not family.has_variance_function:
         raise GlmkitError(
@@ -167,24 +181,29 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
     if not isinstance(groups, int | np.integer) or not 2 <= groups <= 100:
         raise GlmkitError(f"groups must be a whole number from 2 to 100, not {groups!r}.")
 
+    rates = models_rates(model)
+
     def curve(k: int) -> Floats:
         def predicted(block: Block) -> Floats:
-            return np.asarray(expected(family, predictors(block))[k])
+            return np.asarray(expected(family, predictors(block))[k] / exposure(block, rates))
 
         def values(block: Block) -> Floats:
-            mean, y = predicted(block), observed(family, block)[k]
-            squares = weighted(block.outcome.precision, (y - mean) ** 2)
-            return np.array([np.ones(block.rows), mean, y, squares])
+            size, y = exposure(block, rates), observed(family, block)[k]
+            mean = predicted(block) * size
+            return np.array([size, mean, y, weighted(block.outcome.precision, (y - mean) ** 2)])
 
         limits = group_limits(model.blocks, predicted, groups)
         n, mean, y, squares = group_totals(model.blocks, predicted, limits, values)
         mean, y = mean / n, y / n
-        centre, reach = y, z * np.sqrt(squares) / n
+        centre, half_width = y, z * np.sqrt(squares) / n
+        # Score intervals stay in the mean's range, and are not empty when no event was seen.
+        n = n / model.dispersion
         if has_outcomes(family):
-            # Wilson's interval stays inside (0, 1), and is not empty when no event was seen.
-            n = n / model.dispersion
             centre = (y * n + z**2 / 2) / (n + z**2)
-            reach = z * np.sqrt(np.maximum(n * y * (1 - y), 0) + z**2 / 4) / (n + z**2)
-        return np.array([mean, y, centre - reach, centre + reach])
+            half_width = z * np.sqrt(np.maximum(n * y * (1 - y), 0) + z**2 / 4) / (n + z**2)
+        elif family.discrete:
+            n = np.fmin(n, mean * (z / half_width) ** 2)  # Counts may vary more than Poisson ones.
+            centre, half_width = y + z**2 / (2 * n), z * np.sqrt(n * y + z**2 / 4) / n
+        return np.array([mean, y, centre - half_width, centre + half_width])
 
     return [curve(k) for k in ([1] if is_binary(family) else range(len(family.classes) or 1))]

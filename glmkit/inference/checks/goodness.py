@@ -17,8 +17,9 @@ from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import maximise
 from glmkit.engine.problem import Problem
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part, weighted
+from glmkit.families.slots import Part
 from glmkit.inference.checks.outcomes import (
+    counts_single_events,
     expected,
     group_limits,
     group_totals,
@@ -26,6 +27,7 @@ from glmkit.inference.checks.outcomes import (
     observed,
     ranking,
 )
+from glmkit.inference.checks.overdispersion import overdispersion
 from glmkit.inference.checks.patterns import Patterns, is_sparse, pattern_statistics, pool
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.preparation import MAX_CATEGORIES
@@ -83,7 +85,7 @@ def _findings(model: Model, groups: int) -> Findings:
     if limits is not None and family.has_thresholds:
         yield from _attempt("Lipsitz", _lipsitz(model, limits))
     if family.has_variance_function:
-        yield from _overdispersion(model)
+        yield from _attempt("overdispersion", _overdispersion(model))
     if model.sandwich:
         yield "These tests assume independent rows and the model's own variance, robust or not."
 
@@ -196,32 +198,15 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
 
 
 def _overdispersion(model: Model) -> Findings:
-    """Dean's (1992) score test of a variance that is a constant multiple of V(μ) = μ + cμ².
-
-    For a mean of n, r² − 1 − (y − μ)V′/V has mean 0 and variance 2(1 + c/n). It vanishes for a
-    single binary outcome, which cannot be overdispersed.
-    """
-    family, predictors = model.family, model.predictors
-
-    def totals(block: Block) -> Floats:
-        y, eta, precision = block.outcome.y, predictors(block), block.outcome.precision
-        if y.dtype == bool:
-            return np.zeros(2)
-        mu = family.predict("response", eta).values[0]
-        variance = mu**2 / family.pearson(np.zeros(block.rows), eta)
-        square = weighted(precision, family.pearson(y, eta))
-        excess = square - 1 - (y - mu) * (2 / mu - 1 / variance)
-        share = 1 + (variance - mu) / mu**2 / (1.0 if precision is None else precision)
-        rows = np.where(variance > 1e-12, [excess, share], 0.0)
-        return np.asarray(weighted(block.freq, rows).sum(axis=1))
-
-    excess, share = model.blocks.sum(totals)
-    if share > 1e-3 and model.df_residual > 0:
-        # Each coefficient fitted takes one row's worth from the squared residuals.
-        z = (excess + share * model.rank / model.nobs) / math.sqrt(2 * share)
-        yield Row("Overdispersion", z, math.nan, float(special.ndtr(-z)))
+    if counts_single_events(model):
+        raise GlmkitError("every count is 0 or 1, and single events cannot be overdispersed")
+    if test := overdispersion(model):
+        yield Row("Overdispersion", test.z, math.nan, float(special.ndtr(-test.z)))
+        remedy = "quasibinomial" if has_outcomes(model.family) else "quasipoisson"
         yield (
-            "Overdispersion is a one-sided score test, with a normal statistic, against a variance "
-            "φ times the model's: φμ for Poisson counts, as in quasipoisson. Pearson's estimate "
-            f"of the dispersion is {model.pearson / model.df_residual:.3g}, against the model's 1."
+            "Overdispersion is a one-sided score test, with a normal statistic, of whether the "
+            "rows vary more than the model allows. A missing term can cause that too. If none is "
+            f"missing, the {remedy} family allows for it."
         )
+        if test.dispersion is not None:
+            yield f"Pearson's estimate of the dispersion is {test.dispersion:.3g}, against 1."

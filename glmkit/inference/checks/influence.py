@@ -35,9 +35,9 @@ _EXACT = 1e-10
 class _Deletion(NamedTuple):
     hat: Floats
     #: 1 − g, or NaN for a row that is fitted exactly.
-    slack: Floats
-    #: s′Cs.
-    pull: Floats
+    one_minus_hat: Floats
+    #: The score statistic s′Cs.
+    influence: Floats
     residual: Floats
     #: The root of the dispersion without the row, as R's `influence(m)$sigma`. 1 if not a GLM.
     sigma: Floats
@@ -90,13 +90,13 @@ class Influence:
             )
             variance = np.maximum(self._rows.between(block, SHARED, SHARED), 0)
             hat = np.minimum(information * variance, 1.0)
-            slack = _slack(hat)
-            pull = times(hat, weighted(weights, family.pearson(outcome.y, eta)))
-            rest = np.maximum(self.deviance - residual**2 / slack, 0)
+            one_minus_hat = _one_minus(hat)
+            influence = times(hat, weighted(weights, family.pearson(outcome.y, eta)))
+            rest = np.maximum(self.deviance - residual**2 / one_minus_hat, 0)
             sigma = np.sqrt(rest / (self.df_dispersion - 1 or np.nan))
             # R takes the residual's sign, which is the wrong one under a falling link.
             score = {SHARED: np.copysign(np.sqrt(information) * residual, score[SHARED])}
-            return _Deletion(hat, slack, pull, residual, sigma, score)
+            return _Deletion(hat, one_minus_hat, influence, residual, sigma, score)
 
         between = lru_cache(32)(partial(self._rows.between, block))
         score = {slot: weighted(weights, values) for slot, values in score.items()}
@@ -105,37 +105,41 @@ class Influence:
             moves[first] += between(first, second) * score[second]
             if first != second:
                 moves[second] += between(first, second) * score[first]
-        hat, bend, pull = np.zeros((3, block.rows))
+        hat, along_step, influence = np.zeros((3, block.rows))
         for first, second, values in curvature:
             counted = values if first == second else 2 * values
             hat += counted * between(*sorted([first, second]))
-            bend += counted * moves[first] * moves[second]
+            along_step += counted * moves[first] * moves[second]
         for slot, values in score.items():
-            pull += values * moves[slot]
-        slack = _slack(np.where(pull > 0, weighted(weights, bend) / pull, 0.0))
-        pull = np.maximum(pull, 0)
-        return _Deletion(weighted(weights, hat), slack, pull, residual, np.ones(1), score)
+            influence += values * moves[slot]
+        one_minus_hat = _one_minus(
+            np.where(influence > 0, weighted(weights, along_step) / influence, 0.0)
+        )
+        influence = np.maximum(influence, 0)
+        return _Deletion(
+            weighted(weights, hat), one_minus_hat, influence, residual, np.ones(1), score
+        )
 
     def measures(self, block: Block) -> Mapping[str, Floats]:
         family = self.likelihood.family
-        hat, slack, pull, residual, sigma, _ = self._deletion(block)
-        student = np.copysign(np.sqrt(residual**2 + pull / slack), residual)
+        hat, one_minus_hat, influence, residual, sigma, _ = self._deletion(block)
+        student = np.copysign(np.sqrt(residual**2 + influence / one_minus_hat), residual)
         if family.has_variance_function:
             shift = residual * np.sqrt(hat)
         else:
-            shift = np.copysign(np.sqrt(pull), residual)
+            shift = np.copysign(np.sqrt(influence), residual)
         return {
             "hat": hat,
-            "cooks_d": pull / (slack**2 * (self.dispersion * self.parameters)),
-            "std_residual": residual / np.sqrt(self.dispersion * slack),
+            "cooks_d": influence / (one_minus_hat**2 * (self.dispersion * self.parameters)),
+            "std_residual": residual / np.sqrt(self.dispersion * one_minus_hat),
             "student_residual": student / sigma if family.estimates_dispersion else student,
-            "dffits": shift / (sigma * slack),
+            "dffits": shift / (sigma * one_minus_hat),
         }
 
     def changes(self, loadings: Floats, block: Block) -> Floats:
         """Each row's step in θ, times each column of `loadings`: rows × columns."""
         deletion, y = self._deletion(block), block.outcome.y
-        length = 1 / (deletion.slack * deletion.sigma)
+        length = 1 / (deletion.one_minus_hat * deletion.sigma)
         changes = np.empty((loadings.shape[1], block.rows))
         for change, loading in zip(changes, loadings.T, strict=True):
             moved = self.likelihood.along(loading)(block)
@@ -144,7 +148,7 @@ class Influence:
         return changes.T
 
 
-def _slack(leverage: Floats) -> Floats:
+def _one_minus(leverage: Floats) -> Floats:
     return np.where(leverage < 1 - _EXACT, 1 - leverage, np.nan)
 
 

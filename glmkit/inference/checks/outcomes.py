@@ -10,6 +10,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.engine.likelihood import Block
 from glmkit.families.base import Family
+from glmkit.families.links import LOG
 from glmkit.families.slots import Predictors, weighted
 from glmkit.frames import Blocks
 from glmkit.inference.models.model import Model
@@ -27,6 +28,24 @@ def is_binary(family: Family) -> bool:
 
 def has_outcomes(family: Family) -> bool:
     return family.categorical or is_binary(family)
+
+
+def models_rates(model: Model) -> bool:
+    """Whether the mean is a rate times an exposure, exp(offset), as in a person-time model."""
+    logarithmic = getattr(model.family, "link", None) == LOG
+    return model.spec.has_offset and logarithmic and not has_outcomes(model.family)
+
+
+def exposure(block: Block, rates: bool) -> Floats:
+    return np.exp(block.offset) if rates and block.offset is not None else np.ones(block.rows)
+
+
+def counts_single_events(model: Model) -> bool:
+    """Whether every count is 0 or 1. Follow-up may then end at the event, so that a row's
+    exposure is part of its outcome, and its count is not Poisson though the likelihood is."""
+    if has_outcomes(model.family) or not model.family.discrete:
+        return False
+    return not model.blocks.sum(lambda block: np.isin(block.outcome.y, [0, 1], invert=True).sum())
 
 
 def weights_of(block: Block) -> Floats:
@@ -52,11 +71,13 @@ def ranks_by_location(model: Model) -> bool:
 
 
 def ranking(model: Model) -> Callable[[Block], Floats]:
-    """Gives scores that rise with the predicted response, or away from the first category."""
+    """Scores that rise with the predicted response or rate, or away from the first category."""
     family, predictors = model.family, model.predictors
-    by_location = ranks_by_location(model)
+    by_location, rates = ranks_by_location(model), models_rates(model)
 
     def scores(block: Block) -> Floats:
+        if rates and block.offset is not None:
+            return predictors(block).location - block.offset
         if by_location or not family.categorical:
             return predictors(block).location
         levels = np.arange(len(family.classes))

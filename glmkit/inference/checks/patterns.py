@@ -13,7 +13,15 @@ from glmkit.engine.likelihood import Block
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import weighted
 from glmkit.formula import Spec
-from glmkit.inference.checks.outcomes import expected, has_outcomes, observed, weights_of
+from glmkit.inference.checks.outcomes import (
+    counts_single_events,
+    expected,
+    exposure,
+    has_outcomes,
+    models_rates,
+    observed,
+    weights_of,
+)
 from glmkit.inference.models.model import Model
 
 #: The most cells, patterns × outcomes, in the table.
@@ -23,11 +31,13 @@ _MIXER = np.uint64(0x9E37_79B9_7F4A_7C15)
 
 class Patterns(NamedTuple):
     keys: pd.Index[Any]
-    #: Each pattern's mean response.
+    #: Each pattern's mean response, or its rate if `rates`.
     means: Floats
     #: Expected counts: outcomes × patterns. Past `MAX_CELLS`, only some of the patterns.
     cells: Floats
     df: int
+    #: Whether rows of different exposures are pooled.
+    rates: bool
 
     @property
     def deviance_holds(self) -> bool:
@@ -47,7 +57,11 @@ def is_sparse(cells: Floats) -> bool:
 
 
 def pool(model: Model) -> Patterns:
-    """Rows with the same predictors and offset are pooled, as if they had come grouped."""
+    """Rows with the same predictors and offset are pooled, as if they had come grouped.
+
+    An exposure that ends at the event would sort the rows by their outcome, so it is summed.
+    """
+    rates = models_rates(model) and counts_single_events(model)
     family, predictors, spec = model.family, model.predictors, model.spec
     outcomes = len(family.classes) or 1 + has_outcomes(family)
 
@@ -60,7 +74,8 @@ def pool(model: Model) -> Patterns:
             else family.pearson(np.zeros(block.rows), eta)[None]
         )
         values = weighted(block.weights, np.vstack([observed(family, block), cells]))
-        return _pooled(pd.DataFrame(np.vstack([weights_of(block), values]).T, _keys(spec, block)))
+        sizes = weights_of(block) * exposure(block, rates)
+        return _pooled(pd.DataFrame(np.vstack([sizes, values]).T, _keys(spec, block, rates)))
 
     def merged(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
         return first if len(first) * outcomes > MAX_CELLS else _pooled(pd.concat([first, second]))
@@ -69,7 +84,7 @@ def pool(model: Model) -> Patterns:
     weight, counts, cells = np.split(table.to_numpy().T, [1, 1 + outcomes])
     df = len(table) * max(outcomes - 1, 1) - model.rank
     means = counts / weight if family.categorical else counts[-1] / weight[0]
-    return Patterns(table.index, means, cells, df)
+    return Patterns(table.index, means, cells, df, rates)
 
 
 def pattern_statistics(model: Model, patterns: Patterns) -> Floats:
@@ -81,13 +96,19 @@ def pattern_statistics(model: Model, patterns: Patterns) -> Floats:
         )
     if patterns.cells.size > MAX_CELLS:
         raise GlmkitError(f"the table of covariate patterns has over {MAX_CELLS:,} cells")
+    if patterns.df <= 0 and model.df_residual > 0:
+        raise GlmkitError(
+            f"the rows fall into {len(patterns.keys):,} covariate patterns, and the model fits "
+            "the total of each. The residual deviance measures only how rows vary within them"
+        )
     if patterns.df <= 0:
         raise GlmkitError("the model is saturated, fitting every covariate pattern exactly")
     family, predictors, spec = model.family, model.predictors, model.spec
 
     def statistics(block: Block) -> Floats:
         """Each row stands in for its share of its pattern, with the pattern's mean response."""
-        y = patterns.means[..., patterns.keys.get_indexer(pd.Index(_keys(spec, block)))]
+        found = patterns.keys.get_indexer(pd.Index(_keys(spec, block, patterns.rates)))
+        y = patterns.means[..., found] * exposure(block, patterns.rates)
         eta = predictors(block)
         return np.array([block.total(family.deviance(y, eta)), block.total(family.pearson(y, eta))])
 
@@ -98,11 +119,15 @@ def _pooled(table: pd.DataFrame) -> pd.DataFrame:
     return table.groupby(level=0, sort=False).sum()
 
 
-def _keys(spec: Spec, block: Block) -> Any:
+def _keys(spec: Spec, block: Block, rates: bool) -> Any:
     """A 64-bit hash of each row's predictors."""
     columns = [c for codes, values in spec.encode(block.origin) for c in (codes, *values)]
     keys = np.zeros(block.rows, np.uint64)
-    for column in [*columns, block.offset, *(group.codes for group in block.groups)]:
+    for column in [
+        *columns,
+        None if rates else block.offset,
+        *(group.codes for group in block.groups),
+    ]:
         if column is not None:
             # Adding zero makes −0.0 the same as 0.0.
             keys = keys * _MIXER + pd.util.hash_array(column + 0.0)

@@ -76,7 +76,7 @@ class QuantileResiduals:
         partitioned = not model.blocks.in_memory
         return cls(model.family, model.predictors, model.dispersion, int(seed), partitioned)
 
-    def _draws(self, block: Block) -> Floats:
+    def draws(self, block: Block) -> Floats:
         entropy = [_STREAM, self.seed]
         if self.partitioned:
             # Every partition counts its rows from zero, so its contents choose its stream.
@@ -96,7 +96,7 @@ class QuantileResiduals:
         if atoms.any():
             single = replace(outcome, weights=None) if family.discrete else outcome
             mass[atoms] = np.exp(family.log_density(single, eta, self.dispersion))[atoms]
-        draws = self._draws(block)
+        draws = self.draws(block)
         lower, upper = below + draws * mass, above + (1 - draws) * mass
         values: Floats = np.copysign(special.ndtri(np.minimum(lower, upper)), lower - upper)
         if np.isinf(values).any():
