@@ -121,7 +121,7 @@ def test_the_shortcuts_agree_with_the_general_route(name, monkeypatch):
     on_a_grid = tables(short)
     monkeypatch.setattr(Population, "_shifts_alike", lambda *_: False)
     assert_allclose(shifted, tables(long), rtol=1e-6, atol=1e-9)
-    assert_allclose(on_a_grid, shifted, rtol=1e-6, atol=1e-7)
+    assert_allclose(on_a_grid, shifted, rtol=1e-8, atol=1e-10)
 
 
 def test_the_grid_with_coded_factors_and_with_an_outlier(monkeypatch):
@@ -132,6 +132,90 @@ def test_the_grid_with_coded_factors_and_with_an_outlier(monkeypatch):
     on_a_grid = [m.margins(["x", "g"])[PAIR] for m in fits]
     monkeypatch.setattr(condensed, "_FEWEST_ROWS", np.inf)
     assert_allclose(on_a_grid, [m.margins(["x", "g"])[PAIR] for m in fits], rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.02, 0.2, 1.0])
+@pytest.mark.parametrize("family", ["weibull", "lognormal"])
+def test_averages_of_a_steep_curve_are_the_direct_sums(family, scale, monkeypatch):
+    d = sample(500).assign(t=lambda d: np.exp(scale * (d.w + d.z)), died=1)
+    m, times = gk.fit("Surv(t, died) ~ x + z", d, family), [1.0, np.exp(scale)]
+    direct = m.margins(type="survival", times=times)
+    monkeypatch.setattr(condensed, "_FEWEST_ROWS", 0)
+    on_a_grid = m.margins(type="survival", times=times)
+    assert_allclose(on_a_grid.estimate, direct.estimate, rtol=1e-9)
+    assert_allclose(on_a_grid.std_error, direct.std_error, rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_averages_use_the_weights(name):
+    (formula, family, kind), d = MODELS[name], sample()
+    m = gk.fit(formula, d, family, weights="f")
+
+    def average(**change):
+        predictions = m.predict(d.assign(**change), kind).to_numpy()
+        return np.ravel(np.average(predictions, axis=0, weights=d.f))
+
+    assert_allclose(m.means("z", type=kind).estimate, np.r_[average(z=0), average(z=1)])
+    slope = (average(x=d.x + 1e-5) - average(x=d.x - 1e-5)) / 2e-5
+    assert_allclose(m.margins("x", type=kind).estimate, slope, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("origin", "span", "period"),
+    [
+        (0, 50, 7),
+        (19_000, 5_000, 7),
+        (2_460_000, 70_000, 7),
+        (1.7e9, 1e8, 86_400),
+        (1.7e9, 1e8, 60),
+    ],
+)
+def test_the_slope_of_a_cycle(origin, span, period):
+    d = sample().assign(t=origin + np.random.default_rng(1).uniform(0, span, 200))
+    m, angle = gk.fit(f"w ~ sin(2 * pi * t / {period})", d), 2 * np.pi / period
+    slope = m.coef.iloc[1] * angle * np.cos(angle * d.t).mean()
+    assert_allclose(m.margins().estimate, slope, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("term", "slope"),
+    [
+        ("log(t - 1e6)", lambda t: 1 / (t - 1e6)),
+        ("pmin(t, 1000001)", lambda t: t < 1000001),
+        ("sqrt((t - 1e6) + 1e7)", lambda t: 0.5 / np.sqrt(t + 9e6)),
+        ("sin(t + 1e8)", lambda t: np.cos(t + 1e8)),
+    ],
+)
+def test_slopes_of_functions_that_bend_far_from_zero(term, slope):
+    d = sample().assign(t=lambda d: 1e6 + np.exp(2 * d.x))
+    m = gk.fit(f"w ~ {term}", d)
+    assert_allclose(m.margins().estimate, m.coef.iloc[1] * slope(d.t).mean(), rtol=1e-5)
+
+
+def test_slopes_by_variable_are_the_slopes_by_equation():
+    m = gk.fit("pmin(k, 2) ~ x + u + w", sample(), "multinomial")
+    assert_allclose(pd.concat([m.margins(name) for name in "xuw"]), m.margins(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "variance"),
+    [("binomial", 0.15 * 0.85), (gk.binomial("cloglog"), 0.15 * 0.85), ("poisson", 0.15)],
+)
+def test_a_difference_with_no_events_in_one_arm(family, variance):
+    m = gk.fit("y ~ arm", {"arm": np.repeat(list("pqr"), 40), "y": [0] * 114 + [1] * 6}, family)
+    want = [[0, np.nan], [0.15, np.sqrt(variance / 40)]]
+    for table in (m.means("arm", contrast="difference"), m.margins()):
+        assert_allclose(table[PAIR], want, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"), [("b ~ 0 + g", "binomial"), ("k ~ 0 + g", "poisson")]
+)
+def test_means_are_tested_and_bounded_on_one_scale(formula, family):
+    m, columns = gk.fit(formula, sample(), family), ["p_value", "conf_low", "conf_high"]
+    inverse = "plogis" if family == "binomial" else "exp"
+    want = m.estimate([f"{inverse}({name})" for name in m.coef.index])
+    assert_allclose(m.means("g")[columns], want[columns], rtol=1e-7)
 
 
 def test_every_shape_of_grouped_data_gives_the_same_answer():

@@ -38,30 +38,62 @@ def wald_table(
     estimate: Floats, std_error: Floats, index: Any, level: float, df: float = math.inf
 ) -> pd.DataFrame:
     """The columns of `tidy`. An estimate that is fixed, with no error, gets no test."""
-    reach = critical_value(level, df) * std_error
+    half_width = critical_value(level, df) * std_error
     with np.errstate(all="ignore"):
         statistic = np.where(std_error > 0, estimate / std_error, np.nan)
         below = -np.abs(statistic)
         tail = scipy.special.ndtr(below) if math.isinf(df) else scipy.special.stdtr(df, below)
-        values = [estimate, std_error, statistic, 2 * tail, estimate - reach, estimate + reach]
+        values = [
+            estimate,
+            std_error,
+            statistic,
+            2 * tail,
+            estimate - half_width,
+            estimate + half_width,
+        ]
     columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
     return pd.DataFrame(np.transpose(values), index, columns)
 
 
-def limits_in_range(
-    estimate: Floats, reach: Floats, valid_range: tuple[float, float]
+@np.errstate(all="ignore")
+def _on_inner_scale(
+    estimate: Floats, error: Floats, valid_range: tuple[float, float]
 ) -> tuple[Floats, Floats]:
-    """estimate ± reach, taken on the log or logit scale if the range has one end or two."""
+    """On the log or logit scale if the range has one end or two, by the delta method."""
     low, high = valid_range
     if math.isinf(low):
-        return estimate - reach, estimate + reach
-    above = estimate - low
-    with np.errstate(all="ignore"):
-        if math.isinf(high):
-            factor = np.exp(np.where(above > 0, reach / above, 0 * reach))
-            return low + above / factor, low + above * factor
-        below = high - estimate
-        shift = np.where(above * below > 0, reach * (high - low) / (above * below), 0 * reach)
-        centre = np.log(np.maximum(above, 0)) - np.log(np.maximum(below, 0))
-        lower, upper = scipy.special.expit([centre - shift, centre + shift])
-        return low + (high - low) * lower, low + (high - low) * upper
+        return estimate, error
+    above = np.maximum(estimate - low, 0)
+    centre, slope = np.log(above), 1 / above
+    if not math.isinf(high):
+        below = np.maximum(high - estimate, 0)
+        centre, slope = centre - np.log(below), slope + 1 / below
+    return centre, np.where(np.isfinite(slope), slope, 0) * error
+
+
+@np.errstate(all="ignore")
+def limits_in_range(
+    estimate: Floats, half_width: Floats, valid_range: tuple[float, float]
+) -> tuple[Floats, Floats]:
+    """estimate ± half_width, taken on the log or logit scale if the range has one end or two."""
+    low, high = valid_range
+    centre, half_width = _on_inner_scale(estimate, half_width, valid_range)
+    limits = np.array([centre - half_width, centre + half_width])
+    if not math.isinf(low):
+        above = np.exp(limits) if math.isinf(high) else (high - low) * scipy.special.expit(limits)
+        limits = low + above
+    return limits[0], limits[1]
+
+
+def table_in_range(
+    estimate: Floats,
+    std_error: Floats,
+    valid_range: tuple[float, float],
+    index: Any,
+    level: float,
+    df: float,
+) -> pd.DataFrame:
+    """The columns of `tidy`, with the test and the limits on the scale of `limits_in_range`."""
+    table = wald_table(*_on_inner_scale(estimate, std_error, valid_range), index, level, df)
+    low, high = limits_in_range(estimate, critical_value(level, df) * std_error, valid_range)
+    return table.assign(estimate=estimate, std_error=std_error, conf_low=low, conf_high=high)

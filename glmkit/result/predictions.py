@@ -53,7 +53,7 @@ class Predictions(Estimates):
         times: Any = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Average marginal effects: the mean over the rows of ∂ prediction / ∂ variable.
+        """Average marginal effects: the weighted mean over the rows of ∂ prediction / ∂ variable.
 
         A variable is a column of the data, followed through every term that reads it. A factor,
         a logical or a 0/1 column gets each level's difference from the reference. `at` fixes
@@ -80,11 +80,12 @@ class Predictions(Estimates):
         times: Any = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """The mean prediction over the rows, with `variable` set to each of its values in turn.
+        """The weighted mean prediction, with `variable` set to each of its values in turn.
 
         The values are its levels, or those that `at` gives it. `contrast="difference"` or
         `"ratio"` compares each with the first, or with every earlier one if `pairwise`: for a
-        binary response, risk differences and risk ratios. Ratios are tested on the log scale.
+        binary response, risk differences and risk ratios. Ratios and positive means are tested
+        and bounded on the log scale, and probabilities on the logit scale.
         `type="survival"` with `times` gives standardised survival.
         In R: `marginaleffects::avg_predictions(m, variables =)` and `avg_comparisons`.
 

@@ -19,7 +19,7 @@ from glmkit.inference.effects.variables import Variable, tangents
 #: Central differences of this width are good to ten digits on a link's scale.
 WIDTH = 1e-5
 #: How far, as a share of its range, a variable is moved along its tangents.
-_NUDGE = 1e-5
+_TANGENT_STEP = 1e-5
 
 
 class Average(NamedTuple):
@@ -49,22 +49,16 @@ class Averager:
     unit: float
     #: The slots that a predictor can move.
     slots: Sequence[Slot]
-    #: Whether weights count cases. If they are precisions, they play no part in an average.
-    counts_cases: bool
 
     def predict(self, eta: Predictors) -> Prediction:
         return self.predictor.likelihood.family.predict(self.kind, eta, self.times)
 
-    def weights(self, block: Block) -> Floats | None:
-        return block.weights if self.counts_cases else block.freq
-
     def total(self, block: Block, values: Floats) -> Floats:
-        weights = self.weights(block)
-        return np.asarray(values.sum(axis=-1) if weights is None else values @ weights)
+        return np.asarray(values.sum(axis=-1) if block.weights is None else values @ block.weights)
 
     def in_theta(self, block: Block, gradient: Gradient) -> Floats:
         likelihood = self.predictor.likelihood
-        return likelihood.vector(likelihood.first_sums(block, gradient, self.weights(block)))
+        return likelihood.vector(likelihood.first_sums(block, gradient, block.weights))
 
     def moved(self, eta: Predictors, shift: Any) -> Predictors:
         """With each slot shifted by a number, or by one for each row."""
@@ -116,7 +110,7 @@ class Averager:
         return self._over_chunks(lambda chunk: self._slope(variable, spread, chunk), block)
 
     def _slope(self, variable: Variable, spread: float, block: Block) -> Average:
-        predictor, step = self.predictor, _NUDGE * spread
+        predictor, step = self.predictor, _TANGENT_STEP * spread
         up, down = tangents(predictor.encoder, block, variable, spread, [step, -step])
         eta, rates = predictor.predictors(block), np.zeros((len(self.slots), block.rows))
         # Along θ rather than at it, so that an infinite effect does not swamp the difference.
@@ -125,8 +119,8 @@ class Averager:
         for rate, slot in zip(rates, self.slots, strict=True):
             rate[:] = (slot_values(above, slot, None) - slot_values(below, slot, None)) / (2 * step)
         fastest = np.abs(rates).max(axis=0, initial=0)
-        reach = WIDTH * self.unit / np.where(fastest > 0, fastest, 1.0)
-        here, ahead, behind = (self.predict(self.moved(eta, k * reach * rates)) for k in (0, 1, -1))
+        width = WIDTH * self.unit / np.where(fastest > 0, fastest, 1.0)
+        here, ahead, behind = (self.predict(self.moved(eta, k * width * rates)) for k in (0, 1, -1))
 
         values, gradients = [], []
         for at, after, before in zip(*(p.gradients() for p in (here, ahead, behind)), strict=True):
@@ -134,9 +128,9 @@ class Averager:
                 times(at[s], rate) for s, rate in zip(self.slots, rates, strict=True) if s in at
             )
             values.append(self.total(block, sum(terms, np.zeros(block.rows))))
-            bending = {slot: (after[slot] - before[slot]) / (2 * reach) for slot in at}
-            turning = (self.in_theta(up, at) - self.in_theta(down, at)) / (2 * step)
-            gradients.append(self.in_theta(block, bending) + turning)
+            via_slots = {slot: (after[slot] - before[slot]) / (2 * width) for slot in at}
+            via_columns = (self.in_theta(up, at) - self.in_theta(down, at)) / (2 * step)
+            gradients.append(self.in_theta(block, via_slots) + via_columns)
         # Aliasing is judged at the far end of the tangent, where it shows above rounding error.
         far = block._replace(pieces=list(map(_extended, up.pieces, down.pieces)))
         unknown = (
@@ -157,8 +151,8 @@ def _with_offset(eta: Predictors, block: Block) -> Predictors:
 
 def _extended(up: Piece, down: Piece) -> Piece:
     if isinstance(up, Dense) and isinstance(down, Dense):
-        return Dense(up.columns + (up.columns - down.columns) / _NUDGE)
+        return Dense(up.columns + (up.columns - down.columns) / _TANGENT_STEP)
     if isinstance(up, Indexed) and isinstance(down, Indexed) and up.values is not None:
         assert down.values is not None
-        return up._replace(values=up.values + (up.values - down.values) / _NUDGE)
+        return up._replace(values=up.values + (up.values - down.values) / _TANGENT_STEP)
     return up

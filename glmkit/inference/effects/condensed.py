@@ -1,8 +1,9 @@
 """Many rows condensed to a grid, when they differ only in the shared predictor.
 
-Any smooth function of that predictor is, to about eight digits, a cubic through the four nearest
-grid points. So each row hands its weight and its columns to those points, once, and an average
-under any shift of the predictor then costs a few hundred evaluations in place of one for each row.
+A smooth function of that predictor is interpolated by the quintic through the six nearest grid
+points. So each row hands its weight and its columns to those points, once, and an average under any
+shift of the predictor then costs one evaluation for each point in place of one for each row. The
+sixth differences on the grid measure the error, and if it is large the rows are summed directly.
 """
 
 from __future__ import annotations
@@ -20,11 +21,16 @@ from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.models.model import Model
 
 #: Grid points to one unit of the predictor, and the most of them.
-_DENSITY = 32
-_MAX_POINTS = 4096
+_DENSITY = 64
+_MAX_POINTS = 8192
 _FEWEST_ROWS = 20_000
-#: The cubics that are 1 at one of the points −1, 0, 1, 2 and 0 at the others, by rising power.
-_LAGRANGE = np.linalg.inv(np.vander([-1.0, 0.0, 1.0, 2.0], increasing=True))
+_NODES = 6
+#: The quintics that are 1 at one of the points −2, ..., 3 and 0 at the others, by rising power.
+_LAGRANGE = np.linalg.inv(np.vander(np.arange(_NODES) - 2.0, increasing=True))
+#: Lagrange's remainder as a multiple of the sixth difference, at worst: (1/2 · 3/2 · 5/2)² / 6!.
+_REMAINDER = 5 / 1024
+#: The largest relative error of an average.
+_TOLERANCE = 1e-10
 
 
 class Grid(NamedTuple):
@@ -37,8 +43,8 @@ def can_condense(model: Model) -> bool:
     """Whether the rows are many, and prediction is a smooth function of one number."""
     layout = model.likelihood.layout
     varied = layout.has_specific or layout.parts[Part.SCALE].pieces not in ((), (0,))
-    awkward = model.family.bounded or model.status != "converged" or model.spec.absorbed
-    return model.problem.rows >= _FEWEST_ROWS and not varied and not awkward
+    irregular = model.family.bounded or model.status != "converged" or model.spec.absorbed
+    return model.problem.rows >= _FEWEST_ROWS and not varied and not irregular
 
 
 def condense(averager: Averager, block: Block) -> Grid | None:
@@ -51,12 +57,16 @@ def condense(averager: Averager, block: Block) -> Grid | None:
     below = np.floor(position)
     if not np.ptp(below) < _MAX_POINTS or predictor.undetermined(block, eta).any():
         return None
-    first, t = int(below.min()) - 1, position - below
-    powers = np.array([np.ones_like(t), t, t * t, t * t * t])
-    shares = weighted(averager.weights(block), powers).T @ _LAGRANGE
-    lowest = (below - (first + 1)).astype(np.int32)
-    points, count = np.add.outer(lowest, np.arange(4, dtype=np.int32)), int(lowest.max()) + 4
-    starts = np.arange(0, shares.size + 1, 4, dtype=np.int32)
+    # Empty points at each end give every point in use a central sixth difference.
+    first, t = int(below.min()) - 2 - _NODES // 2, position - below
+    powers = np.ones((_NODES, block.rows))
+    for k in range(1, _NODES):
+        np.multiply(powers[k - 1], t, out=powers[k])
+    shares = weighted(block.weights, powers).T @ _LAGRANGE
+    lowest = (below - (first + 2)).astype(np.int32)
+    points = np.add.outer(lowest, np.arange(_NODES, dtype=np.int32))
+    count = int(lowest.max()) + _NODES + _NODES // 2
+    starts = np.arange(0, shares.size + 1, _NODES, dtype=np.int32)
     spread = sparse.csc_array((shares.ravel(), points.ravel(), starts), (count, block.rows))
 
     moments = np.zeros((count, 1 + part.size))
@@ -92,8 +102,15 @@ def merge(one: Grid | None, other: Grid | None) -> Grid | None:
     return Grid(first, moments)
 
 
-def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average:
-    """What `Averager.shifted` gives for the rows themselves."""
+def _is_accurate(functions: Floats, weights: Floats) -> bool:
+    """Whether the weighted sums of some functions × grid points are within the tolerance."""
+    sizes, margin = np.abs(weights), _NODES // 2
+    errors = _REMAINDER * np.abs(np.diff(functions, _NODES)) @ sizes[margin:-margin]
+    return bool((errors <= _TOLERANCE * (np.abs(functions) @ sizes)).all())
+
+
+def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average | None:
+    """What `Averager.shifted` gives for the rows themselves, or None if the grid is too coarse."""
     layout, theta = averager.predictor.likelihood.layout, averager.predictor.theta
     category, _, scale = layout.parts
     ancillary = theta[scale.positions()] if scale.size else np.zeros(1)
@@ -104,7 +121,9 @@ def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average:
         eta = averager.moved(Predictors(points, theta[: category.stop], ancillary), shift)
         prediction = averager.predict(eta)
         values.append(prediction.values @ weights)
-        for gradient in prediction.gradients():
+        for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):
+            if not _is_accurate(np.array([value, *gradient.values()]), weights):
+                return None
             vector = np.zeros(layout.size)
             for slot, derivative in gradient.items():
                 vector[layout.positions(slot)] = derivative @ (

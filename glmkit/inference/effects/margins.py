@@ -26,7 +26,7 @@ from glmkit.inference.effects.variables import (
 )
 from glmkit.inference.models.model import Model
 from glmkit.inference.sandwich.robust import variances_of
-from glmkit.inference.wald import critical_value, limits_in_range, wald_table
+from glmkit.inference.wald import critical_value, table_in_range, wald_table
 
 #: The most rows in a table, and the most numbers in their gradients.
 MAX_ROWS = 20_000
@@ -44,18 +44,19 @@ def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: flo
         raise GlmkitError("There are no predictors, so there are no marginal effects.")
     found = survey(model, chosen)
     table.require_room(sum(len(f.values) if isinstance(f, Levels) else 1 for f in found.values()))
+    continuous = [(v, spread) for v in chosen if not isinstance(spread := found[v.name], Levels)]
     for place, population in table.populations():
+        slopes = population.slopes(continuous)
         for variable in chosen:
             levels = found[variable.name]
             if not isinstance(levels, Levels):
-                table.add(variable, place, [variable.name], population.slope(variable, levels))
+                table.add(variable, place, [variable.name], slopes[variable.name])
                 continue
-            averages = table.open_ended(population.means(variable, levels.values))
+            averages = population.means(variable, levels.values)
             prefix = levels.prefix
             labels = [prefix + label if prefix else variable.name for label in levels.labels[1:]]
-            table.add(
-                variable, place, labels, _differences(averages, _pairs(len(levels.values), False))
-            )
+            differences = _differences(averages, _pairs(len(levels.values), False))
+            table.add(variable, place, labels, table.without_null_errors(differences))
     return table.finish("variable")
 
 
@@ -89,19 +90,20 @@ def means(
             f"{labels[one]} {sign} {labels[other]}" for one, other in zip(*pairs, strict=True)
         ]
     for place, population in table.populations():
-        averages = table.open_ended(population.means(variable, values))
+        averages = population.means(variable, values)
         if contrast == "ratio":
             averages = _logarithms(averages)
-        table.add(
-            variable, place, labels, averages if contrast is None else _differences(averages, pairs)
-        )
+        if contrast is not None:
+            averages = _differences(averages, pairs)
+        table.add(variable, place, labels, table.without_null_errors(averages))
 
     result = table.finish(name)
     if contrast is None:
-        reach = critical_value(level, model.wald_df) * result["std_error"].to_numpy()
-        limits = limits_in_range(result["estimate"].to_numpy(), reach, table.valid_range)
-        result["conf_low"], result["conf_high"] = limits
-    elif contrast == "ratio":
+        estimate, error = result["estimate"].to_numpy(), result["std_error"].to_numpy()
+        return table_in_range(
+            estimate, error, table.valid_range, result.index, level, model.wald_df
+        )
+    if contrast == "ratio":
         logged = ["estimate", "conf_low", "conf_high"]
         with np.errstate(over="ignore"):
             result[logged] = np.exp(result[logged])
@@ -192,14 +194,13 @@ class _Table:
             setting = list(zip(variables, place, strict=True))
             yield place, Population(self._model, self._averager, setting)
 
-    @np.errstate(all="ignore")
-    def open_ended(self, averages: Estimates) -> Estimates:
-        """An average that separation takes to the end of its range has no Wald error."""
-        if self._model.status == "separated":
-            gaps = np.abs(averages.values[..., None] - self.valid_range).min(axis=-1)
-            still = np.abs(averages.gradients).max(axis=-1, initial=0) < 1e-50
-            averages.gradients[(gaps < 1e-12) & still] = np.nan
-        return averages
+    def without_null_errors(self, estimates: Estimates) -> Estimates:
+        """An estimate that separation settles in every row has no Wald error, not one of zero."""
+        if self._model.maximum.separation:
+            estimates.gradients[np.abs(estimates.gradients).max(axis=-1, initial=0) < 1e-50] = (
+                np.nan
+            )
+        return estimates
 
     def add(
         self,
@@ -235,8 +236,8 @@ class _Table:
         """Standard errors. Values that separation leaves open are set to NaN."""
         known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         if separation := self._model.maximum.separation:
-            loose = np.linalg.norm(gradients @ separation.flat, axis=1)
-            values[known & (loose >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
+            along_flat = np.linalg.norm(gradients @ separation.flat, axis=1)
+            values[known & (along_flat >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
             known &= ~np.isnan(values)
         errors = np.full(len(values), np.nan)
         errors[known] = np.sqrt(variances_of(self._model, gradients[known]))

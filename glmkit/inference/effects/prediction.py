@@ -116,13 +116,13 @@ class _Request:
             return [estimate]
         error = np.sqrt(self._row_covariance.variances(block, prediction.gradients()))
         error[~np.isfinite(estimate)] = np.nan
-        reach = critical_value(self.level, self.df) * error
+        half_width = critical_value(self.level, self.df) * error
         if self.interval == "prediction":
             limits = self._new_observation(eta, estimate, error)
         elif prediction.limits:
-            limits = prediction.limits(reach)
+            limits = prediction.limits(half_width)
         else:
-            limits = limits_in_range(estimate, reach, prediction.valid_range)
+            limits = limits_in_range(estimate, half_width, prediction.valid_range)
         if eta.drift is not None:
             # A prediction that separation takes to the end of its range has no Wald interval.
             ends = np.abs(estimate - np.reshape(prediction.valid_range, (2, 1, 1))).min(axis=0)
@@ -136,8 +136,8 @@ class _Request:
         spread with the estimate's, as the root of their summed squares on the scale of the link."""
         family, t = self.predictor.likelihood.family, critical_value(self.level, self.df)
         if family.least_squares:
-            reach = t * np.sqrt(error**2 + self.dispersion)
-            return estimate - reach, estimate + reach
+            half_width = t * np.sqrt(error**2 + self.dispersion)
+            return estimate - half_width, estimate + half_width
         tail = (1 - self.level) / 2
         own = [family.quantile(p, eta, self.dispersion) for p in (tail, 1 - tail)]
         valid = family.predict("response", eta).valid_range

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,9 +38,7 @@ def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
     ]
     slots += [SHARED] * bool(layout.parts[Part.SHARED].size or model.spec.has_offset)
     slots += [SCALE] * any(term.role == "scale" for term in model.spec.terms)
-    # Weights count cases wherever the model is one of probabilities.
-    counted = bool(model.spec.strata) or blank_prediction(model, "response").valid_range == (0, 1)
-    return Averager(Predictor.of(model), kind, times, model.problem.unit, slots, counted)
+    return Averager(Predictor.of(model), kind, times, model.problem.unit, slots)
 
 
 @np.errstate(all="ignore")
@@ -76,27 +74,40 @@ class Population:
         return Estimates(average.values, self._plus_moves(average.gradients, average.slopes, moves))
 
     @np.errstate(all="ignore")
-    def slope(self, variable: Variable, spread: float) -> Estimates:
-        """The average derivative of the prediction with respect to the variable."""
-        if not (variable.linear and self._shifts_alike(variable)):
-            average = self._reduce(partial(self.averager.slope, variable, spread), Average.plus)
-            return Estimates(*average.finished()[1:3])
-        moves, (_, rates) = self._moves(variable, [0.0, 1.0])
-        slopes, bends = self._slot_slopes
-        gradients = self._plus_moves(
-            np.tensordot(rates, bends, 1)[None], slopes[None], [move[1:] for move in moves]
-        )
-        return Estimates((slopes @ rates)[None], gradients)
+    def slopes(self, continuous: Sequence[tuple[Variable, float]]) -> dict[str, Estimates]:
+        """The average derivative of the prediction in each variable, given with its range."""
+        linear = [v for v, _ in continuous if v.linear and self._shifts_alike(v)]
+        found = self._linear_slopes(linear) if linear else {}
+        for variable, spread in continuous:
+            if variable.name not in found:
+                average = self._reduce(partial(self.averager.slope, variable, spread), Average.plus)
+                found[variable.name] = Estimates(*average.finished()[1:3])
+        return found
 
-    @cached_property
-    def _slot_slopes(self) -> tuple[Floats, Floats]:
-        """The average derivatives in each slot, and their gradients, which linear terms share."""
-        width, count = WIDTH * self.averager.unit, len(self.averager.slots)
-        steps = width * np.eye(count)
+    def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Estimates]:
+        """For variables that move all rows' slots at constant rates, in one pass."""
+        moves = [self._moves(variable, [0.0, 1.0]) for variable in variables]
+        rates, count = np.array([shifts[1] for _, shifts in moves]), len(self.averager.slots)
+        # The gradients are differenced along each slot or each variable, whichever are fewer.
+        directions, mixes = np.eye(count), rates
+        if len(variables) < count:
+            lengths = np.abs(rates).max(axis=1) + np.finfo(float).tiny
+            directions, mixes = rates / lengths[:, None], np.diag(lengths)
+        width = WIDTH * self.averager.unit
+        steps = width * directions
         average = self._shifted(np.vstack([np.zeros(count), steps, -steps]))
         slopes = np.where(np.isnan(average.values[0, :, None]), np.nan, average.slopes[0])
         ahead, behind = np.split(average.gradients[1:], 2)
-        return slopes, (ahead - behind) / (2 * width)
+        via_slots = np.tensordot(mixes, (ahead - behind) / (2 * width), 1)
+        return {
+            variable.name: Estimates(
+                (slopes @ shifts[1])[None],
+                self._plus_moves(gradients[None], slopes[None], [move[1:] for move in columns]),
+            )
+            for variable, (columns, shifts), gradients in zip(
+                variables, moves, via_slots, strict=True
+            )
+        }
 
     def _shifts_alike(self, variable: Variable) -> bool:
         """Whether changing it moves all rows' slots by the same, determined, amounts."""
@@ -136,8 +147,8 @@ class Population:
         averager = self.averager
         if len(shifts) > 1 and condensed.can_condense(self.model):
             grid = self._reduce(partial(condensed.condense, averager), condensed.merge)
-            if grid is not None:
-                return condensed.shifted(averager, shifts, grid).finished()
+            if grid is not None and (found := condensed.shifted(averager, shifts, grid)):
+                return found.finished()
         average: Average = self._reduce(partial(averager.shifted, shifts), Average.plus)
         return average.finished()
 

@@ -21,6 +21,7 @@ from glmkit.frames import Factor, Frame, Logical
 from glmkit.frames.columns import as_index
 from glmkit.frames.labels import number_label
 from glmkit.frames.levels import levels_present
+from glmkit.inference.effects.derivatives import as_table, derivative
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.preparation import Encoder
 
@@ -53,10 +54,10 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
             if read.name not in reads or not isinstance(read.kind, Factor):
                 reads[read.name] = read
             steps.setdefault(read.name, {})[key] = step
-    entangled = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
-    entangled |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
+    interacting = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
+    interacting |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
     return {
-        name: Variable(name, read, steps[name], name not in entangled)
+        name: Variable(name, read, steps[name], name not in interacting)
         for name, read in reads.items()
         if name in spec.predictor_columns
     }
@@ -111,7 +112,7 @@ def survey(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | fl
         elif _has_slope(model, variable, spread):
             found[variable.name] = spread
         else:
-            found[variable.name] = _stairs(model, variable)
+            found[variable.name] = _step_levels(model, variable)
     return {v.name: found.get(v.name) or _levels(model, v) for v in variables}
 
 
@@ -123,7 +124,7 @@ def _has_slope(model: Model, variable: Variable, spread: float) -> bool:
 
     def moves(rows: slice, block: Block) -> bool:
         frame = frame_of(block).take(rows)
-        slopes = (_derivative(step, variable.read, frame, spread) for step in steps)
+        slopes = (derivative(step, variable.read, frame, spread) for step in steps)
         return any(np.nan_to_num(slope).any() for slope in slopes)
 
     # A few rows of each block settle it for a smooth function.
@@ -131,14 +132,14 @@ def _has_slope(model: Model, variable: Variable, spread: float) -> bool:
     return any(model.blocks.reduce(attempt, operator.or_) for attempt in tries)
 
 
-def _stairs(model: Model, variable: Variable) -> Levels:
+def _step_levels(model: Model, variable: Variable) -> Levels:
     """A value of the variable on each step of the one function that reads it."""
     (key, step), *others = variable.steps.items()
     if others or any(read.name != variable.name for read in _reads(step)):
         return _distinct(model, variable)
 
     def members(block: Block) -> dict[float, float]:
-        heights, x = _table(block.origin.value(key)), numbers(variable.read(frame_of(block)))
+        heights, x = as_table(block.origin.value(key)), numbers(variable.read(frame_of(block)))
         distinct, rows = np.unique(np.atleast_2d(heights)[0], return_index=True)
         return dict(zip(distinct[: _MAX_DISTINCT + 1].tolist(), x[rows].tolist(), strict=False))
 
@@ -263,33 +264,8 @@ def tangents(
     moved: list[dict[Key, Value]] = [{} for _ in steps]
     for key in variable.steps.keys() - encoder.spec.factors.keys():
         value = block.origin.value(key)
-        slope = _derivative(variable.steps[key], variable.read, frame, spread)
+        slope = derivative(variable.steps[key], variable.read, frame, spread)
         for values, step in zip(moved, steps, strict=True):
-            table = _table(value) + step * slope
+            table = as_table(value) + step * slope
             values[key] = replace(value, columns=table) if isinstance(value, Matrix) else table
     return [_rebuilt(encoder, block, frame, values) for values in moved]
-
-
-def _table(value: Value) -> Floats:
-    return value.columns if isinstance(value, Matrix) else numbers(value)
-
-
-def _derivative(step: Step, read: Read, frame: Frame, spread: float) -> Floats:
-    """By extrapolated differences, from one side where the other has a jump or no value."""
-    x = numbers(read(frame))
-    if isinstance(step, Read):
-        return np.ones_like(x)
-    # A step in proportion to x keeps log(x) accurate however small x is.
-    width, here = 2e-4 * np.clip(np.abs(x), 1e-6 * spread, spread), _table(step(frame))
-
-    def quotient(move: Floats) -> Floats:
-        there = x + move
-        return (_table(step(frame.attach({read.name: there}))) - here) / (there - x)
-
-    def side(move: Floats) -> tuple[Floats, Any]:
-        far, near = quotient(move), quotient(move / 2)
-        return 2 * near - far, np.abs(far - near) <= 0.1 * np.abs(near)
-
-    (right, right_smooth), (left, left_smooth) = side(width), side(-width)
-    one_sided = np.where(right_smooth, right, left)
-    return np.where(right_smooth == left_smooth, (left + right) / 2, one_sided)
