@@ -121,6 +121,44 @@ def test_type_3_is_free_of_the_contrasts(formula, family, test):
     assert_allclose(table("C(g, helmert)", "ordered(repeats)"), summed, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("model", "family"),
+    [
+        ("count ~ g * {}", "poisson"),
+        ("amount ~ g * factor(event) * {}", "gaussian"),
+        ("event ~ g * {} * poly(amount, 2)", "binomial"),
+        ("grade ~ g * {}", "multinomial"),
+        ("grade ~ cs(g) + {0} + g:{0}", "adjacent_category"),
+    ],
+)
+def test_type_3_is_free_of_the_basis(model, family):
+    def table(term):
+        m = gk.fit(model.format(term), ordinary_data(rows=400), family, weights="repeats")
+        return statistics(gk.anova(m, type=3))
+
+    for term in ["poly(x, 1)", "ns(x, 1)", "scale(x)", "I(5 - x)"]:
+        assert_allclose(table(term), table("x"), 1e-6)
+    assert_allclose(table("bs(x, 3)"), table("poly(x, 3)"), 1e-6)
+    assert_allclose(table("(x + I(x^2))")[0], table("poly(x, 2)")[0], 1e-6)
+
+
+def test_a_score_test_on_a_boundary_uses_the_expected_information():
+    rng = np.random.default_rng(1)
+    d = pd.DataFrame({"x": rng.uniform(size=200), "z": rng.normal(size=200)})
+    d["y"] = (rng.uniform(size=200) < np.exp(1.45 * d.x - 1.5)) * 1
+    fits = (
+        gk.fit("y ~ x + z", d.sample(frac=0.7, random_state=k), gk.binomial("log"))
+        for k in range(99)
+    )
+    m = next(m for m in fits if (m.status, m.update(". ~ x").status) == ("boundary", "converged"))
+    p = m.update(". ~ x").predict()
+    rows = d.loc[p.index]
+    design = np.array([np.ones(len(p)), rows.x, rows.z])
+    score = design @ ((rows.y - p) / (1 - p))
+    want = score @ np.linalg.solve(design * (p / (1 - p)).to_numpy() @ design.T, score)
+    assert m.drop1("score").frame.statistic["z"] == pytest.approx(want, 1e-6)
+
+
 def test_type_3_refuses_a_model_that_depends_on_its_contrasts():
     m = gk.fit(
         "grade ~ g + factor(event) + cs(g:factor(event))", ordinary_data(), "adjacent_category"
@@ -229,6 +267,8 @@ def test_infinite_estimates_have_no_error_unless_they_cancel():
         (("print(lwt)",), "neither a coefficient nor arithmetic"),
         (("log(-abs(lwt))",), "not finite"),
         ((3,), "string"),
+        (("exp(lwt)",), "cannot hold"),
+        (("plogis(lwt) = 30",), "cannot hold"),
     ],
 )
 def test_bad_hypotheses_are_refused(logistic, equations, message):

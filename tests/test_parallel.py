@@ -146,6 +146,18 @@ def test_methods_agree_on_many_rows_near_the_null():
         assert_allclose(frame["max_change"], frames["lrt"]["max_change"], atol=0.005)
 
 
+def test_the_score_test_is_continuous_as_cells_empty():
+    counts = np.array([[0, 0, 3, 9, 14], [8, 11, 6, 2, 0], [2, 7, 12, 6, 1]]).ravel()
+    cells = {"g": np.repeat(list("abc"), 5), "y": np.tile(range(5), 3)}
+    empty, nearly = (
+        gk.fit("y ~ g", cells | {"n": counts + extra}, "cumulative", weights="n")
+        .parallel_test("score")
+        .frame.statistic
+        for extra in (0, 1e-6)
+    )
+    assert_allclose(empty, nearly, rtol=1e-4)
+
+
 def test_a_robust_fit_uses_its_sandwich():
     data, clusters = simulated(400), np.arange(400) // 5
     model = gk.fit("y ~ x + z", data, "cumulative").robust(cluster=clusters)

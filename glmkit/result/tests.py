@@ -35,7 +35,8 @@ class Testing(Estimates):
         """Wald tests of equations in the coefficients. The last row tests them jointly.
 
         For h(b) = 0 with gradient H, the statistic is h′(HVH′)⁻¹h, or that over its df as an F
-        where the dispersion is estimated. In R: `car::linearHypothesis(m, equations)`.
+        where the dispersion is estimated. A ratio or a probability is tested on its inner scale, so
+        `"exp(a) = 2"` is `"a = log(2)"`. In R: `car::linearHypothesis(m, equations)`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
@@ -50,7 +51,9 @@ class Testing(Estimates):
     def estimate(self, expression: str | Iterable[str], level: float = 0.95) -> pd.DataFrame:
         """One or several functions of the coefficients, with the columns of `tidy`.
 
-        The variance of g(b) is g′Vg′ᵀ, by the delta method. In R: `car::deltaMethod(m, g)`.
+        The variance of g(b) is g′Vg′ᵀ, by the delta method. A ratio or a probability, such as
+        `exp(u)` or `plogis(u)`, has the test of u = 0, and the limits of u transformed.
+        In R: `car::deltaMethod(m, g)`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("cbind(Menarche, Total - Menarche) ~ Age", gk.datasets.load("menarche"),
@@ -75,8 +78,9 @@ def anova(
     `test` is `"lrt"`, `"f"`, `"score"` or `"wald"`. The default is F where the dispersion is
     estimated, Wald for robust and GEE fits, and otherwise the likelihood ratio. For one fit,
     `type` 1 adds the terms in order, 2 tests each after all that do not contain it, and 3 tests
-    each after all the others, as under sum contrasts. For several fits, `bootstrap` adds the column
-    `p_bootstrap`, from that many responses drawn from the smaller fit.
+    each after all the others, as under sum contrasts and with numeric variables centred. For
+    several fits, `bootstrap` adds the column `p_bootstrap`, from that many responses drawn from
+    the smaller fit.
     In R: `anova(m0, m1, test = "LRT")`, `car::Anova(m, type)`.
 
     >>> import glmkit as gk

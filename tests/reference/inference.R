@@ -9,9 +9,11 @@ summed <- function(code) {
 }
 out <- list()
 
-# Every table of tests for a glm. Type 3 is from a second fit, under sum contrasts.
+# Every table of tests for a glm. Type 3 is from a second fit, under sum contrasts
+# and with lwt, the one plain number in an interaction, centred.
 glm_tables <- function(formula, family, d) {
   m <- do.call(glm, list(formula, family, d, control = tight))
+  if (!is.null(d$lwt)) d$lwt <- d$lwt - mean(d$lwt)
   s <- summed(do.call(glm, list(formula, family, d, control = tight)))
   result <- list(
     `1 lrt` = column(anova(m, test = "LRT"), "Pr(>Chi)"),

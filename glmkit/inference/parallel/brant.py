@@ -123,16 +123,16 @@ class BinaryFits:
         equal = np.kron(
             np.diff(np.eye(len(thetas)), axis=0), independent(self._gradients(positions))
         )
-        pushes = self.covariance @ equal.T
-        forces = np.linalg.lstsq(equal @ pushes, equal @ thetas.ravel())[0]
-        return np.asarray(thetas - (pushes @ forces).reshape(thetas.shape))
+        cross_covariance = self.covariance @ equal.T
+        multipliers = np.linalg.lstsq(equal @ cross_covariance, equal @ thetas.ravel())[0]
+        return np.asarray(thetas - (cross_covariance @ multipliers).reshape(thetas.shape))
 
 
 def _link(model: Model) -> DistributionLink:
     family: Any = model.family
     if not family.can_cross or family.scale_formula:
         raise GlmkitError(
-            "Brant's test compares binary fits of P(Y ≤ k), so it serves cumulative models "
+            "Brant's test compares binary fits of P(Y <= k), so it serves cumulative models "
             "with no scale=. Use method='wald' or 'lrt'."
         )
     link: DistributionLink = family.link

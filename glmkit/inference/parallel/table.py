@@ -179,7 +179,7 @@ def _statistic(freed: Freed, method: str) -> float:
     if isinstance(freed.shared.sandwich, Robust):
         return freed.robust_score(freed.shared.sandwich)
     if method == "score":
-        return score_statistic(freed.model.changed(information="observed"), freed.null_maximum())
+        return score_statistic(freed.shared.changed(information="observed"), freed.null_maximum())
     return max(2 * (freed.model.maximum.value - freed.shared.maximum.value), 0.0)
 
 

@@ -1,7 +1,8 @@
 """Type 3 hypotheses: a term's effect, averaged with equal weights over the factors it meets.
 
-That is what its coefficients measure under sum contrasts. Here it is found from the cell values
-that each term's coding gives, so the contrasts of the fit do not matter.
+That is what its coefficients measure under sum contrasts, once the numeric variables that it meets
+are centred. Here it is found from the cell values that each term's coding gives, and from the means
+of the numeric columns, so neither the contrasts nor the basis of the fit matters.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ import math
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.engine.likelihood import Block
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part
+from glmkit.families.slots import Part, weighted
 from glmkit.formula import Term
+from glmkit.inference.effects.derivatives import as_table
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.preparation import part_of
 
@@ -22,17 +25,18 @@ def balanced_rows(model: Model, position: int) -> Floats:
     """Rows over θ that are zero if the term at a position has no average effect."""
     coefficients, family, term = model.coefficients, model.family, model.spec.terms[position]
     part = part_of(term, family)
-    # Only terms in the same numeric variables, and on the same side of the model, trade effects.
+    # Only terms with its numeric variables, and on the same side of the model, trade effects.
     peers = {
         k: other
         for k, other in enumerate(model.spec.terms)
-        if other.covariates == term.covariates and (other.role == "scale") == (part == Part.SCALE)
+        if set(term.covariates) <= set(other.covariates)
+        and (other.role == "scale") == (part == Part.SCALE)
     }
     wider = [other for other in peers.values() if term.variables < other.variables]
     if not wider:
         return coefficients.testable(np.flatnonzero(coefficients.term == position))
     for other in wider:
-        if part_of(other, family) < part:
+        if part_of(other, family) < part and other.covariates == term.covariates:
             raise GlmkitError(
                 f"{term.label} is shared and cs({other.label}) is not, so the model itself depends "
                 f"on the contrasts and has no type 3 tests. Write cs({term.label}), or use type=2."
@@ -61,6 +65,27 @@ def _by_cell(model: Model, term: Term) -> Floats:
     return term.coding.reshape([*levels, max(term.width, 1), -1], order="F")
 
 
+def _over_rows(model: Model, source: Term, term: Term) -> Floats:
+    """The coding of `source` by cell, averaged over the numeric variables that `term` lacks."""
+    coding = _by_cell(model, source)
+    if source.covariates == term.covariates:
+        return coding
+    names, kept = source.covariates, term.covariates
+
+    def totals(block: Block) -> Floats:
+        """An axis for each numeric variable, over its columns."""
+        product = weighted(block.weights, np.ones(block.rows))
+        for name in names:
+            columns = np.atleast_2d(as_table(block.origin.value(("predictor", name))))
+            product = product[..., None, :] * (np.ones_like(columns) if name in kept else columns)
+        return np.asarray(product.sum(axis=-1))
+
+    means, levels = model.blocks.sum(totals) / model.cases, coding.shape[:-2]
+    by_column = coding.reshape([*levels, *means.shape, -1], order="F") * means[..., None]
+    averaged = tuple(len(levels) + k for k, name in enumerate(names) if name not in kept)
+    return np.asarray(by_column.sum(averaged).reshape([*levels, -1, coding.shape[-1]], order="F"))
+
+
 def _contrasted(model: Model, term: Term) -> list[int]:
     """The axes of the factors that have contrasts, and not a column for every level."""
     coding = _by_cell(model, term)
@@ -74,7 +99,7 @@ def _average_effects(model: Model, source: Term, term: Term, contrasted: list[in
     """What each column of `source` adds to each of the term's coefficients under sum contrasts."""
     averaged = tuple(k for k, name in enumerate(source.factors) if name not in term.factors)
     absent = tuple(k for k, name in enumerate(term.factors) if name not in source.factors)
-    effects = np.expand_dims(_by_cell(model, source).mean(axis=averaged), absent)
+    effects = np.expand_dims(_over_rows(model, source, term).mean(axis=averaged), absent)
     effects = np.broadcast_to(effects, (*_by_cell(model, term).shape[:-1], len(source.columns)))
     for axis in contrasted:
         effects = np.delete(effects - effects.mean(axis=axis, keepdims=True), -1, axis)

@@ -1,50 +1,18 @@
-"""Expressions in the coefficients, evaluated together with their exact derivatives."""
+"""Expressions in the coefficients: how they are read and evaluated."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
-from scipy import special
+from collections.abc import Iterable, Mapping
 
 from glmkit.errors import FormulaError, suggestion
 from glmkit.formula import deparse, parse_expression
 from glmkit.formula.limits import MAX_CHARACTERS
 from glmkit.formula.syntax import Call, Chain, Name, Node, Number, Unary, shorten
+from glmkit.inference.testing.quantities import FUNCTIONS, Algebra, Quantity
 
 _TOKEN = re.compile(r"`(?:[^`\\]|\\.)+`|[\w.]+|.", re.DOTALL)
 _WORD = re.compile(r"[\w.]")
-
-
-def _normal_density(x: Any) -> Any:
-    return np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
-
-
-#: Each function, with its derivative.
-_FUNCTIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "exp": (np.exp, np.exp),
-    "expm1": (np.expm1, np.exp),
-    "log": (np.log, lambda x: 1 / x),
-    "log1p": (np.log1p, lambda x: 1 / (1 + x)),
-    "log2": (np.log2, lambda x: 1 / (x * math.log(2))),
-    "log10": (np.log10, lambda x: 1 / (x * math.log(10))),
-    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
-    "abs": (np.abs, np.sign),
-    "plogis": (special.expit, lambda x: special.expit(x) * special.expit(-x)),
-    "qlogis": (special.logit, lambda p: 1 / (p * (1 - p))),
-    "pnorm": (special.ndtr, _normal_density),
-    "qnorm": (special.ndtri, lambda p: 1 / _normal_density(special.ndtri(p))),
-}
-
-
-class Dual(NamedTuple):
-    """A value, and its gradient in the coefficients: an array, or 0 for a constant."""
-
-    value: Any
-    gradient: Any = 0.0
 
 
 class Reader:
@@ -76,45 +44,31 @@ class Reader:
         return None
 
 
-def evaluate(node: Node, coefficients: Mapping[str, Dual]) -> Dual:
-    """Forward-mode differentiation of arithmetic and a few functions."""
+def evaluate(node: Node, coefficients: Mapping[str, Quantity], algebra: Algebra) -> Quantity:
+    """Arithmetic and a few functions."""
+
+    def value(operand: Node) -> Quantity:
+        return evaluate(operand, coefficients, algebra)
+
     match node:
-        case Number(value):
-            return Dual(np.float64(value))
+        case Number(number):
+            return Quantity.constant(number)
         case Name(name):
             return coefficients[name]
         case Unary("(" | "+", operand):
-            return evaluate(operand, coefficients)
+            return value(operand)
         case Unary("-", operand):
-            value, gradient = evaluate(operand, coefficients)
-            return Dual(-value, -gradient)
+            return algebra.operate("-", Quantity.constant(0.0), value(operand))
         case Chain(operands, operators) if set(operators) <= set("+-*/^"):
-            left = evaluate(operands[0], coefficients)
+            left = value(operands[0])
             for operator, operand in zip(operators, operands[1:], strict=True):
-                left = _combine(operator, left, evaluate(operand, coefficients))
+                left = algebra.operate(operator, left, value(operand))
             return left
-        case Call(name, (operand,), _) if name.removeprefix("np.") in _FUNCTIONS:
-            function, derivative = _FUNCTIONS[name.removeprefix("np.")]
-            value, gradient = evaluate(operand, coefficients)
-            return Dual(function(value), derivative(value) * gradient)
+        case Call(name, (operand,), _) if name.removeprefix("np.") in FUNCTIONS:
+            return algebra.call(name.removeprefix("np."), value(operand))
     text = deparse(node)
     raise FormulaError(
         f"{shorten(text)} is neither a coefficient nor arithmetic."
         f"{suggestion(text, coefficients)} Use the names in coef, numbers, + - * / ^, "
-        f"and these functions of one argument: {', '.join(_FUNCTIONS)}."
+        f"and these functions of one argument: {', '.join(FUNCTIONS)}."
     )
-
-
-def _combine(operator: str, left: Dual, right: Dual) -> Dual:
-    (a, da), (b, db) = left, right
-    if operator == "+":
-        return Dual(a + b, da + db)
-    if operator == "-":
-        return Dual(a - b, da - db)
-    if operator == "*":
-        return Dual(a * b, da * b + a * db)
-    if operator == "/":
-        return Dual(a / b, (da - a / b * db) / b)
-    # A negative base has no logarithm, and a constant power needs none.
-    through_power = a**b * np.log(a) * db if np.any(db) else 0.0
-    return Dual(a**b, b * a ** (b - 1) * da + through_power)

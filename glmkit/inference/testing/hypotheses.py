@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,55 +13,64 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.engine.maximise import Restriction
 from glmkit.errors import GlmkitError
-from glmkit.formula.syntax import Chain, Node, deparse, names_in
+from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
 from glmkit.inference.models.model import Model
 from glmkit.inference.testing.anova import Tests, cautions, tests_frame
-from glmkit.inference.testing.expressions import Dual, Reader, evaluate
+from glmkit.inference.testing.expressions import Reader, evaluate
+from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
 from glmkit.inference.testing.restricted import Tested, headers, judged, wald_statistic
 from glmkit.inference.wald import wald_table
 
+#: Values on an inner scale at which two outer functions are compared.
+_PROBES = np.linspace(-3, 3, 7)
 
-@np.errstate(all="ignore")
-def _linearised(model: Model, node: Node, label: str) -> tuple[float, Floats]:
-    """An expression's value and its gradient in θ, which is NaN if it rests on an infinity."""
-    coefficients, maximum = model.coefficients, model.maximum
-    names = list(dict.fromkeys(names_in(node)))
-    known = [name for name in names if name in coefficients.names]
-    further = [name for name in names if name in model.ancillary and name not in known]
 
-    def at(coef: Floats) -> Dual:
-        values = [*coef[positions], *(np.float64(model.ancillary[name][0]) for name in further)]
-        seeds = zip(known + further, values, np.eye(len(values)), strict=True)
-        return evaluate(node, {name: Dual(value, seed) for name, value, seed in seeds})
+def _limit(model: Model, linear: Dual) -> Dual:
+    """Under separation an infinite value no longer changes with θ."""
+    separation = model.maximum.separation
+    if separation and (limit := separation.limits(linear.gradient[None])[0]) != 0:
+        return Dual(limit, np.zeros_like(linear.gradient))
+    return linear
 
-    positions = np.array([coefficients.position(name) for name in known], np.intp)
-    try:
-        value, slopes = at(coefficients.of(maximum.theta))
-    except KeyError as unknown:
-        coefficients.position(unknown.args[0])
-        raise
-    if not known + further:
+
+def _algebra(model: Model) -> Algebra:
+    return Algebra(partial(_limit, model))
+
+
+def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
+    """The coefficients, and any ancillary parameter, that an expression names."""
+    coefficients, theta, named = model.coefficients, model.maximum.theta, {}
+    coef, ancillary = coefficients.of(theta), model.family.ancillary
+    for name in dict.fromkeys(names_in(node)):
+        if ancillary and name == ancillary.name and name not in coefficients.names:
+            value, slope = ancillary.report(float(theta[-1]))
+            gradient = slope * np.eye(1, len(theta), len(theta) - 1)[0]
+            named[name] = Quantity(Dual(np.float64(value), gradient))
+            continue
+        position = coefficients.position(name)
+        if coefficients.aliased[position]:
+            raise GlmkitError(
+                f"{name} is aliased, so {label!r} has no estimate. "
+                "Leave it out, or drop a term that duplicates it."
+            )
+        named[name] = Quantity(Dual(coef[position], coefficients.gradients([position])[0]))
+    if not named:
         raise GlmkitError(f"{label!r} has no coefficient in it. Use the names in coef.")
-    for position in positions[coefficients.aliased[positions]]:
-        raise GlmkitError(
-            f"{coefficients.names[position]} is aliased, so {label!r} has no estimate. "
-            "Leave it out, or drop a term that duplicates it."
-        )
-    gradient = slopes[: len(known)] @ coefficients.gradients(positions)
-    if further and model.family.ancillary:
-        gradient[-1] += slopes[-1] * model.family.ancillary.report(float(maximum.theta[-1]))[1]
-    if maximum.separation and not model.finite[positions].all():
-        # A difference of infinite estimates may still be finite.
-        moved = at(coefficients.of(maximum.theta + maximum.separation.direction)).value
-        steady = np.isfinite(gradient).all() and math.isclose(moved, value, abs_tol=1e-9)
-        if not steady or maximum.separation.limits(gradient[None]).any():
-            return float(at(model.coef).value), gradient * np.nan
-    if not np.isfinite([value, *slopes]).all():
+    return named
+
+
+def _linearised(model: Model, quantity: Quantity, label: str) -> Dual:
+    """The value and its gradient in θ, which is NaN if separation leaves it no error."""
+    value, gradient = _algebra(model).dual(quantity)
+    finite = np.isfinite(value) and np.isfinite(gradient).all()
+    if model.maximum.separation and not (finite and gradient.any()):
+        return Dual(value, gradient * np.nan)
+    if not finite:
         raise GlmkitError(
             f"{label!r} or its derivative is not finite at the estimates. "
             "Look for a division by zero, or a logarithm or root of a negative number."
         )
-    return float(value), gradient
+    return Dual(value, gradient)
 
 
 def _texts(given: str | Iterable[str], example: str) -> list[str]:
@@ -75,24 +85,80 @@ def _errors(model: Model, gradients: Floats) -> Floats:
     return np.where(np.isnan(gradients).any(axis=1), np.nan, errors)
 
 
+def _stacked(duals: Iterable[Dual]) -> tuple[Floats, Floats]:
+    values, gradients = zip(*duals, strict=True)
+    return np.array(values), np.array(gradients)
+
+
+def _wald_rows(model: Model, duals: Iterable[Dual], texts: list[str], level: float) -> pd.DataFrame:
+    values, gradients = _stacked(duals)
+    return wald_table(values, _errors(model, gradients), texts, level, model.wald_df)
+
+
+@np.errstate(all="ignore")
 def estimates(model: Model, expressions: str | Iterable[str], level: float) -> pd.DataFrame:
-    """The columns of `tidy`, by expression."""
+    """The columns of `tidy`, by expression, with tests and limits from the inner scale."""
     texts = _texts(expressions, "expression, such as 'exp(a - b)'")
-    reader = Reader(model.coefficients.names)
-    values, gradients = zip(*(_linearised(model, reader.parse(t), t) for t in texts), strict=True)
-    errors = _errors(model, np.array(gradients))
-    return wald_table(np.array(values), errors, texts, level, model.wald_df)
+    reader, quantities = Reader(model.coefficients.names), []
+    for text in texts:
+        node = reader.parse(text)
+        quantities.append(evaluate(node, _named(model, node, text), _algebra(model)))
+    table = _wald_rows(model, map(partial(_linearised, model), quantities, texts), texts, level)
+    inner = _wald_rows(model, (quantity.inner for quantity in quantities), texts, level)
+    for row, (quantity, test) in enumerate(zip(quantities, inner.to_numpy(), strict=True)):
+        if quantity.outer and table["std_error"].iloc[row] >= 0:
+            path = quantity.values(np.linspace(test[4], test[5], 101))
+            # Limits carry over only through a monotone function.
+            steps, rounding = np.diff(path), 1e-14 * np.abs(path[1:])
+            if (steps >= -rounding).all() or (steps <= rounding).all():
+                table.iloc[row, 2:] = np.array([*test[2:4], *np.sort(path[[0, -1]])])
+    return table
 
 
-def _differences(text: str, node: Node) -> list[tuple[str, Node]]:
-    """What an equation says is zero, by label. `a = b = c` says two things."""
+def _equations(text: str, node: Node) -> list[tuple[str, tuple[Node, Node]]]:
+    """The two sides of each equation, by label. `a = b = c` says two things."""
     if not isinstance(node, Chain) or not set(node.operators) <= {"=", "=="}:
-        return [(f"{text} = 0", node)]
+        return [(f"{text} = 0", (node, Number(0.0)))]
     pairs = list(pairwise(node.operands))
-    return [
-        (text if len(pairs) == 1 else " = ".join(map(deparse, pair)), Chain(pair, ("-",)))
-        for pair in pairs
-    ]
+    return [(text if len(pairs) == 1 else " = ".join(map(deparse, pair)), pair) for pair in pairs]
+
+
+def _root(quantity: Quantity) -> float | None:
+    """The inner value at which the quantity is zero, looking outwards from the estimate."""
+    from scipy.optimize import brentq
+
+    def value(inner: float) -> float:
+        return float(quantity.values(inner))
+
+    start = quantity.inner.value
+    for end in start + np.outer(2.0 ** np.arange(-4, 12), [1, -1]).ravel():
+        if value(start) * value(end) <= 0:
+            root = brentq(value, start, end, xtol=1e-14)
+            # The sign changes at a pole too.
+            if abs(value(root)) <= 1e-6 * max(abs(value(start)), abs(value(end))):
+                return float(root)
+    return None
+
+
+def _contrasts(model: Model, sides: tuple[Node, Node], label: str) -> tuple[Dual, Dual]:
+    """Left − right, and what the equation says is zero on the inner scale."""
+    algebra, named = _algebra(model), _named(model, Chain(sides, ("-",)), label)
+    left, right = (evaluate(side, named, algebra) for side in sides)
+    gap = algebra.operate("-", left, right)
+    difference = _linearised(model, gap, label)
+    if not gap.bounds[0] < 0 < gap.bounds[1]:
+        raise GlmkitError(
+            f"{label!r} cannot hold for any finite coefficients. "
+            "Test a ratio against 1, as in 'exp(a) = 1', and a probability against one below 1."
+        )
+    if left.outer and right.outer:
+        if np.array_equal(left.values(_PROBES), right.values(_PROBES)):
+            gap = algebra.operate("-", Quantity(left.inner), Quantity(right.inner))
+        elif left.bounds[0] == right.bounds[0] == 0:
+            gap = algebra.operate("-", algebra.operate("/", left, right), Quantity.constant(1.0))
+    if gap.outer and (root := _root(gap)) is not None:
+        gap = Quantity(Dual(gap.inner.value - root, gap.inner.gradient))
+    return difference, _linearised(model, gap, label)
 
 
 def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
@@ -113,16 +179,18 @@ def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
     return judged(model, "wald", statistic, len(rows))
 
 
+@np.errstate(all="ignore")
 def hypotheses(model: Model, equations: Sequence[str]) -> Tests:
     """A Wald test of each equation, and then of them all."""
     reader = Reader(model.coefficients.names)
     texts = _texts(equations, "equation, such as 'a = b'")
-    stated = [pair for text in texts for pair in _differences(text, reader.parse(text))]
-    linearised = [_linearised(model, node, label) for label, node in stated]
-    values, gradients = map(np.array, zip(*linearised, strict=True))
+    stated = [pair for text in texts for pair in _equations(text, reader.parse(text))]
+    shown, tested = zip(*(_contrasts(model, sides, label) for label, sides in stated), strict=True)
+    values, gradients = _stacked(tested)
     chosen = [*([k] for k in range(len(stated))), list(range(len(stated)))]
     results = [_tested(model, values[rows], gradients[rows]) for rows in chosen]
     frame = tests_frame(results, [*(label for label, _ in stated), "Joint"])
+    values, gradients = _stacked(shown)
     frame.insert(0, "estimate", np.append(values, np.nan))
     frame.insert(1, "std_error", np.append(_errors(model, gradients), np.nan))
     labels = {**headers(model, "wald"), "estimate": "Left - right", "std_error": "Std. Error"}

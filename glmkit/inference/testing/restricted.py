@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.engine.constraints import independent
-from glmkit.engine.information import Inverse
+from glmkit.engine.information import Information, Inverse
 from glmkit.engine.maximise import Maximum, Restriction
 from glmkit.engine.peaks import highest_peak
 from glmkit.errors import GlmkitError, require_choice
@@ -80,21 +80,31 @@ def wald_statistic(model: Model, restriction: Restriction, given: Floats | None 
     return statistic if given is None else statistic - wald_statistic(model, Restriction.of(given))
 
 
+@np.errstate(all="ignore")
 def score_statistic(model: Model, null: Maximum, given: Floats | None = None) -> float:
     """Rao's statistic at a restricted maximum, at unit dispersion, against the model that keeps
-    only the rows `given`."""
-    with np.errstate(all="ignore"):
-        point = null.problem.evaluate(null.theta, model.information)
-        # The observed information need not be positive away from the maximum.
-        for kind in (None, "expected"):
-            point = null.problem.evaluate(null.theta, kind) if kind else point
-            held = [null.tight, *([] if given is None else [given])]
-            if point.information is None:
-                return math.nan
-            inverse = Inverse(point.information, independent(np.vstack(held)))
-            if not inverse.singular or null.separation or not model.family.categorical:
-                break
-    return float(point.score @ inverse.solve(point.score))
+    only the rows `given`.
+
+    Empty cells make the observed information singular, in directions that have no score. The
+    statistic is then that of a generalised inverse.
+    """
+    held = independent(np.vstack([null.tight, *([] if given is None else [given])]))
+    # Near an edge the observed information misses much of the score's variance.
+    near_edge = model.maximum.rows_on_edge or null.rows_on_edge
+    point = null.problem.evaluate(null.theta, "expected" if near_edge else model.information)
+    if model.family.categorical and not null.separation and _is_indefinite(point.information, held):
+        point = null.problem.evaluate(null.theta, "expected")
+    if point.information is None:
+        return math.nan
+    return float(point.score @ Inverse(point.information, held).solve(point.score))
+
+
+def _is_indefinite(information: Information | None, held: Floats) -> bool:
+    """The observed information can be, away from the maximum of a non-concave likelihood."""
+    if information is None:
+        return False
+    ridge = 1e-9 * np.abs(information.dense.diagonal()).max(initial=0)
+    return Inverse(information.plus_ridge(ridge), held).singular
 
 
 def restriction_test(model: Model, test: str, restriction: Restriction) -> Tested:
