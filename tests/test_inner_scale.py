@@ -84,8 +84,17 @@ def test_a_ratio_of_risks_has_one_test(m):
     )
 
 
+def test_a_positive_parameter_is_bounded_on_the_log_scale():
+    m = gk.fit("Surv(amount, event) ~ x", ordinary_data(), "weibull")
+    scale, logarithm = m.estimate(["scale", "log(scale)"]).to_numpy()
+    assert_allclose(scale[2:], [*logarithm[2:4], *np.exp(logarithm[4:])])
+    assert logarithm[2] == pytest.approx(logarithm[0] / logarithm[1])
+
+
 def test_a_risk_difference_with_no_events_in_one_arm():
     m = gk.fit("y ~ arm", {"arm": np.repeat(["p", "q"], 40), "y": [0] * 74 + [1] * 6}, "binomial")
     found = m.estimate("plogis((Intercept) + armq) - plogis((Intercept))")
     assert_allclose(found.iloc[0, :2], [0.15, np.sqrt(0.15 * 0.85 / 40)])
+    equal = m.hypothesis("plogis((Intercept) + armq) = plogis((Intercept))")
+    assert_allclose(equal.frame.p_value, found.p_value.iloc[0])
     assert_allclose(m.estimate("exp(armq)").iloc[0], [np.inf, *[np.nan] * 5])

@@ -106,8 +106,10 @@ def margins(m):
 
 
 def means(m):
-    # A row counts as often as its freq says.
+    # A row counts as often as its freq or its weight says.
     weights = DATA.repeats if m.nobs > len(DATA) else None
+    if given := m._arguments.get("weights"):
+        weights = DATA.eval(given)
     average = np.average(m.predict(DATA.assign(g="b")), axis=0, weights=weights)
     table = m.means("g")
     assert_brackets(table)

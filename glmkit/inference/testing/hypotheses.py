@@ -45,7 +45,8 @@ def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
         if ancillary and name == ancillary.name and name not in coefficients.names:
             value, slope = ancillary.report(float(theta[-1]))
             gradient = slope * np.eye(1, len(theta), len(theta) - 1)[0]
-            named[name] = Quantity(Dual(np.float64(value), gradient))
+            logarithm = Quantity(Dual(np.log(value), gradient / value))
+            named[name] = _algebra(model).call("exp", logarithm)
             continue
         position = coefficients.position(name)
         if coefficients.aliased[position]:
@@ -158,7 +159,9 @@ def _contrasts(model: Model, sides: tuple[Node, Node], label: str) -> tuple[Dual
             gap = algebra.operate("-", algebra.operate("/", left, right), Quantity.constant(1.0))
     if gap.outer and (root := _root(gap)) is not None:
         gap = Quantity(Dual(gap.inner.value - root, gap.inner.gradient))
-    return difference, _linearised(model, gap, label)
+    inner = _linearised(model, gap, label)
+    # Two risks can be compared when separation makes the logit of one infinite.
+    return difference, difference if np.isnan(inner.gradient).any() else inner
 
 
 def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
