@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Floats
 from glmkit.formula.steps import Read, Step
 from glmkit.formula.values import Matrix, Value, numbers
 from glmkit.frames import Frame
@@ -28,44 +30,50 @@ def derivative(step: Step, read: Read, frame: Frame, spread: float) -> Floats:
     x = numbers(read(frame))
     if isinstance(step, Read):
         return np.ones_like(x)
-    here = as_table(step(frame))
-    rows: Ints = np.arange(len(x))
-    width = np.maximum(1e-4 * spread, 1e-10 * np.abs(x))
+    here, width = as_table(step(frame)), np.maximum(1e-4 * spread, 1e-10 * np.abs(x))
 
-    def quotients(level: int) -> Floats:
-        """To the right and to the left, for the rows still open."""
-        part, start, sides = frame.take(rows), x[rows], []
-        for sign in (1, -1):
-            there = start + sign * width[rows] / _SHRINK**level
-            rise = as_table(step(part.attach({read.name: there}))) - here[..., rows]
-            sides.append(rise / (there - start))
-        return np.array(sides)
+    def quotients(width: Floats) -> list[Floats]:
+        """To the right and to the left."""
+        return [
+            (as_table(step(frame.attach({read.name: there}))) - here) / (there - x)
+            for there in (x + width, x - width)
+        ]
 
-    far = quotients(1)
-    best, error = _extrapolated(quotients(0), far), np.full(here.shape, np.inf)
-    previous, unsettled = best.copy(), np.ones(here.shape, bool)
-    for level in range(2, _MAX_LEVELS):
-        near, size = quotients(level), width[rows] / _SHRINK**level
+    far = quotients(width / _SHRINK)
+    result = best = previous = _extrapolated(quotients(width), far)
+    least, unsettled = np.full(here.shape, np.inf), np.ones(here.shape, bool)
+    rows: Any = slice(None)
+    width = width / _SHRINK
+    for _ in range(_MAX_LEVELS):
+        width = width / _SHRINK
+        near = quotients(width)
         estimate = _extrapolated(far, near)
-        change, least = np.abs(estimate - previous), error[..., rows]
-        rounding = 1e-15 * (np.abs(here[..., rows]) + np.abs(x[rows] * estimate)) / size
+        change = np.abs(estimate - previous)
+        rounding = 1e-15 / width * (np.abs(here) + np.abs(x * estimate))
         agreed = change <= 1e-8 * np.abs(estimate) + rounding
         # Ridders's rule: once a small error grows again, rounding has taken over.
-        unsettled &= ~((change > least) & (least < 1e-3 * np.abs(best[..., rows])))
+        unsettled &= ~((change > least) & (least < 1e-3 * np.abs(best)))
         better = unsettled & (agreed | (change < least))
-        best[..., rows] = np.where(better, previous, best[..., rows])
-        error[..., rows] = np.where(better, change, least)
-        unsettled &= ~agreed & (size > 1e-13 * np.abs(x[rows]))
-        if not (kept := np.atleast_2d(unsettled).any(axis=0)).any():
+        best, least = np.where(better, previous, best), np.where(better, change, least)
+        result[..., rows] = best
+        unsettled &= ~agreed & (width > 1e-13 * np.abs(x))
+        if not len(kept := np.flatnonzero(np.atleast_2d(unsettled).any(axis=0))):
             break
-        rows, unsettled = rows[kept], unsettled[..., kept]
-        far, previous = near[..., kept], estimate[..., kept]
-    return best
+        rows, frame = np.arange(result.shape[-1])[rows][kept], frame.take(kept)
+        x, here, width, best, least, previous, *far = (
+            values.take(kept, axis=-1) for values in (x, here, width, best, least, estimate, *near)
+        )
+        unsettled = unsettled.take(kept, axis=-1)
+    return result
 
 
-def _extrapolated(far: Floats, near: Floats) -> Floats:
+def _extrapolated(far: list[Floats], near: list[Floats]) -> Floats:
     """Richardson's limit of the quotients on each side, averaged if both sides are alike."""
-    right, left = (_SHRINK * near - far) / (_SHRINK - 1)
-    right_smooth, left_smooth = np.abs(far - near) <= 0.1 * np.abs(near)
+
+    def side(far: Floats, near: Floats) -> tuple[Floats, Any]:
+        gap = near - far
+        return near + gap / (_SHRINK - 1), np.abs(gap) <= 0.1 * np.abs(near)
+
+    (right, right_smooth), (left, left_smooth) = map(side, far, near)
     one_sided = np.where(right_smooth, right, left)
-    return np.asarray(np.where(right_smooth == left_smooth, (left + right) / 2, one_sided))
+    return np.where(right_smooth == left_smooth, (left + right) / 2, one_sided)
