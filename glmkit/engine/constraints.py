@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.engine.likelihood import Block, Likelihood, slot_values
 from glmkit.engine.sums import Sums
+from glmkit.errors import ConvergenceError
 from glmkit.families.slots import STILL, Constraint, Curvature, Predictors
 from glmkit.frames.blocks import Blocks
 
@@ -19,6 +21,7 @@ SLACK = 1e-10
 CLEARANCE = 1e-13
 #: An eigenvalue of a cross-product below this share of the largest is zero.
 _NULL = 1e-13
+_NIL = 1e-45
 
 #: Yields a block's constraints, each with the rows chosen and every row's slack.
 Chooser = Callable[[Block], Iterable[tuple[Constraint, Bools, Floats]]]
@@ -128,7 +131,7 @@ def split_space(cross: Floats) -> tuple[Floats, Floats]:
     """Orthonormal rows that span the constraints, and columns that span what they leave free."""
     # A column can be tiny in these rows because it is huge in another, so sizes are evened out.
     sizes = np.sqrt(np.abs(cross.diagonal()))
-    used = sizes > 1e-14 * sizes.max(initial=0)
+    used = sizes > _NIL
     values, vectors = np.linalg.eigh(cross[used][:, used] / sizes[used] / sizes[used, None])
     null = vectors[:, values <= _NULL * values.max(initial=0)] / sizes[used, None]
     basis, free = np.eye(len(cross)), ~used
@@ -141,12 +144,16 @@ def best_mix(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
     """The non-negative weights that bring the columns nearest to the target, and what is left."""
     from scipy.optimize import lsq_linear, nnls
 
-    weights = nnls(columns, target, maxiter=30 * columns.shape[1])[0]
-    slopes = (target - columns @ weights) @ columns
-    # On degenerate columns nnls can stop short without a word. The slower solver does not.
-    if max(slopes.max(), abs(slopes @ weights)) > 1e-9:
-        weights = lsq_linear(columns, target, (0, np.inf), method="bvls", tol=1e-13).x
-    return weights, target - columns @ weights
+    # On degenerate columns nnls can give up, or stop short without a word.
+    with suppress(RuntimeError):
+        weights = nnls(columns, target, maxiter=30 * columns.shape[1])[0]
+        slopes = (left := target - columns @ weights) @ columns
+        if max(slopes.max(), abs(slopes @ weights)) <= 1e-9:
+            return weights, left
+    solution = lsq_linear(columns, target, (0, np.inf), method="bvls", tol=1e-13)
+    if solution.status < 0:
+        raise ConvergenceError("The constraints on the maximum are degenerate. Simplify the model.")
+    return solution.x, target - columns @ solution.x
 
 
 def independent(rows: Floats) -> Floats:

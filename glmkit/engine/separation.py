@@ -6,9 +6,10 @@ model sends to infinity every constraint that some direction can make positive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -23,11 +24,15 @@ from glmkit.engine.constraints import (
     select,
     split_space,
 )
+from glmkit.engine.design.layout import Layout
+from glmkit.engine.design.pieces import Dense
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.problem import Problem
 from glmkit.engine.sums import Sums
 from glmkit.errors import ConvergenceError
-from glmkit.families.slots import STILL, Constraint, Part
+from glmkit.families.binomial import binomial
+from glmkit.families.slots import STILL, Constraint, Outcome, Part
+from glmkit.frames.blocks import LocalBlocks
 
 #: A constraint is positive along a direction of unit size if it exceeds this.
 _POSITIVE = 1e-7
@@ -158,29 +163,57 @@ def _best_direction(
     problem: Problem, gain: Floats, working: Floats, held: Floats, batch: int
 ) -> tuple[Floats, Floats]:
     """Maximise gain @ d over the cone and the unit box, adding constraints as they are broken."""
+    for _ in range(_MAX_ROUNDS):
+        direction = furthest(gain, working, held)
+        chooser = _margins(problem.likelihood, direction, lambda margin: margin < -10 * STILL)
+        broken = select(problem.likelihood, problem.blocks, chooser, batch).rows
+        if not len(broken):
+            return direction, working
+        working = np.vstack([working, broken])
+    raise undecided()
+
+
+def furthest(gain: Floats, faces: Floats, held: Floats) -> Floats:
+    """The d in the unit box that maximises gain @ d, with faces @ d ≥ 0 and held @ d = 0."""
     from scipy.optimize import linprog
 
-    for _ in range(_MAX_ROUNDS):
+    # The simplex method can fail on so degenerate a programme, where the interior one does not.
+    methods: list[Any] = ["highs", "highs-ipm"]
+    for method in methods:
         solution = linprog(
             -gain,
-            A_ub=-working,
-            b_ub=np.zeros(len(working)),
+            A_ub=-faces,
+            b_ub=np.zeros(len(faces)),
             A_eq=held,
             b_eq=np.zeros(len(held)),
             bounds=[(-1, 1)] * len(gain),
+            method=method,
             options={"primal_feasibility_tolerance": 1e-10},
         )
-        if solution.x is None:
-            break
-        chooser = _margins(problem.likelihood, solution.x, lambda margin: margin < -10 * STILL)
-        broken = select(problem.likelihood, problem.blocks, chooser, batch).rows
-        if not len(broken):
-            return solution.x, working
-        working = np.vstack([working, broken])
-    raise ConvergenceError(
+        if solution.status == 0:
+            return np.asarray(solution.x)
+    raise undecided()
+
+
+def undecided() -> ConvergenceError:
+    return ConvergenceError(
         "glmkit could not tell whether the data are separated. Simplify the model, or rescale "
         "predictors that have extreme values."
     )
+
+
+def cone_of(constraints: Sequence[Floats], held: Floats) -> Separation | None:
+    """The cone {d : d @ constraint ≥ 0}, for constraints that are the columns of some matrices.
+
+    It is that of a logistic regression on those columns in which every row is an event.
+    """
+    size = held.shape[1]
+    likelihood = Likelihood(binomial(), Layout.of([[np.eye(size, n)] for n in (0, size, 0)], 0))
+    blocks = [
+        Block([Dense(c)], c.shape[1], None, Outcome(np.ones(c.shape[1]))) for c in constraints
+    ]
+    rows = sum(block.rows for block in blocks)
+    return find_separation(Problem(likelihood, LocalBlocks(blocks), rows, np.zeros(size)), held)
 
 
 def separated_rows(likelihood: Likelihood, block: Block) -> Bools:

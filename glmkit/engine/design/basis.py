@@ -11,8 +11,9 @@ import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.engine.design.layout import Layout, PartLayout, Reporting
-from glmkit.engine.design.pieces import Dense, Piece
+from glmkit.engine.design.pieces import Dense
 from glmkit.engine.design.storage import Storage, TermCoding, TermValues, plan_storage
+from glmkit.engine.likelihood import Block
 from glmkit.engine.sums import compact
 from glmkit.families.slots import Part
 
@@ -28,13 +29,14 @@ class Encoded(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The middle and the extremes of each numeric value of each term.
+    """The middle, the interquartile range and the extremes of each numeric value of each term.
 
     The middle is a rough median, since one wild value would leave the rest far from their mean.
     """
 
     rows: int
     middles: Floats
+    spreads: Floats
     lows: Floats
     highs: Floats
 
@@ -43,8 +45,11 @@ class Survey(NamedTuple):
         values = [value for term in block.terms for value in term.values]
         stacked = np.array(values).reshape(len(values), block.rows)
         lows, highs = stacked.min(axis=1, initial=np.inf), stacked.max(axis=1, initial=-np.inf)
+        if not block.rows:
+            return cls(0, lows, lows, lows, highs)
         some = np.sort(stacked[:, :: block.rows // 100 + 1])
-        return cls(block.rows, some[:, some.shape[1] // 2] if block.rows else lows, lows, highs)
+        lower, middle, upper = (some[:, k * some.shape[1] // 4] for k in (1, 2, 3))
+        return cls(block.rows, middle, upper - lower, lows, highs)
 
     @property
     def steady(self) -> Bools:
@@ -56,7 +61,23 @@ class Survey(NamedTuple):
             return self if self.rows else other
         rows = self.rows + other.rows
         middles = self.middles + (other.middles - self.middles) * (other.rows / rows)
-        return Survey(rows, middles, lows, highs)
+        return Survey(rows, middles, np.maximum(self.spreads, other.spreads), lows, highs)
+
+
+class Combination(NamedTuple):
+    """Linear combinations of a block's pieces, less some effects of its absorbed factors."""
+
+    columns: PartLayout
+    #: Levels × combinations, with one factor after another.
+    effects: Floats | None = None
+
+    def values(self, block: Block) -> Floats:
+        """Combinations × rows."""
+        values, first = np.array(self.columns.columns(block.pieces, block.rows)), 0
+        if self.effects is not None:
+            for group in block.groups:
+                values -= group.times(self.effects[first : (first := first + group.size)].T)
+        return values
 
 
 @dataclass(frozen=True)
@@ -72,22 +93,20 @@ class Design:
     parts: Ints
     #: About the largest value in each of the user's columns.
     sizes: Floats
+    #: The interquartile range of each of the user's columns, as a share of its half-width.
+    bulk: Floats
     #: Further dense pieces, each a combination of the pieces before it.
-    residuals: tuple[PartLayout, ...] = ()
+    residuals: tuple[Combination, ...] = ()
     #: Combinations of the user's columns that vanish in the rows fitted, one to an aliased column.
     aliases: Floats | None = None
-    #: The aliased combinations, of the pieces.
-    vanishing: tuple[PartLayout, ...] = ()
+    #: Combinations of the pieces that vanish in the rows fitted.
+    vanishing: tuple[Combination, ...] = ()
 
-    def build(self, block: Encoded, room: Floats | None = None) -> list[Piece]:
-        return self.completed(self.storage.build(block.terms, block.rows, room), block.rows)
-
-    def completed(self, stored: Sequence[Piece], rows: int) -> list[Piece]:
-        """The stored pieces, and then the residual ones."""
-        pieces = list(stored)
-        for residual in self.residuals:
-            pieces.append(Dense(np.array(residual.columns(pieces, rows))))
-        return pieces
+    def completed(self, block: Block) -> Block:
+        """The block with any residual pieces that it lacks."""
+        for residual in self.residuals[len(block.pieces) - len(self.storage.recipes) - 1 :]:
+            block = block._replace(pieces=[*block.pieces, Dense(residual.values(block))])
+        return block
 
     def arrange(
         self, equations: int, signs: tuple[float, float], *, ancillary: bool, lead: int = 0
@@ -109,19 +128,19 @@ class Design:
         own, moved = specific[:, working[Part.CATEGORY]], -specific[:, working[Part.SHARED]]
         return layout, Reporting(layout, own, moved, compact(shared), scale)
 
-    def combined(self, combinations: Floats) -> PartLayout:
-        """Combinations of the working columns, one to a column."""
-        return PartLayout.of([piece_map @ combinations for piece_map in self.maps], 1, 0)
+    def combined(self, weights: Floats, effects: Floats | None = None) -> Combination:
+        """Combinations of the working columns, one to a column of `weights`."""
+        return Combination(PartLayout.of([m @ weights for m in self.maps], 1, 0), effects)
 
-    def with_residuals(self, positions: Ints, combinations: Floats) -> Design:
+    def with_residuals(self, positions: Ints, weights: Floats, effects: Floats | None) -> Design:
         """Put a combination, stored as a dense column, in the place of each of some columns."""
         if not len(positions):
             return self
         others = ~np.isin(np.arange(len(self.kept)), positions)
         maps = [*(piece_map * others for piece_map in self.maps), np.eye(len(others))[positions]]
         basis = self.basis.copy()
-        basis[:, positions] = self.basis @ combinations
-        residuals = (*self.residuals, self.combined(combinations))
+        basis[:, positions] = self.basis @ weights
+        residuals = (*self.residuals, self.combined(weights, effects))
         return replace(self, maps=maps, basis=basis, residuals=residuals)
 
     def without(self, positions: Ints | list[int], aliases: Floats) -> Design:
@@ -153,7 +172,7 @@ def first_design(
     has_intercept = bool(terms) and terms[0].is_intercept
     total = maps[0].shape[1]
     basis, reach, parts = np.eye(total), np.ones(total), np.empty(total, np.intp)
-    shifts = np.zeros(total)
+    shifts, spreads = np.zeros(total), np.zeros(total)
     centres: list[list[float]] = []
     column = value = 0
     for term in terms:
@@ -165,15 +184,17 @@ def first_design(
             if (has_intercept or absorbing) and term.part != Part.SCALE:
                 centre = shifts[columns] = middles[values]
             reach[columns] = np.maximum(highs[values] - centre, centre - lows[values])
+            spreads[columns] = survey.spreads[values]
         elif term.width:
             sizes = np.repeat(np.maximum(highs[values], -lows[values]), term.cells)
             reach[columns] = (np.abs(term.coding) * sizes[:, None]).max(axis=0)
+            usual = np.repeat(survey.spreads[values], term.cells)
+            spreads[columns] = (np.abs(term.coding) * usual[:, None]).max(axis=0)
         centres.append(centre.tolist())
     reach[reach == 0] = 1.0
     if has_intercept:
         basis[0] -= shifts
     storage, sizes = Storage(terms, recipes, centres), reach + np.abs(shifts)
-    design = Design(
-        storage, [m / reach for m in maps], basis / reach, np.arange(total), parts, sizes
-    )
+    maps, bulk = [m / reach for m in maps], np.where(spreads > 0, spreads / reach, 1.0)
+    design = Design(storage, maps, basis / reach, np.arange(total), parts, sizes, bulk)
     return design if (parts[1:] >= parts[:-1]).all() else design.only(parts.argsort(kind="stable"))

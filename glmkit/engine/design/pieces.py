@@ -34,6 +34,10 @@ class Constant(NamedTuple):
         """values @ X."""
         return np.asarray(values.sum(axis=-1, keepdims=True))
 
+    def squares(self) -> Floats:
+        """The sum of squares of each column's numeric values. Indicators have none."""
+        return np.zeros(1)
+
     def take(self, rows: Any) -> Constant:
         return self
 
@@ -50,6 +54,9 @@ class Dense(NamedTuple):
 
     def totals(self, values: Floats) -> Floats:
         return _dot(values, self.columns.T)
+
+    def squares(self) -> Floats:
+        return np.asarray(np.vecdot(self.columns, self.columns))
 
     def take(self, rows: Any) -> Dense:
         sliced = isinstance(rows, slice)
@@ -71,6 +78,9 @@ class Indexed(NamedTuple):
 
     def totals(self, values: Floats) -> Floats:
         return _cell_totals(self.codes, self.size, weighted(self.values, values))
+
+    def squares(self) -> Floats:
+        return np.zeros(self.size) if self.values is None else self.totals(self.values)
 
     def take(self, rows: Any) -> Indexed:
         return Indexed(self.codes[rows], self.size, take(self.values, rows))

@@ -7,40 +7,64 @@ while factors stay as codes. A residual of rounding error only marks an aliased 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.engine.design.basis import Design
 from glmkit.engine.design.layout import PartLayout
-from glmkit.engine.design.pieces import Piece, cross_products
+from glmkit.engine.design.pieces import cross_products
 from glmkit.engine.likelihood import Block
 from glmkit.engine.sums import Sums, in_columns
 from glmkit.families.slots import Part
 from glmkit.frames.blocks import Blocks
 
 #: A column is weak if the earlier ones leave less than this share of its sum of squares.
-_WEAK = 1e-5
+WEAK = 1e-5
 #: A residual this small beside the columns that were combined to get it is rounding error.
 _ROUNDING = 1e-12
+#: A column has outliers if its interquartile range is below this share of its half-width.
+_OUTLYING = 1e-3
 
 
 def is_strong(design: Design, blocks: Blocks[Block]) -> bool:
-    """Whether no column is weak. If that holds in a sample of the rows, it holds in them all."""
+    """Whether no column is weak. A sample that has the outliers speaks for all the rows."""
     grams = (_gram(group, blocks) for group in _groups(design))
-    return not any(weak_columns(gram, _WEAK * gram.diagonal())[0] for gram in grams)
+    return not any(weak_columns(gram, WEAK * gram.diagonal())[0] for gram in grams)
 
 
 def full_rank(design: Design, blocks: Blocks[Block], rows: int) -> Design:
     """Drop the aliased columns, later ones first, and replace the weak ones by their residuals."""
+    strong = _strengthened(design, blocks, rows)
+    bulk = design.bulk[strong.kept]
+    if not strong.residuals or bulk.min() >= _OUTLYING:
+        return strong
+    # Powell and Reid's pivoting: an outlying row is left to the column that it dominates most.
+    # The others are then well conditioned, whatever weight the likelihood gives that row.
+    first = (strong.kept == 0) & design.storage.terms[0].is_intercept
+    order = np.lexsort((np.minimum(bulk, _OUTLYING), ~first, design.parts[strong.kept]))
+    positions = np.argsort(design.kept)[strong.kept[order]]
+    # The aliased columns come last, so that they are the ones to be dropped again.
+    positions = np.r_[positions, np.setdiff1d(np.arange(len(design.kept)), positions)]
+    positions = positions[design.parts[design.kept[positions]].argsort(kind="stable")]
+    pivoted = _strengthened(design.only(positions), blocks, rows)
+    return pivoted if set(pivoted.kept) == set(strong.kept) else strong
+
+
+def _strengthened(design: Design, blocks: Blocks[Block], rows: int) -> Design:
     for index in range(len(_groups(design))):
         settled = False
         while not settled:
-            design, settled = _strengthen(design, _groups(design)[-index], blocks, rows)
+            group = _groups(design)[-index]
+            gram = _gram(group, blocks)
+            weak, within_group = weak_columns(gram, WEAK * gram.diagonal())
+            positions = np.flatnonzero(np.isin(design.kept, group.kept))
+            weights = np.zeros((len(design.kept), len(weak)))
+            weights[positions] = within_group
+            empty = gram.diagonal()[weak] == 0
+            design, settled = resolved(design, positions[weak], weights, blocks, rows, empty=empty)
     return design
 
 
@@ -74,47 +98,51 @@ def _groups(design: Design) -> list[Design]:
     return [design.only(~scale), design.only(scale | (design.kept == 0))]
 
 
-def _total(design: Design, blocks: Blocks[Block], of: Callable[[list[Piece], int], Any]) -> Any:
-    return blocks.sum(lambda block: of(design.completed(block.pieces, block.rows), block.rows))
-
-
 def _gram(design: Design, blocks: Blocks[Block]) -> Floats:
     columns = PartLayout.of(design.maps, 1, 0)
 
-    def products(pieces: list[Piece], rows: int) -> Sums:
+    def products(block: Block) -> Sums:
+        pieces = design.completed(block).pieces
         used = [pieces[i].ready() for i in columns.pieces]
-        pairs = cross_products(used, used, np.ones(rows), symmetric=True)
+        pairs = cross_products(used, used, np.ones(block.rows), symmetric=True)
         return Sums(((i, j), product) for i, j, product in pairs)
 
     half = np.zeros((columns.size, columns.size))
-    for (i, j), product in _total(design, blocks, products).items():
+    for (i, j), product in blocks.sum(products).items():
         half += in_columns(columns.maps[i], product, columns.maps[j]) * (0.5 if i == j else 1.0)
     return half + half.T
 
 
-def _strengthen(
-    design: Design, group: Design, blocks: Blocks[Block], rows: int
+def resolved(
+    design: Design,
+    weak: Ints,
+    weights: Floats,
+    blocks: Blocks[Block],
+    rows: int,
+    *,
+    empty: Bools,
+    effects: Floats | None = None,
 ) -> tuple[Design, bool]:
-    """One round on one group of columns, and whether that leaves nothing more to do."""
-    gram = _gram(group, blocks)
-    weak, within_group = weak_columns(gram, _WEAK * gram.diagonal())
-    if not weak:
+    """Replace or drop each weak column, and say whether that leaves nothing more to do.
+
+    A column's residual is the working columns @ `weights`, less any absorbed `effects`. The
+    `empty` columns are all zero.
+    """
+    if not len(weak):
         return design, True
-    positions = np.flatnonzero(np.isin(design.kept, group.kept))
-    combinations = np.zeros((len(design.kept), len(weak)))
-    combinations[positions] = within_group
-    spread, present = np.zeros(len(weak)), gram.diagonal()[weak] > 0
-    if present.any():
-        residuals = design.combined(combinations[:, present])
-        squares = _total(design, blocks, lambda p, n: (residuals.columns(p, n) ** 2).sum(axis=1))
-        spread[present] = np.sqrt(squares / rows)
-    aliased = spread <= _ROUNDING * (design.sizes @ np.abs(design.basis @ combinations))
+
+    def chosen(which: Bools, scale: Floats | float = 1.0) -> tuple[Floats, Floats | None]:
+        return weights[:, which] / scale, None if effects is None else effects[:, which] / scale
+
+    spread = np.zeros(len(weak))
+    if not empty.all():
+        residuals = design.combined(*chosen(~empty))
+        squares = blocks.sum(lambda b: (residuals.values(design.completed(b)) ** 2).sum(axis=1))
+        spread[~empty] = np.sqrt(squares / rows)
+    aliased = spread <= _ROUNDING * (design.sizes @ np.abs(design.basis @ weights))
     # A scale column cannot take a share of the constant, so a weak one is left as it is.
-    replaced = ~aliased & (design.parts[group.kept[weak]] != Part.SCALE)
-    targets = positions[weak]
-    vanishing = (design.combined(combinations[:, aliased]),) if aliased.any() else ()
-    strong = design.with_residuals(
-        targets[replaced], combinations[:, replaced] / 3 / spread[replaced]
-    )
-    strong = strong.without(targets[aliased], design.basis @ combinations[:, aliased])
+    replaced = ~aliased & (design.parts[design.kept[weak]] != Part.SCALE)
+    vanishing = (design.combined(*chosen(aliased)),) if aliased.any() else ()
+    strong = design.with_residuals(weak[replaced], *chosen(replaced, 3 * spread[replaced]))
+    strong = strong.without(weak[aliased], design.basis @ weights[:, aliased])
     return replace(strong, vanishing=design.vanishing + vanishing), not replaced.any()

@@ -19,7 +19,7 @@ from glmkit.engine.grouped.effects import EffectsInformation
 from glmkit.engine.grouped.vanishing import Vanishing
 from glmkit.engine.information import Covariance, Information
 from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.sums import Sums, as_dense
+from glmkit.engine.sums import Sums
 from glmkit.families.slots import (
     FAR,
     SHARED,
@@ -60,27 +60,22 @@ class AbsorbedLikelihood(Likelihood):
         return sum(others, first)
 
     def _with_effects(
-        self, slopes: Callable[[Block], Predictors], effects: Floats
+        self, slopes: Callable[[Block], Predictors], effects: Floats, vanished: float
     ) -> Callable[[Block], Predictors]:
         def predictors(block: Block) -> Predictors:
             eta = slopes(block)
-            return eta._replace(shared=eta.shared + self.effects_of(effects, block))
+            shared = eta.shared + self.effects_of(effects, block)
+            if self.vanishing is not None:
+                shared[self.vanishing.rows(block.groups)] = vanished
+            return eta._replace(shared=shared)
 
         return predictors
 
     def finite_at(self, theta: Floats) -> Callable[[Block], Predictors]:
-        finite, vanishing = self._with_effects(super().finite_at(theta), theta), self.vanishing
-        if vanishing is None:
-            return finite
-
-        def predictors(block: Block) -> Predictors:
-            eta = finite(block)
-            return eta._replace(shared=np.where(vanishing.rows(block.groups), -FAR, eta.shared))
-
-        return predictors
+        return self._with_effects(super().finite_at(theta), theta, -FAR)
 
     def along(self, direction: Floats) -> Callable[[Block], Predictors]:
-        return self._with_effects(super().along(direction), direction)
+        return self._with_effects(super().along(direction), direction, 0.0)
 
     def first_sums(self, block: Block, gradient: Gradient, weights: Floats | None) -> Sums:
         values = weighted(weights, gradient[SHARED])
@@ -132,21 +127,6 @@ class AbsorbedLikelihood(Likelihood):
         if isinstance(covariance.leading, EffectsInformation):
             return variances + covariance.leading.row_variances(block.groups)
         return variances
-
-    def with_constant(self) -> tuple[Likelihood, Callable[[Floats], Floats]]:
-        """The likelihood with an intercept for the effects, and the map from its θ to ours."""
-        shared = self.layout.parts[Part.SHARED]
-        maps = [np.eye(1, shared.size + 1)]
-        maps += [np.insert(as_dense(m), 0, 0.0, axis=1) for m in shared.maps]
-        widened = shared._replace(pieces=(0, *shared.pieces), start=0, size=shared.size + 1)
-        layout = self.layout.with_shared(widened._replace(maps=tuple(maps)))
-
-        def embedded(theta: Floats) -> Floats:
-            effects = np.zeros((self.lead, *theta.shape[1:]))
-            effects[: self.edges[1]] = theta[0]
-            return np.concatenate([effects, theta[1:]])
-
-        return Likelihood(self.family, layout), embedded
 
 
 def _table(first: Indexed, second: Indexed, weights: Floats) -> Any:

@@ -10,18 +10,14 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.engine.design.layout import Layout
-from glmkit.engine.design.pieces import Dense
 from glmkit.engine.grouped.matched import Sets
 from glmkit.engine.information import Information
 from glmkit.engine.likelihood import Block, Likelihood
 from glmkit.engine.problem import Point, Problem
-from glmkit.engine.separation import Separation, find_separation
+from glmkit.engine.separation import Separation, cone_of, find_separation, furthest, undecided
 from glmkit.engine.sums import Sums
-from glmkit.errors import ConvergenceError
-from glmkit.families.binomial import binomial
-from glmkit.families.slots import FAR, STILL, Outcome, Predictors
-from glmkit.frames.blocks import Blocks, LocalBlocks
+from glmkit.families.slots import FAR, STILL, Predictors
+from glmkit.frames.blocks import Blocks
 
 #: How many numbers the pairs of cases and controls may add in one round of the search.
 _PAIR_NUMBERS = 10_000_000
@@ -97,12 +93,9 @@ def _separation_within_sets(problem: ConditionalProblem, held: Floats) -> Separa
     """
     size, sets = len(problem.start), problem.likelihood.sets
     depth = max(_PAIR_NUMBERS // (problem.rows * size), 1)
-    likelihood = Likelihood(binomial(), Layout.of([[np.eye(size, n)] for n in (0, size, 0)], 0))
     pairs = sets.collect(partial(_differences, np.ones(size), depth))
     for _ in range(_MAX_ROUNDS):
-        blocks = [Block([Dense(d)], d.shape[1], None, Outcome(np.ones(d.shape[1]))) for d in pairs]
-        rows = sum(block.rows for block in blocks)
-        found = find_separation(Problem(likelihood, LocalBlocks(blocks), rows, problem.start), held)
+        found = cone_of(pairs, held)
         if found is None:
             return None
         closest = np.hstack(sets.collect(partial(_differences, found.direction, 1)))
@@ -115,20 +108,14 @@ def _separation_within_sets(problem: ConditionalProblem, held: Floats) -> Separa
         if not (added := np.hstack(missed)).size:
             return found
         pairs.append(added)
-    raise ConvergenceError(
-        "glmkit could not tell whether the cases are separated from their controls. Simplify the "
-        "model, or rescale predictors that have extreme values."
-    )
+    raise undecided()
 
 
 def _corners(cone: Separation) -> Iterator[Floats]:
     """The directions that leave a coefficient's sign open. Each must suit every pair too."""
-    from scipy.optimize import linprog
-
     for row in cone.flat[np.isnan(cone.limits(np.eye(len(cone.flat))))]:
         for sign in (1, -1):
-            corner = linprog(sign * row, -cone.faces, np.zeros(len(cone.faces)), bounds=(-1, 1))
-            yield cone.flat @ np.asarray(corner.x)
+            yield cone.flat @ furthest(sign * row, cone.faces, cone.faces[:0])
 
 
 def _differences(direction: Floats, depth: int, sets: Sets) -> Floats:

@@ -83,6 +83,14 @@ class EffectsInformation:
         root, failed = linalg.lapack.dpotrf(self._schur)
         return None if failed else root
 
+    def times(self, columns: Floats) -> Floats:
+        product = self.diagonal[:, None] * columns
+        for (i, j), table in self.tables.items():
+            first, second = slice(*self.edges[i : i + 2]), slice(*self.edges[j : j + 2])
+            product[first] += table @ columns[second]
+            product[second] += table.T @ columns[first]
+        return product
+
     def solve(self, values: Floats) -> Floats:
         columns = values.reshape(len(values), -1)
         first = columns[: self.edges[1]] / self._first[:, None]

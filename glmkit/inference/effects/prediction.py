@@ -18,7 +18,7 @@ from glmkit.engine.quadratic import RowCovariance
 from glmkit.engine.separation import Separation
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import Prediction
-from glmkit.families.slots import STILL, Predictors
+from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.models.model import Model
 from glmkit.inference.models.preparation import Encoder
@@ -48,7 +48,7 @@ class Predictor:
 
     def undetermined(self, block: Block, eta: Predictors) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
-        unknown = ~self.encoder.estimable(block)
+        unknown = ~self.encoder.estimable(block) & (eta.shared > -FAR / 2)
         if self.separation is None:
             return unknown
         directions = [self.likelihood.along(flat)(block) for flat in self.separation.flat.T]

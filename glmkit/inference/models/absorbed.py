@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Bools, Floats
+from glmkit.arrays import Floats, Ints
+from glmkit.engine.constraints import independent, split_space
 from glmkit.engine.design.basis import Design
-from glmkit.engine.design.layout import PartLayout
 from glmkit.engine.design.pieces import Indexed
-from glmkit.engine.design.rank import weak_columns
+from glmkit.engine.design.rank import WEAK, resolved, weak_columns
 from glmkit.engine.grouped.absorbed import AbsorbedLikelihood
 from glmkit.engine.grouped.effects import EffectsInformation
 from glmkit.engine.grouped.vanishing import Vanishing, find_vanishing
@@ -21,43 +23,26 @@ from glmkit.engine.likelihood import Block
 from glmkit.engine.maximise import maximise
 from glmkit.engine.peaks import highest_peak
 from glmkit.engine.problem import Problem
-from glmkit.engine.separation import Separation, find_separation
+from glmkit.engine.separation import MAX_SEPARATED, Separation, cone_of, find_separation
 from glmkit.engine.sums import Sums
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family
-from glmkit.families.slots import FAR, SHARED, weighted
+from glmkit.families.slots import FAR, SHARED, STILL, weighted
 from glmkit.formula import ModelFrame, Spec
 from glmkit.frames import Blocks
 from glmkit.inference.models.coefficients import Coefficients
+from glmkit.inference.models.dependent import stacked
 from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import Encoder, prepare
+from glmkit.inference.models.preparation import prepare
 
-#: A column is aliased if the effects and earlier columns leave less than this share of it.
+#: A column has no variation left if the effects and earlier ones leave less than this share.
 _ALIASED = 1e-11
-
-
-@dataclass(frozen=True)
-class AbsorbedEncoder(Encoder):
-    likelihood: AbsorbedLikelihood
-    #: A random change in the effects and slopes that moves no row fitted.
-    hidden_effects: Floats
-    hidden_slopes: PartLayout
-
-    def estimable(self, block: Block) -> Bools:
-        moved = self.likelihood.effects_of(self.hidden_effects, block)
-        moved = moved + self.hidden_slopes.columns(block.pieces, block.rows)[0]
-        settled = np.abs(moved) < 1e-5
-        if self.likelihood.vanishing:
-            settled |= self.likelihood.vanishing.rows(block.groups)
-        return np.asarray(super().estimable(block) & settled)
 
 
 @dataclass(frozen=True)
 class AbsorbedModel(Model):
     #: The number of effects that other effects can stand in for.
     redundant: int = 0
-    #: The number of zero counts that infinite effects fit exactly.
-    vanished: int = 0
 
     @property
     def rank(self) -> int:
@@ -68,6 +53,18 @@ class AbsorbedModel(Model):
         likelihood = self.likelihood
         assert isinstance(likelihood, AbsorbedLikelihood)
         return super().infinite_parameters + len(likelihood.pinned) - self.redundant
+
+    @cached_property
+    def vanished(self) -> int:
+        """The number of zero counts that infinite effects fit exactly."""
+        likelihood = self.likelihood
+        assert isinstance(likelihood, AbsorbedLikelihood)
+        if likelihood.vanishing is None and self.maximum.separation is None:
+            return 0
+        predictors = (
+            self.predictors if self.finite.all() else likelihood.finite_at(self.maximum.theta)
+        )
+        return self.blocks.sum(lambda block: int((predictors(block).location < -FAR / 2).sum()))
 
     @property
     def status(self) -> str:
@@ -94,22 +91,55 @@ class AbsorbedProblem(Problem):
 
 
 @find_separation.register
-def _separation_by_slopes(problem: AbsorbedProblem, held: Floats) -> Separation | None:
-    """The effects are dealt with beforehand, so only the slopes and a constant are searched."""
-    likelihood, lead = problem.likelihood, problem.likelihood.lead
-    plain, embedded = likelihood.with_constant()
-    fitted = likelihood.at(problem.start)
-    blocks = problem.blocks.map(lambda b: b.take(np.flatnonzero(fitted(b).shared > -FAR / 2)))
-    start = np.zeros(plain.layout.size)
-    found = find_separation(
-        Problem(plain, blocks, problem.rows, start), np.insert(held[:, lead:], 0, 0, 1)
-    )
-    if found is None:
+def _separation_of_zeros(problem: AbsorbedProblem, held: Floats) -> Separation | None:
+    """A direction separates if it moves no positive response, and raises the mean of no zero.
+
+    The first condition leaves few directions, and the search is made within their span.
+    """
+    likelihood, blocks = problem.likelihood, problem.blocks
+    zeros = blocks.map(lambda block: block.take(np.flatnonzero(block.outcome.y == 0)))
+    span = _null_space(likelihood, blocks)
+    if not 0 < span.shape[1] <= MAX_SEPARATED:
         return None
-    flat, triangle = np.linalg.qr(embedded(found.flat))
-    faces = found.faces @ np.linalg.inv(triangle)
-    faces /= np.linalg.norm(faces, axis=1, keepdims=True)
-    return Separation(embedded(found.direction), flat, faces)
+    falls = -np.array([stacked(zeros, _moved(likelihood, direction)) for direction in span.T])
+    falls, held = (
+        _cleared(falls[:, _cleared(falls).any(axis=0)]),
+        independent(_cleared(held @ span)),
+    )
+    if falls.size and (cone := cone_of([falls], held)):
+        return Separation(span @ cone.direction, _cleared(span @ cone.flat), cone.faces)
+    # A slope that only the rows fitted exactly have can take any value.
+    flat = split_space(falls @ falls.T + held.T @ held)[1]
+    flat = _cleared(span @ flat)
+    return Separation(np.zeros(len(span)), flat, flat[:0]) if flat.size else None
+
+
+def _moved(likelihood: AbsorbedLikelihood, direction: Floats) -> Callable[[Block], Floats]:
+    moved = likelihood.along(direction)
+    return lambda block: moved(block).shared
+
+
+def _cleared(values: Floats) -> Floats:
+    return np.where(np.abs(values) < STILL, 0.0, values)
+
+
+def _null_space(likelihood: AbsorbedLikelihood, blocks: Blocks[Block]) -> Floats:
+    """Orthonormal columns that span the directions which move no positive response, apart from
+    the changes in the effects that move no row at all."""
+    whole = _CrossProduct.of(likelihood, blocks)
+    positive = _CrossProduct.of(likelihood, blocks, positive_only=True)
+    _, slopes, effects = positive.weak_slopes(_ALIASED)
+    count, rng = len(positive.pinned) - len(whole.pinned) + 1, np.random.default_rng(0)
+    # Random null vectors span them all once there are more than enough.
+    while True:
+        probes = rng.normal(size=(likelihood.lead, count))
+        moving = whole.fitted(np.hstack([-effects, probes - positive.fitted(probes)]))
+        vectors = np.vstack([moving, np.pad(slopes, [(0, 0), (0, count)])])
+        span, sizes, _ = np.linalg.svd(vectors, full_matrices=False)
+        span = _cleared(span[:, sizes > 1e-6])
+        if span.shape[1] < slopes.shape[1] + count or count > MAX_SEPARATED:
+            return span
+        count *= 4
 
 
 def estimate_absorbed(
@@ -133,61 +163,74 @@ def estimate_absorbed(
         layout, _ = design.arrange(0, family.slope_signs, ancillary=False, lead=int(edges[-1]))
         return AbsorbedLikelihood(family, layout, edges=edges)
 
-    structure, gram = _structure(arranged(encoder.design), blocks)
-    weak, hidden = _aliasing(gram)
-    mix = hidden @ np.random.default_rng(0).uniform(0.5, 1, len(weak))
-    hidden_effects = _hidden_effects(structure, gram, mix)
-    hidden_slopes = encoder.design.combined(mix[:, None])
-    design = encoder.design.without(weak, encoder.design.basis @ hidden)
-
-    likelihood, vanished = replace(arranged(design), pinned=structure.pinned), 0
+    design, settled = encoder.design, False
+    while not settled:
+        cross = _CrossProduct.of(arranged(design), blocks)
+        weak, weights, effects = cross.weak_slopes(WEAK)
+        empty = np.zeros(len(weak), bool)
+        design, settled = resolved(
+            design, weak, weights, blocks, problem.rows, empty=empty, effects=effects
+        )
+        blocks = blocks.map(design.completed)
+    likelihood, redundant = replace(arranged(design), pinned=cross.pinned), len(cross.pinned)
     if family.separable and (vanishing := _vanishing(blocks)):
-        vanished = blocks.sum(lambda block: int(vanishing.rows(block.groups).sum()))
-        likelihood, gram = _structure(replace(likelihood, vanishing=vanishing), blocks)
-        hidden_effects += _hidden_effects(likelihood, gram, np.zeros(len(gram.dense)))
+        likelihood = replace(likelihood, vanishing=vanishing)
+        cross = _CrossProduct.of(likelihood, blocks)
+        likelihood = replace(likelihood, pinned=cross.pinned)
+    if len(cross.pinned):
+        probe = np.random.default_rng(0).uniform(0.5, 1, (likelihood.lead, 1))
+        null = design.combined(np.zeros((len(design.kept), 1)), probe - cross.fitted(probe))
+        design = replace(design, vanishing=(*design.vanishing, null))
     _, reporting = design.arrange(0, family.slope_signs, ancillary=False, lead=likelihood.lead)
     theta = _start(likelihood, blocks, start.shared)
     problem = AbsorbedProblem(likelihood, blocks, problem.rows, theta, start.unit)
     maximum = highest_peak(maximise(problem, finish=information), finish=information)
-    encoder = AbsorbedEncoder(
-        spec, family, design, encoder.block_rows, likelihood, hidden_effects, hidden_slopes
-    )
-    coefficients = Coefficients(encoder, reporting)
-    model = AbsorbedModel(
-        coefficients,
-        maximum,
-        start,
-        nobs,
-        information,
-        redundant=len(structure.pinned),
-        vanished=vanished,
-    )
+    coefficients = Coefficients(replace(encoder, design=design), reporting)
+    model = AbsorbedModel(coefficients, maximum, start, nobs, information, redundant=redundant)
     _ = model.inverse
     return model
 
 
-def _structure(
-    likelihood: AbsorbedLikelihood, blocks: Blocks[Block]
-) -> tuple[AbsorbedLikelihood, Information]:
-    """Pin the redundant effects, and give the cross-product of the rows that have not vanished."""
-    predictors = likelihood.at(np.zeros(likelihood.layout.size))
+class _CrossProduct(NamedTuple):
+    """Of the effects' indicators and the columns, in the rows that have not vanished."""
 
-    def products(block: Block) -> Sums:
-        present = predictors(block).shared > -FAR / 2
-        return likelihood.second_sums(block, [(SHARED, SHARED, present.astype(np.float64))], None)
+    #: Among the effects alone.
+    effects: EffectsInformation
+    #: The effects that others can stand in for.
+    pinned: Ints
+    #: With those held.
+    whole: Information
 
-    sums = blocks.sum(products)
-    effects = EffectsInformation(sums["diagonal"], likelihood.edges, sums["tables"])
-    likelihood = replace(likelihood, pinned=effects.redundant())
-    return likelihood, likelihood.matrix(sums)
+    @classmethod
+    def of(
+        cls, likelihood: AbsorbedLikelihood, blocks: Blocks[Block], *, positive_only: bool = False
+    ) -> _CrossProduct:
+        predictors = likelihood.at(np.zeros(likelihood.layout.size))
 
+        def products(block: Block) -> Sums:
+            present = block.outcome.y > 0 if positive_only else predictors(block).shared > -FAR / 2
+            return likelihood.second_sums(
+                block, [(SHARED, SHARED, present.astype(np.float64))], None
+            )
 
-def _hidden_effects(likelihood: AbsorbedLikelihood, gram: Information, slopes: Floats) -> Floats:
-    """A random change in the redundant effects, and the change that cancels one in the slopes."""
-    assert gram.leading is not None and gram.border is not None
-    pushed = np.zeros(likelihood.lead)
-    pushed[likelihood.pinned] = np.random.default_rng(1).uniform(0.5, 1, len(likelihood.pinned))
-    return gram.leading.solve(pushed * gram.leading.diagonal - gram.border @ slopes)
+        sums = blocks.sum(products)
+        effects = EffectsInformation(sums["diagonal"], likelihood.edges, sums["tables"])
+        pinned = effects.redundant()
+        return cls(effects, pinned, replace(likelihood, pinned=pinned).matrix(sums))
+
+    def fitted(self, effects: Floats) -> Floats:
+        """The effects that give the same predictors, and are zero at the pinned levels."""
+        assert self.whole.leading is not None
+        return self.whole.leading.solve(self.effects.times(effects))
+
+    def weak_slopes(self, share: float) -> tuple[Ints, Floats, Floats]:
+        """The columns of which the effects and earlier columns leave less than a share. Their
+        residuals are the columns @ the second result, less the effects in the third."""
+        gram, leading, border = self.whole.dense, self.whole.leading, self.whole.border
+        assert leading is not None and border is not None
+        explained = leading.solve(border) if border.size else border
+        weak, weights = weak_columns(gram - border.T @ explained, share * gram.diagonal())
+        return np.array(weak, np.intp), weights, explained @ weights
 
 
 def _vanishing(blocks: Blocks[Block]) -> Vanishing | None:
@@ -196,14 +239,6 @@ def _vanishing(blocks: Blocks[Block]) -> Vanishing | None:
         for pieces in zip(*blocks.collect(lambda block: block.groups), strict=True)
     ]
     return find_vanishing(groups, np.concatenate(blocks.collect(lambda block: block.outcome.y > 0)))
-
-
-def _aliasing(gram: Information) -> tuple[list[int], Floats]:
-    assert gram.leading is not None and gram.border is not None
-    if not gram.border.size:
-        return [], gram.dense
-    within = gram.dense - gram.border.T @ gram.leading.solve(gram.border)
-    return weak_columns(within, _ALIASED * gram.dense.diagonal())
 
 
 def _start(likelihood: AbsorbedLikelihood, blocks: Blocks[Block], constant: float) -> Floats:

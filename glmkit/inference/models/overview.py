@@ -40,7 +40,7 @@ def least_squares_statistics(model: Model) -> dict[str, Any]:
 def status_notes(model: Model, *, name_rows: bool = True) -> list[str]:
     """Why the maximum is not an ordinary one, and what follows from that."""
     notes = []
-    if model.maximum.separation:
+    if (~model.finite & ~model.coefficients.aliased).any():
         notes.append(_separation_note(model, name_rows))
     if (
         model.family.estimates_dispersion

@@ -40,6 +40,8 @@ _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
 _NEIGHBOURS = 4
+#: A sample's extremes scale each column to within ±1. A mean square above this means outliers.
+_MISSED_OUTLIERS = 10.0
 
 
 @dataclass(frozen=True)
@@ -55,19 +57,20 @@ class Encoder:
         """A block with no response."""
         offset, factors = rows.offset, rows.groups if self.spec.absorbed else {}
         groups = [Indexed(factors[name].codes, factors[name].count) for name in self.spec.absorbed]
-        return Block(
-            self.design.build(_encoded(self.spec, rows), room),
+        block = Block(
+            self.design.storage.build(self.spec.encode(rows), rows.nrows, room),
             rows.nrows,
             None if offset is None else offset * self.family.offset_sign,
             origin=rows,
             groups=sorted(groups, key=lambda group: -group.size),
         )
+        return self.design.completed(block)
 
     def estimable(self, block: Block) -> Bools:
         """The new rows whose predictions do not depend on which aliased columns gave way."""
         estimable = np.ones(block.rows, bool)
         for combinations in self.design.vanishing:
-            estimable &= (np.abs(combinations.columns(block.pieces, block.rows)) < 1e-6).all(axis=0)
+            estimable &= (np.abs(combinations.values(block)) < 1e-6).all(axis=0)
         return estimable
 
     def block(self, rows: ModelFrame, first: int = 0, room: Floats | None = None) -> Block:
@@ -100,7 +103,9 @@ class Prepared(NamedTuple):
     nobs: int
 
 
-def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
+def prepare(
+    spec: Spec, frames: Blocks[ModelFrame], family: Family, *, sampling: bool = True
+) -> Prepared:
     """Learn the response and a design of full rank, and build the blocks."""
     if spec.response.kind == "counts":
         spec, frames = _without_empty_counts(spec, frames)
@@ -112,7 +117,7 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
 
     numeric = sum(term.width for term in terms if not term.factors)
     needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
-    step = 0 if spec.absorbed else _sample_step(rows, needed, family)
+    step = _sample_step(rows, needed, family) if sampling and not spec.absorbed else 0
     sampled = frames.map(partial(_every, step)) if step else None
     survey = (sampled or frames).reduce(partial(_survey, spec, 8 if step else 1), Survey.merge)
     if sampled and survey.steady.any():
@@ -124,12 +129,14 @@ def prepare(spec: Spec, frames: Blocks[ModelFrame], family: Family) -> Prepared:
     sample = sampled.split(encoder.blocks) if sampled else None
     if design.storage.dense_columns >= _THREADED_FROM:
         blocks, sample = blocks.threaded(), sample and sample.threaded()
+    if sample and _has_outliers(design, blocks, rows):
+        return prepare(spec, frames, family, sampling=False)
     if not is_strong(design, sample or blocks):
         design = full_rank(design, blocks, rows)
         encoder = replace(encoder, design=design)
         if design.residuals:
-            blocks = blocks.map(partial(_completed, design))
-            sample = sample and sample.map(partial(_completed, design))
+            blocks = blocks.map(design.completed)
+            sample = sample and sample.map(design.completed)
 
     layout, reporting = design.arrange(
         equations, family.slope_signs, ancillary=family.ancillary is not None
@@ -237,6 +244,13 @@ def _sample_step(rows: int, needed: int, family: Family) -> int:
     return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
 
 
+def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
+    """Whether some rows lie so far beyond the sample that it misjudged the design."""
+    squares = blocks.sum(lambda block: np.concatenate([piece.squares() for piece in block.pieces]))
+    scales = np.concatenate([np.abs(m).max(axis=1, initial=0) for m in design.maps])
+    return bool((squares * scales**2 > _MISSED_OUTLIERS * rows).any())
+
+
 def _every(step: int, rows: ModelFrame) -> ModelFrame:
     """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
 
@@ -263,10 +277,6 @@ def _survey(spec: Spec, step: int, rows: ModelFrame) -> Survey:
 
 def _encoded(spec: Spec, rows: ModelFrame) -> Encoded:
     return Encoded(spec.encode(rows), rows.nrows)
-
-
-def _completed(design: Design, block: Block) -> Block:
-    return block._replace(pieces=design.completed(block.pieces, block.rows))
 
 
 def _copy(values: Floats | None) -> Floats | None:
