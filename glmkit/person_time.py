@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -12,7 +12,10 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError, LimitError
-from glmkit.frames import Frame, Logical, read_frame
+from glmkit.formula.events import status_events
+from glmkit.frames import Factor, Frame, Logical, read_frame
+from glmkit.frames.levels import has_long, levels_present
+from glmkit.frames.tables import from_mapping, index_keys
 
 #: The most rows that a split may give.
 MAX_ROWS = 200_000_000
@@ -52,8 +55,10 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     stop = np.where(known[rows], np.minimum(edges[period + 1], times[rows]), np.nan)
 
     frame = _as_pandas(data).take(rows).reset_index(drop=True)
-    # Coded 1/2, the status would count as one event or two in a Poisson model.
-    if (frame[status] == 2).any():
+    # As labels or as 1/2, the status would not count the events in a Poisson model.
+    if isinstance(source.stored(status), Factor):
+        frame[status] = events[rows] if np.isnan(events).any() else events[rows].astype(np.int64)
+    elif (frame[status] == 2).any():
         frame[status] -= 1
     # Before its last period a subject is censored.
     if (early := (events[rows] == 1) & (period < counts[rows] - 1)).any():
@@ -67,9 +72,21 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
 
 
 def _as_pandas(data: Any) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame | Mapping | np.ndarray):
-        return pd.DataFrame(data)
-    return pd.DataFrame(nw.from_native(data).lazy().collect().to_pandas())
+    if isinstance(data, Mapping | np.ndarray):
+        return from_mapping(data)
+    if isinstance(data, pd.DataFrame):
+        return data.reset_index(keys) if (keys := index_keys(data)) else data
+    table = nw.from_native(data).lazy().collect()
+    frame = pd.DataFrame(table.to_pandas())
+    # With a missing value, pandas would make floats of long ids.
+    for name, dtype in table.schema.items():
+        if (
+            dtype.is_integer()
+            and frame[name].dtype.kind == "f"
+            and has_long(frame[name].to_numpy())
+        ):
+            frame[name] = pd.array(table[name].to_list())
+    return frame
 
 
 def _edges(cuts: Any) -> Floats:
@@ -89,11 +106,14 @@ def _follow_up(data: Frame, time: str, status: str) -> tuple[Floats, Floats]:
         raise DataError(f"{time} must be numbers: the time from the start of follow-up.")
     if (wrong := (times <= 0) | np.isinf(times)).any():
         raise DataError(f"{time} must be positive and finite, but it has {times[wrong][0]:g}.")
+    if isinstance(events, Factor):
+        present = [*compress(events.labels, levels_present(events))]
+        named = np.isin(events.levels, status_events(status, present))
+        return times, np.append(named, np.nan)[events.codes]
     events = events.as_floats() if isinstance(events, Logical) else events
-    if isinstance(events, np.ndarray):
-        seen = set(np.unique(events[~np.isnan(events)]))
-        if seen <= {0, 1} or seen <= {1, 2}:
-            return times, events - (2 in seen)
+    seen = set(np.unique(events[~np.isnan(events)]))
+    if seen <= {0, 1} or seen <= {1, 2}:
+        return times, events - (2 in seen)
     raise DataError(
         f"{status} must be 0/1, 1/2 or logical, with the second value for an event. Recode it."
     )

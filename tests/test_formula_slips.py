@@ -110,3 +110,66 @@ def test_an_update_keeps_offsets_out_of_products():
     assert update_formula("y ~ a + offset(t)", ". ~ ./b") == "y ~ a + a:b + offset(t)"
     assert update_formula("y ~ a + offset(t)", ". ~ (. - offset(t)) * b") == "y ~ a + b + a:b"
     assert update_formula("y ~ a + offset(t)", ". ~ cs(.)") == "y ~ cs(a) + offset(t)"
+
+
+PANEL = BIRTHS.assign(a=np.arange(189) % 11, b=np.arange(189) % 13, kg=BIRTHS.lwt / 2.2)
+
+
+def test_groupings_are_not_arithmetic():
+    m = gk.fit("bwt ~ lwt", PANEL)
+    for spellings in (
+        [["a", "b"], "a + b", "~a+b", "(a + b)", ["a + b"]],
+        [PANEL.a * 13 + PANEL.b, "a:b", "a^b", "~ a^b", "I(13 * a + b)"],
+        [["interaction(a, race)", "b"], "a^race + b"],
+    ):
+        want, *others = (m.robust("HC1", cluster=cluster).se for cluster in spellings)
+        for got in others:
+            assert_allclose(got, want)
+    want, got = (
+        gk.fit("bwt ~ lwt", PANEL, correlation=gk.exchangeable(id)).se
+        for id in ("interaction(a, race)", "a^race")
+    )
+    assert_allclose(got, want)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *[lambda s=s: gk.fit("bwt ~ lwt", PANEL).robust(cluster=f"a {s} b") for s in "*/-&|"],
+        lambda: gk.fit("bwt ~ lwt", PANEL, correlation=gk.exchangeable("a + b")),
+        lambda: gk.fit("low ~ lwt + strata(a + b)", PANEL, "binomial"),
+    ],
+)
+def test_arithmetic_on_groups_is_refused(call):
+    with pytest.raises(gk.FormulaError, match="write a:b"):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("right", "advice"),
+    [
+        ("lwt | 1", "Leave it out.*pscl"),
+        ("lwt | 1 + race", "Leave it out"),
+        ("lwt + 1 | race", r"\(1 \| race\)"),
+        ("lwt + smoke | smoke", "both sides"),
+        ("ht * smoke | ht + smoke", "both sides"),
+        ("age | kg", r"measurement.*factor\(kg\)"),
+        ("age | log(lwt)", "measurement"),
+        ("age | .", "Name the factors"),
+        ("ht#smoke", "Stata"),
+        ("ht##smoke + age", "Stata"),
+        ("ht ## smoke", "Stata"),
+        ("ht + smoke + ht & smoke", "a:b"),
+        ("smoke + age > 30", r"I\(age > 30\)"),
+    ],
+)
+def test_another_tools_formula_is_refused(right, advice):
+    with pytest.raises(gk.FormulaError, match=advice):
+        gk.fit(f"ftv ~ {right}", PANEL, "poisson")
+
+
+@pytest.mark.parametrize(
+    "right", ["1 + lwt | a", "lwt * smoke | smoke", "age | factor(kg)", "lwt | I(age/4) # quarters"]
+)
+def test_a_bar_that_means_absorption(right):
+    assert gk.fit(f"bwt ~ {right}", PANEL).coef.notna().any()

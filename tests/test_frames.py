@@ -65,7 +65,7 @@ STORAGE = {
     "arrow with nulls": lambda d: pa.Table.from_pandas(padded(d)).replace_schema_metadata(),
     "arrow batch": pa.RecordBatch.from_pandas,
     "lists": lambda d: d.to_dict("list"),
-    "shuffled indexes": lambda d: {**d.to_dict("series"), "x": d.x.set_axis(d.index[::-1])},
+    "other indexes": lambda d: {**d.to_dict("series"), "x": d.x.set_axis(d.index + 100)},
 }
 
 
@@ -133,7 +133,11 @@ def test_single_precision_equals_the_number_it_was_written_as():
 
 
 def test_later_edits_do_not_reach_a_frame(tidy):
-    want, arrays, polars = tidy.x.tolist(), {"x": tidy.x.to_numpy(copy=True)}, pl.from_pandas(tidy)
+    want, arrays, polars = (
+        tidy.x.tolist(),
+        {"x": tidy.x.to_numpy(copy=True)},
+        pl.from_pandas(tidy.copy()),
+    )
     frames = [Frame.of(data).select(["x"]) for data in (tidy, arrays, polars)]
     read_early = frames[0].column("x")
     tidy.loc[3, "x"] = arrays["x"][3] = polars[3, "x"] = 99.0
@@ -280,7 +284,7 @@ def test_a_label_spelt_another_way_is_refused(variant):
 @pytest.mark.parametrize("variant", [' "low"', "'low'", "\u201cLow\u201d"])
 def test_a_quoted_copy_of_a_label_is_refused(variant):
     data = {"g": ["low", "high", variant]}
-    with pytest.raises(DataError, match=r"typed two ways.*strip\(['\"] "):
+    with pytest.raises(DataError, match=r"typed two ways.*factor\(g\).*replace\(.*, 'low'\)"):
         model_matrix("~ g", data)
     assert model_matrix("~ factor(g)", data).shape[1] == 3
 

@@ -8,6 +8,10 @@ from collections.abc import Iterable
 from glmkit.errors import FormulaError, suggestion
 from glmkit.formula.syntax import Call, deparse, shorten
 
+BAR_MEANING = (
+    "A bar absorbs factors, as in y ~ x | id. It does not give a model for zeros, as in pscl, nor "
+    "instruments or random effects."
+)
 _ACROSS_ROWS = (
     "Its value in one row depends on other rows, which a function in env cannot see either. "
     "Compute it as a column of the data first."

@@ -12,7 +12,17 @@ from formulaic.parser.types import Factor, OrderedSet, Term
 
 from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.limits import MAX_ORDER, MAX_TERM_PRODUCTS, MAX_TERMS
-from glmkit.formula.syntax import Call, Chain, Name, Node, Number, Text, Unary, deparse, shorten
+from glmkit.formula.syntax import (
+    Call,
+    Chain,
+    Name,
+    Node,
+    Number,
+    Text,
+    Unary,
+    deparse,
+    shorten,
+)
 
 Terms: TypeAlias = OrderedSet[Term]
 
@@ -145,6 +155,13 @@ def _refuse_non_variable(node: Node) -> None:
                 f"({shorten(deparse(node))}) is a random effect, which glmkit does not fit. Absorb "
                 "the factor with y ~ x | g, or use clustered errors or a GEE correlation. "
                 "For a logical 'or', write I(a | b)."
+            )
+        case Chain((Chain(_, ("+", *_)), *_), (sign, *_)) | Chain(
+            (*_, Chain(_, ("+", *_))), (sign, *_)
+        ) if sign not in "~=":
+            raise FormulaError(
+                f"{shorten(deparse(node))} would be one term, because + binds more tightly than "
+                f"{sign}. Put a condition in I(), as in x + I(age > 30). An interaction is a:b."
             )
         case Chain(_, ("~", *_)) | Unary("~"):
             raise FormulaError("A formula has one ~, between the response and the terms.")

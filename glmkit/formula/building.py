@@ -16,6 +16,7 @@ from glmkit.formula.contrasts import Contrast
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
 from glmkit.formula.formula import Formula, parse
+from glmkit.formula.grouping import one_grouping, refuse_measured
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.spec import ResponseInfo, Spec
@@ -53,10 +54,10 @@ def build_model(
     `categorical_response` makes a factor of a numeric or logical response. `force_intercept`
     overrides a `- 1`.
     """
-    columns = data.peek(lambda frame: frame.names)
-    # The frequencies describe the rows and are no variable, so `.` leaves them out.
+    columns, keys = data.peek(lambda frame: (frame.names, frame.keys))
+    # The index and the frequencies describe the rows and are no variables, so `.` leaves them out.
     counts = freq if isinstance(freq, str) else None
-    parsed = parse(formula, tuple(name for name in columns if name != counts))
+    parsed = parse(formula, tuple(name for name in columns if name != counts and name not in keys))
     scaled = None if scale is None else _scale_formula(scale)
     arguments = {"freq": freq, "weights": weights, "offset": offset, "subset": subset}
     arguments = {part: given for part, given in arguments.items() if given is not None}
@@ -84,6 +85,11 @@ def build_model(
             trimmed.append(response)
             vectors[response] = to_factor(outcome)
     _refuse_wide_bases(parsed, vectors)
+    for label in parsed.absorbed:
+        node, vector = expressions["group", label], vectors["group", label]
+        stored = isinstance(node, Name) and isinstance(scope.kinds.get(node.name), Factor)
+        if vector.zone is None and not stored and not is_call(node, "factor", "as.factor", "C"):
+            refuse_measured(label, categories(vector.kind))
     survival = is_call(expressions.get(response), "Surv")
     steps = {key: vector.step for key, vector in vectors.items()}
     evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))
@@ -199,12 +205,14 @@ def _expressions(
     for label in parsed.absorbed:
         expressions["group", label] = parsed.expressions[label]
     if parsed.strata:
-        nodes = tuple(parsed.expressions[label] for label in parsed.strata)
+        nodes = tuple(one_grouping(parsed.expressions[label]) for label in parsed.strata)
         expressions["group", "strata"] = Call("interaction", nodes, (None,) * len(nodes))
     for name, text in groups.items():
-        if ("group", name) in expressions and expressions["group", name] != read(text):
+        # A time is a number, and may be computed.
+        node = read(text) if name == "time" else one_grouping(read(text))
+        if expressions.get(("group", name), node) != node:
             raise FormulaError(f"The absorbed factor {name!r} needs another name in this model.")
-        expressions["group", name] = read(text)
+        expressions["group", name] = node
     return expressions
 
 
@@ -212,7 +220,7 @@ def _learn_variables(scope: Scope, expressions: Mapping[Key, Node]) -> dict[Key,
     vectors = {}
     for key, node in expressions.items():
         part = key[0]
-        vector = scope.variable(node, grouping=part == "group", subset=part == "subset")
+        vector = scope.variable(node, part)
         if part == "group":
             vector = to_factor(vector)
         elif part == "response":

@@ -24,6 +24,7 @@ from glmkit.formula.values import (
 from glmkit.frames import Factor, Logical
 from glmkit.frames.levels import match_levels, recode, renumber, text_factor
 from glmkit.frames.text import examples, parse_numbers
+from glmkit.frames.times import NAIVE, rezoned
 
 _ONE, _ZERO = np.ones(1), np.zeros(1)
 _ARITHMETIC: dict[str, np.ufunc] = {
@@ -73,7 +74,9 @@ def _compare(operator: str, left: Value, right: Value) -> Logical:
     ordered = [factor for factor in factors if factor.ordered]
     if not factors:
         left, right = rounded_like(left, right), rounded_like(right, left)
-        return Logical.of(COMPARISONS[operator](numbers(left), numbers(right)), missing)
+        # Two columns of long ids would lose their last digits as floats.
+        sides: list[Any] = [s if _is_integer(s) else numbers(s) for s in (left, right)]
+        return Logical.of(COMPARISONS[operator](*sides), missing)
     known = (ordered or factors)[0]
     first = recode(categories(left), known)
     second = recode(categories(right), first)
@@ -86,6 +89,10 @@ def _compare(operator: str, left: Value, right: Value) -> Logical:
         if second.count > known.count:
             raise DataError(f"{second.labels[-1]!r} is not among {examples(known.labels[:5])}.")
     return Logical.of(COMPARISONS[operator](first.codes, second.codes), missing)
+
+
+def _is_integer(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iu"
 
 
 def _unquoted(value: Value, beside: Value) -> Value:
@@ -195,8 +202,14 @@ def _complete_cases(x: Value, *others: Value) -> Logical:
     return Logical.of(~reduce(np.logical_or, map(missing_rows, (x, *others))))
 
 
-def _as_date(x: Value) -> Floats:
-    return np.floor(parse_numbers(x) if isinstance(x, Factor) else numbers(x))
+def _as_date(x: Value, *, tz: Value | None = None) -> Floats:
+    if isinstance(x, Factor):
+        return np.floor(parse_numbers(x, NAIVE))
+    zone = NAIVE if tz is None else categories(tz).labels[0]
+    try:
+        return np.floor(rezoned(numbers(x), zone, NAIVE))
+    except (KeyError, ValueError):
+        raise DataError(f"{zone!r} is not a time zone, such as 'Europe/Berlin'.") from None
 
 
 def _as_logical(x: Value) -> Logical:

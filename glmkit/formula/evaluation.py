@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from glmkit.errors import DataError, FormulaError, GlmkitError
 from glmkit.formula import bases, crossing, elementwise, factors, statistics, vectors
 from glmkit.formula.advice import unknown_function
 from glmkit.formula.arguments import call_with, match_arguments
+from glmkit.formula.comparisons import comparable
 from glmkit.formula.contrasts import read_contrast
+from glmkit.formula.dates import in_one_zone, refuse_unquoted, zone_in
 from glmkit.formula.env import user_function
 from glmkit.formula.steps import Constant, Read, Step, Vector, combine
 from glmkit.formula.syntax import (
@@ -26,6 +30,7 @@ from glmkit.formula.syntax import (
     Text,
     Unary,
     deparse,
+    is_call,
     names_in,
     shorten,
 )
@@ -36,9 +41,11 @@ from glmkit.formula.values import (
     merge_kinds,
 )
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks, Logical
-from glmkit.frames.frame import unknown_column
-from glmkit.frames.levels import text_factor
-from glmkit.frames.readers import read_values
+from glmkit.frames.alignment import refuse_reordered
+from glmkit.frames.columns import Stored
+from glmkit.frames.frame import levels_name, unknown_column
+from glmkit.frames.levels import has_long, text_factor
+from glmkit.frames.readers import as_series, naming, read_factor, read_series, series_zone
 from glmkit.frames.text import refuse_disguised, refuse_markers, refuse_variants, strip_labels
 
 _LEARNERS = {
@@ -76,33 +83,46 @@ class Scope:
         self.columns = columns
         self.env = env or {}
         self.freq: Step | None = None
+        #: The zone of each name that holds times.
+        self.zones: dict[str, str] = {}
         available = set(columns)
         wanted = [name for name in names if name in available or self._attach_from_env(name)]
         self.data = self.data.with_columns(wanted)
-        self.kinds: dict[str, Value | None] = self.data.reduce(
-            lambda frame: {name: kind_if_present(frame.stored(name)) for name in wanted},
-            _merge_columns,
-        )
+        found = self.data.reduce(partial(_kinds_and_zones, wanted), _merge_columns)
+        self.kinds: dict[str, Value | None] = found[0]
+        self.zones |= found[1]
 
     def attach(self, name: str, values: Any) -> Value | None:
         """Add a column by position, for an argument that is an array, and return its kind."""
         if not self.data.in_memory:
             raise DataError(f"With partitioned data, {name} must be a column, not an array.")
-        try:
-            stored = read_values(values)
-        except DataError as error:
-            raise DataError(f"{name} cannot be used. {error}") from None
+        series, stored = self._read(name, values)
         frames = self.data.collect(lambda frame: frame)
         ends = np.cumsum([frame.nrows for frame in frames])
         if len(stored) != ends[-1]:
             raise DataError(f"{name} has {len(stored)} values, for {ends[-1]} rows of data.")
+        if isinstance(values, pd.Series) and len(frames) == 1:
+            refuse_reordered(name, values.index, frames[0].row_labels)
+        added = {name: stored}
+        if isinstance(stored, np.ndarray) and name in self.env and has_long(stored):
+            with suppress(DataError):
+                added[levels_name(name)] = read_factor(stored, None, series.to_list)
         self.data = LocalBlocks(
             [
-                frame.attach({name: stored[end - frame.nrows : end]})
+                frame.attach({key: part[end - frame.nrows : end] for key, part in added.items()})
                 for frame, end in zip(frames, ends, strict=True)
             ]
         )
         return kind_if_present(stored)
+
+    def _read(self, name: str, values: Any) -> tuple[Any, Stored]:
+        """Values from outside the data, as a Series and as a column."""
+        with naming(name):
+            series = as_series(values)
+            stored = read_series(series)
+        if (zone := series_zone(series)) is not None:
+            self.zones[name] = zone
+        return series, stored
 
     def _attach_from_env(self, name: str) -> bool:
         """Treat an array in `env` with a value for each row as a column."""
@@ -114,20 +134,22 @@ class Scope:
         self.attach(name, values)
         return True
 
-    def variable(self, node: Node, *, grouping: bool = False, subset: bool = False) -> Vector:
+    def variable(self, node: Node, part: str = "predictor") -> Vector:
         """Learn a whole variable. Numbers stored as text are fit only for grouping rows."""
         vector = self._learn(node)
         if isinstance(vector.step, Constant):
             remedy = (
                 "subset takes a condition such as 'age > 30', not row numbers. To choose rows by "
                 "position, pass data.iloc[:30] or data.drop(data.index[[0, 1]]), counting from 0."
-                if subset
+                if part == "subset"
                 else "A variable must use a column of the data."
             )
             raise FormulaError(
                 f"{shorten(deparse(node))} does not have a value for each row. {remedy}"
             )
-        if not grouping:
+        # A rating scale often has labels for its ends alone.
+        rating = part == "response" and isinstance(vector.kind, Factor) and vector.kind.ordered
+        if part != "group" and not rating:
             while isinstance(node, Unary):
                 node = node.operand
             self._refuse_disguised([node])
@@ -160,7 +182,7 @@ class Scope:
             if isinstance(error, DataError):
                 self._refuse_disguised(map(Name, names_in(node)))
             raise type(error)(f"Cannot compute {shorten(label)}. {error}") from None
-        return replace(vector, label=label)
+        return replace(vector, label=label, zone=zone_in(node, self.zones))
 
     def _value(self, name: str, trusting: bool) -> Vector:
         if name in self.kinds:
@@ -169,13 +191,15 @@ class Scope:
                 if not trusting:
                     refuse_markers(name, kind)
                     refuse_variants(name, kind)
-                kind = strip_labels(kind)
+                kind = kind if kind.declared else strip_labels(kind)
             kind = NO_NUMBERS if kind is None else kind
-            return Vector(Read(name, kind), kind, self.data, name, self.freq)
+            zone = self.zones.get(name)
+            return Vector(Read(name, kind, zone), kind, self.data, name, self.freq, zone=zone)
         if name in self.env and not callable(self.env[name]):
             value = self.env[name]
             single = isinstance(value, str) or not np.iterable(value)
-            return Vector.of(read_values([value] if single else value), name)
+            _, stored = self._read(name, [value] if single else value)
+            return replace(Vector.of(stored, name), zone=self.zones.get(name))
         if name in _CONSTANTS:
             return Vector.of(_CONSTANTS[name], name)
         raise unknown_column(name, self.columns)
@@ -228,6 +252,10 @@ class Scope:
             return partial(_LEARNERS[name], *map(learn, positional), **keywords)
         if name in elementwise.FUNCTIONS:
             positional, named = match_arguments(elementwise.FUNCTIONS[name], call)
+            if name == "as.Date":
+                return partial(
+                    _as_date, *(learn(named[key]) for key in ("x", "tz") if key in named)
+                )
             keys = (None,) * len(positional) + tuple(named)
             function = partial(call_with, elementwise.FUNCTIONS[name], keys)
             parts = [*map(learn, positional), *map(learn, named.values())]
@@ -241,6 +269,8 @@ class Scope:
     def _elementwise(
         self, function: Callable[..., Value], parts: list[Vector], call: Call, label: str
     ) -> Vector:
+        if is_call(call, "pmin", "pmax"):
+            parts = in_one_zone(parts)
         vector = combine(function, parts, label)
         if not isinstance(vector.kind, Factor):
             return vector
@@ -249,20 +279,34 @@ class Scope:
         return combine(function, parts, label, probe=True)
 
 
-def _merge_columns(
-    first: dict[str, Value | None], second: dict[str, Value | None]
-) -> dict[str, Value | None]:
-    for name, kind in second.items():
-        try:
-            first[name] = merge_kinds(first[name], kind)
-        except DataError as error:
-            raise DataError(f"Column {name!r} cannot be used. {error}") from None
-    return first
+def _as_date(x: Vector, tz: Vector | None = None) -> Vector:
+    """The day of a time is that on the clocks of its own zone, unless another is named."""
+    refuse_unquoted(x)
+    zones = [tz or Vector.of(text_factor(np.zeros(1, np.int8), [x.zone]))] if x.zone else []
+    keys = (None, "tz") if zones else (None,)
+    return combine(partial(call_with, elementwise.FUNCTIONS["as.Date"], keys), [x, *zones], x.label)
+
+
+_Columns: TypeAlias = tuple[dict[str, Value | None], dict[str, str]]
+
+
+def _kinds_and_zones(names: list[str], frame: Frame) -> _Columns:
+    kinds = {name: kind_if_present(frame.stored(name)) for name in names}
+    return kinds, {name: zone for name in names if (zone := frame.zone(name)) is not None}
+
+
+def _merge_columns(first: _Columns, second: _Columns) -> _Columns:
+    for name, kind in second[0].items():
+        with naming(f"Column {name!r}"):
+            first[0][name] = merge_kinds(first[0][name], kind)
+    return first[0], second[1] | first[1]
 
 
 def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Vector:
     if operators[0] in elementwise.COMPARISONS:
-        operands = [operand.as_stored() for operand in operands]
+        operands = comparable(operands[0], operands[1], operators[0])
+    elif operators[0] in "+-":
+        operands = in_one_zone(operands)
     if not {":", "%in%"} & {*operators}:
         return combine(partial(elementwise.operate, operators), operands, label)
     if len(operators) > 10:
@@ -270,7 +314,8 @@ def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Ve
     left = operands[0]
     for operator, right in zip(operators, operands[1:], strict=True):
         if operator == "%in%":
-            left = left.as_stored().then(elementwise.is_in, choices=right.constant())
+            left, right = comparable(left, right, operator)
+            left = left.then(elementwise.is_in, choices=right.constant())
         elif operator != ":":
             left = _chain([left, right], (operator,), label)
         elif isinstance(left.kind, Factor):

@@ -27,7 +27,7 @@ def named_events(labels: Sequence[str], *, status: bool = False) -> list[bool] |
     >>> named_events(["case", "control"]), named_events(["1. Ill", "2. Not ill"])
     ([True, False], [True, False])
     """
-    if len(labels) > 2:
+    if len(labels) not in (1, 2):
         return None
     if (numbers := spelt_numbers(labels)) is not None:
         coded = {*numbers} <= {0, 1} or {*numbers} == {1, 2}
@@ -58,8 +58,9 @@ def status_events(name: str, labels: Sequence[str]) -> list[str]:
     """Which labels of a survival status stand for the event."""
     events = named_events(labels, status=True)
     if events is None:
+        example = labels[-1] if labels else "dead"
         raise DataError(
             f"The status {name} has the labels {examples(labels)}, which do not say what the event "
-            f'is. Make it a condition, such as {name} == "{labels[-1]}", with the event\'s label.'
+            f'is. Make it a condition, such as {name} == "{example}", with the event\'s label.'
         )
     return [label for label, is_event in zip(labels, events, strict=True) if is_event]

@@ -12,6 +12,7 @@ import numpy as np
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, FormulaError
 from glmkit.formula.contrasts import Contrast
+from glmkit.formula.dates import in_one_zone, refuse_unquoted
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
 from glmkit.formula.steps import Read, Vector
@@ -27,8 +28,10 @@ from glmkit.formula.values import (
     single_column,
 )
 from glmkit.frames import Factor, Logical
+from glmkit.frames.labels import pick_labels
 from glmkit.frames.levels import (
     NO_CODES,
+    as_factor,
     keep_levels,
     levels_present,
     match_levels,
@@ -37,7 +40,14 @@ from glmkit.frames.levels import (
     renumber,
     text_factor,
 )
-from glmkit.frames.text import examples, parse_numbers
+from glmkit.frames.text import (
+    examples,
+    level_numbers,
+    parse_numbers,
+    refuse_disguised,
+    refuse_slip,
+    spelt_numbers,
+)
 
 _POLYNOMIAL = Contrast("poly")
 _NA = "NA"
@@ -47,10 +57,11 @@ def levels_of(x: Vector) -> Factor:
     """The levels that a vector has, or would have as a factor."""
     if isinstance(x.kind, Factor | Logical):
         return categories(x.kind)
-    if isinstance(x.step, Read):
+    if isinstance(x.step, Read) and x.zone is None:
         name = x.step.name
         return x.data.reduce(lambda frame: frame.factor(name)[NO_ROWS], merge_levels)
-    return x.reduce(lambda value: categories(value)[NO_ROWS], merge_levels)
+    zone = x.zone
+    return x.reduce(lambda value: as_factor(single_column(value), zone)[NO_ROWS], merge_levels)
 
 
 def to_factor(x: Vector) -> Vector:
@@ -60,7 +71,7 @@ def to_factor(x: Vector) -> Vector:
 
 def _with_levels(x: Vector, levels: Factor) -> Vector:
     if isinstance(x.step, Read):
-        return replace(x, step=Read(x.step.name, levels), kind=levels)
+        return replace(x, step=replace(x.step, kind=levels), kind=levels)
     return x.then(conform, kind=levels)
 
 
@@ -127,6 +138,7 @@ def _stated_levels(x: Vector, levels: Vector, keeps_missing: bool) -> Vector:
     values = numbers(levels.constant())[listed.codes >= 0] if numeric else None
     wanted = Factor(NO_CODES, stated, declared=True, values=values)
     _refuse_misspelt_levels(levels_of(x), wanted)
+    refuse_absent(x, levels)
     return x.then(_restrict, levels=wanted)
 
 
@@ -151,6 +163,7 @@ def _factor(
     else:
         x = _stated_levels(to_factor(x), levels, keeps_missing)
     if exclude is not None and exclude.texts():
+        refuse_absent(x, exclude)
         x = x.then(_exclude, excluded=categories(exclude.constant()))
     if labels is not None:
         texts, found = labels.texts(), levels_of(x)
@@ -168,6 +181,32 @@ def _refuse_misspelt_levels(found: Factor, wanted: Factor) -> None:
         label = found.labels[code]
         if near := folded.get(label.strip().casefold()):
             raise DataError(f"The data have {label!r} where levels= has {near!r}. Make them agree.")
+
+
+def refuse_absent(x: Vector, stated: Vector) -> None:
+    """Refuse stated values that match no level of a factor through a slip, and not by chance."""
+    levels, listed = levels_of(x), categories(stated.constant())
+    at = match_levels(listed, levels)
+    absent = np.flatnonzero((at < 0) & levels_present(listed))
+    if not len(absent) or not levels.count:
+        return
+    if not isinstance(stated.kind, Factor):
+        own = level_numbers(levels, ignoring=_NA)
+        # Where every label is a number, as "01" is, only another spelling of one is a slip.
+        if own is None or np.isin(np.asarray(listed.values)[absent], own).any():
+            raise DataError(
+                f"{x.label} has labels, {examples(levels.labels[:9], 8)}, and "
+                f"{listed.labels[absent[0]]} is not one. Name a label, in quotes."
+            )
+    elif levels.values is not None and spelt_numbers(levels.labels[:1]) is not None:
+        texts = [label for label in stated.texts() if label.strip()]
+        if len(absent) == listed.count and spelt_numbers(texts) is None:
+            raise DataError(f"{x.label} holds numbers, and no label such as {examples(texts)}.")
+    else:
+        # Among thousands of ids, one that is absent is always near another.
+        others = np.delete(np.arange(levels.count), at[at >= 0]) if levels.count < 1000 else NO_ROWS
+        for code in absent[:20].tolist():
+            refuse_slip(x.label, listed.labels[code], pick_labels(levels.labels, others))
 
 
 def _as_ordered(x: Vector) -> Vector:
@@ -192,12 +231,14 @@ def _levels(x: Vector) -> Vector:
     return Vector.of(text_factor(np.arange(x.kind.count), x.kind.levels))
 
 
-def _level_position(levels: Factor, choice: Vector) -> int:
+def _level_position(x: Vector, choice: Vector) -> int:
     """The level named by a label or, as in R, by its number."""
+    levels = levels_of(x)
     if isinstance(choice.kind, np.ndarray):
         return choice.whole_number(1, levels.count) - 1
     labels = choice.texts()
     if len(labels) != 1 or labels[0] not in levels.levels:
+        refuse_slip(x.label, "".join(labels), ())
         raise DataError(f"{choice.label} is not one of the levels {examples(levels.labels[:5])}.")
     return levels.levels.index(labels[0])
 
@@ -205,7 +246,7 @@ def _level_position(levels: Factor, choice: Vector) -> int:
 def _relevel(x: Vector, ref: Vector) -> Vector:
     x = to_factor(x)
     levels = levels_of(x)
-    first = _level_position(levels, ref)
+    first = _level_position(x, ref)
     moved = keep_levels(levels, np.append(first, np.delete(np.arange(levels.count), first)))
     declared = levels.declared or levels.count == 2
     return _with_levels(x, replace(moved, declared=declared, text=False))
@@ -217,8 +258,7 @@ def with_contrast(
     """R's `C`, which also makes a factor of anything else, as in Python's formulas."""
     x = _as_factor(x) if levels is None else _factor(x, levels)
     if base is not None:
-        found = levels_of(x)
-        reference = found.labels[_level_position(found, base)]
+        reference = levels_of(x).labels[_level_position(x, base)]
         contrast = replace(contrast or Contrast(), base=reference)
         if contrast.scheme != "treatment":
             raise FormulaError("Only treatment contrasts have a base level.")
@@ -256,6 +296,9 @@ def _cut(
     dig_lab: Vector | None = None,
     ordered_result: Vector | None = None,
 ) -> Vector:
+    if x.zone is not None and len(breaks.constant()) > 1:
+        x, breaks = in_one_zone([x, breaks])
+        refuse_unquoted(breaks)
     edges = np.sort(numbers(breaks.constant()))
     if len(edges) == 1:
         low, high = extremes(x)
@@ -270,7 +313,7 @@ def _cut(
     x = x.as_stored().then(_bin, breaks=edges, right=on_right, closed=closed, levels=levels)
     if labels is not None:
         if labels.texts() == ["FALSE"]:
-            return _as_numeric(x)
+            return x.then(_level_numbers, levels=levels)
         x = _relabelled(x, labels.texts(), declared=True)
     return _as_ordered(x) if ordered_result is not None and ordered_result.flag() else x
 
@@ -283,7 +326,13 @@ def _level_numbers(x: Value, levels: Factor) -> Floats:
 def _as_numeric(x: Vector) -> Vector:
     if not isinstance(x.kind, Factor):
         return x.then(single_column if isinstance(x.kind, np.ndarray) else numbers)
-    return x.then(parse_numbers) if x.kind.text else x.then(_level_numbers, levels=x.kind)
+    if x.kind.text and x.kind.declared:
+        refuse_disguised(x.label, x.kind)
+    # as.numeric(factor(x)) can only be meant to rank the values, as it does in R.
+    stored = isinstance(x.step, Read) and x.label == x.step.name
+    if x.kind.text or (stored and spelt_numbers(x.kind.labels) is not None):
+        return x.then(parse_numbers)
+    return x.then(_level_numbers, levels=x.kind)
 
 
 def _as_integer(x: Vector) -> Vector:

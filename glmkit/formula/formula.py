@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from glmkit.errors import FormulaError, suggestion
+from glmkit.formula.advice import BAR_MEANING
 from glmkit.formula.algebra import Expansion, Product
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.syntax import (
@@ -14,6 +15,7 @@ from glmkit.formula.syntax import (
     Chain,
     Name,
     Node,
+    Number,
     Unary,
     deparse,
     is_call,
@@ -116,6 +118,7 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
                 f"The response {response} is also a predictor. Remove it from the right side."
             )
         expressions.update(nodes)
+    _refuse_absorbed_terms(products, absorbed)
     names = {name: None for node in expressions.values() for name in names_in(node)}
     if (
         dot
@@ -155,10 +158,43 @@ def _sides(text: str) -> tuple[Node | None, Node, Node | None]:
             raise FormulaError(f"{shorten(text)!r} is not a formula with one ~, like 'y ~ x + z'.")
     match right:
         case Chain((terms, bar), ("|",)):
+            _refuse_intercept_at_bar(terms, bar)
             return left, terms, bar
         case Chain(_, ("|", *_)):
             raise FormulaError("A formula has at most one |, before the absorbed factors.")
     return left, right, None
+
+
+def _added(node: Node) -> list[Node]:
+    """The operands of a sum that have a plus."""
+    if not (isinstance(node, Chain) and node.operators[0] in "+-"):
+        return [node]
+    signed = zip(("+", *node.operators), node.operands, strict=True)
+    return [operand for sign, operand in signed if sign == "+"]
+
+
+def _refuse_intercept_at_bar(terms: Node, bar: Node) -> None:
+    groups = shorten(deparse(bar))
+    if Number(1) in _added(bar):
+        raise FormulaError(f"| {groups} has a 1, which is no factor. Leave it out. {BAR_MEANING}")
+    if Number(1) in _added(terms)[1:]:
+        raise FormulaError(
+            f"+ 1 | {groups} looks like a random effect without its parentheses, (1 | {groups}). "
+            f"To give each group a fixed effect, leave out the + 1. {BAR_MEANING}"
+        )
+
+
+def _refuse_absorbed_terms(products: list[Product], absorbed: Mapping[str, Node]) -> None:
+    """A term that is also absorbed has no slope, so it is meant only as part of `x * g`."""
+    if not absorbed:
+        return
+    others = [p.variables for p in products if not absorbed.keys() >= {*p.variables}]
+    for first, *rest in (product.variables for product in products):
+        if first in absorbed and not rest and not any(first in other for other in others):
+            raise FormulaError(
+                f"{first} is on both sides of |. Keep it before the bar for its coefficients, or "
+                f"after it to absorb it. {BAR_MEANING}"
+            )
 
 
 def _special_call(nodes: Mapping[str, Node], specific: bool) -> Call | None:
@@ -185,6 +221,8 @@ def _absorbed(bar: Node | None) -> dict[str, Node]:
     if bar is None:
         return {}
     expansion = Expansion(_carets_as_colons(bar), None)
+    if expansion.uses_dot:
+        raise FormulaError(f"Name the factors after |, in place of the dot. {BAR_MEANING}")
     absorbed: dict[str, Node] = {}
     for product in expansion.products:
         nodes = tuple(expansion.variables[label] for label in product.variables)

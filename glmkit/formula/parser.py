@@ -24,7 +24,7 @@ from glmkit.formula.syntax import (
 )
 
 _TOKEN = re.compile(
-    rf"""(?P<space>\s+|\#[^\n]*)
+    rf"""(?P<space>\s+|(?<![\w.)`#])\#(?!\#\ ?[\w.]+\ *(?:$|\+))[^\n]*)
     | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
     | (?P<name>{NAME}(?:::{NAME})?)
     | (?P<quoted>`(?:[^`\\]|\\.)+`)
@@ -41,6 +41,7 @@ _HINTS = {
     "$": "Name columns without their frame: x, not d$x.",
     "[": "The only indexing is as in scale(x)[, 1]. Use subset=, or add the column to the data.",
     "%": "The remainder is written %%.",
+    "#": "Stata's a#b is written a:b, and a##b is a * b. A comment needs a space before it.",
     "{": "Write arithmetic inside I().",
     **dict.fromkeys("\"'`", "The quotation is not closed."),
 }
@@ -176,7 +177,11 @@ class _Parser:
             if self.ahead.text != "(":
                 return Name(token.text)
             self.advance()
-            return self.indexed(self.call(token.text, ")", depth), depth)
+            match self.call(token.text, ")", depth):
+                case Call("Q", (Text(name),), (None,)):  # patsy's backticks
+                    return Name(name)
+                case call:
+                    return self.indexed(call, depth)
         if token.text == "[":
             return self.call("c", "]", depth)
         if token.text == "(":

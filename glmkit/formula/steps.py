@@ -28,6 +28,9 @@ from glmkit.formula.values import (
     rounded_like,
 )
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
+from glmkit.frames.levels import as_factor
+from glmkit.frames.text import parse_numbers
+from glmkit.frames.times import rezoned
 
 Result = TypeVar("Result")
 
@@ -48,15 +51,27 @@ class Read:
 
     name: str
     kind: Value
+    #: For times, the zone in which they are labelled, and in which those with none are read.
+    zone: str | None = None
 
     def __call__(self, frame: Frame) -> Value:
         value = frame.stored(self.name)
-        if isinstance(self.kind, Factor) and not isinstance(value, Factor):
+        as_stored = self.zone is None or self.zone == frame.zone(self.name)
+        if as_stored and isinstance(self.kind, Factor) and not isinstance(value, Factor):
             value = frame.factor(self.name)
         try:
-            return conform(value, self.kind)
+            return conform(value if as_stored else self._in_zone(value, frame), self.kind)
         except DataError as error:
             raise DataError(f"Column {self.name!r} does not suit the model. {error}") from None
+
+    def _in_zone(self, value: Value, frame: Frame) -> Value:
+        assert self.zone is not None
+        if isinstance(value, Factor):
+            days = parse_numbers(value, self.zone)
+        else:
+            own = frame.zone(self.name)
+            days = numbers(value) if own is None else rezoned(numbers(value), own, self.zone)
+        return as_factor(days, self.zone) if isinstance(self.kind, Factor) else days
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +118,8 @@ class Vector:
     #: How many rows each row stands for.
     freq: Step | None = None
     contrast: Contrast | None = None
+    #: The zone of the numbers, if they are times.
+    zone: str | None = None
 
     @classmethod
     def of(cls, value: Value, label: str = "") -> Vector:

@@ -4,23 +4,42 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import make_meta
 from dask.delayed import Delayed, delayed
+from pandas.api.types import infer_dtype
 
+from glmkit.arrays import Floats
+from glmkit.errors import DataError
 from glmkit.frames.blocks import AbsentBlocks, Blocks, Item, NotKept, Result, lighten
+from glmkit.frames.fingerprints import Fingerprint, added, require_same
 from glmkit.frames.frame import Frame
 from glmkit.frames.partitions import Part, Stage, run_stages
 from glmkit.frames.scheduling import Cache, run
+from glmkit.frames.tables import index_keys
 
 #: How many results one task of the tree merges.
 _BRANCHES = 8
+#: How to read back each kind of Python object from the text that Dask makes of it.
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(["date", "datetime"], datetime.fromisoformat),
+    **dict.fromkeys(["floating", "mixed-integer-float"], float),
+    "boolean": {"True": True, "False": False}.__getitem__,
+    "decimal": Decimal,
+    "integer": int,
+    "timedelta": pd.Timedelta,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +48,12 @@ class _Source:
 
     frame: Any
     wanted: frozenset[str] | None = None
+    #: The fingerprint of earlier passes, shared by every choice of columns.
+    seen: dict[tuple[str, ...], Floats] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.frame.columns))
+        return tuple(map(str, [*self.frame.columns, *index_keys(make_meta(self.frame))]))  # type: ignore[no-untyped-call]
 
     @cached_property
     def narrowed(self) -> Any:
@@ -72,14 +93,14 @@ class DaskBlocks(Blocks[Item]):
     def of(cls, frame: Any) -> DaskBlocks[Frame]:
         """The partitions of a Dask frame, which later assignments to it do not reach."""
         source = _Source(frame.copy())
-        return DaskBlocks(source, (partial(_read, source.names),))
+        return DaskBlocks(source, (partial(_read, source.names, _stringified(frame)),))
 
     def with_columns(self, names: Iterable[str]) -> Blocks[Item]:
         wanted = frozenset(names).intersection(self.source.names).union(self.source.wanted or ())
         if wanted == self.source.wanted:
             return self
         # Learning a formula takes several passes, so the columns are kept if that is cheap.
-        columns: DaskBlocks[Item] = DaskBlocks(_Source(self.source.frame, wanted), self.stages[:1])
+        columns: DaskBlocks[Item] = DaskBlocks(replace(self.source, wanted=wanted), self.stages[:1])
         return replace(columns._cached(optional=True), stages=self.stages)
 
     def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
@@ -96,13 +117,11 @@ class DaskBlocks(Blocks[Item]):
         self, function: Callable[[Item], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         def attempt(blocks: DaskBlocks[Any]) -> Result:
-            tasks = blocks._then(_one(function))._tasks(merge)
-            while len(tasks) > 1:
-                join = delayed(partial(_join, merge), name=_name("merge"))
-                tasks = [
-                    join(*tasks[at : at + _BRANCHES]) for at in range(0, len(tasks), _BRANCHES)
-                ]
-            result: Result = run(tasks[0]).get()[0]
+            whole = blocks._then(_one(function))._merged(merge)
+            # After an error, the partitions may not all have been read.
+            if not whole.error:
+                require_same(self.source.seen, whole.rows)
+            result: Result = whole.get()[0]
             return result
 
         try:
@@ -110,6 +129,11 @@ class DaskBlocks(Blocks[Item]):
             return attempt(self)
         except NotKept:
             return attempt(self._uncached())
+        except (DataError, IndexError, ValueError):
+            # Rows that have changed, with a new level for example, can make a pass fail.
+            if self.source.seen:
+                require_same(self.source.seen, self._fingerprint())
+            raise
 
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         # Made from the user's own frame, the result lines up with it and outlasts the cache.
@@ -117,6 +141,19 @@ class DaskBlocks(Blocks[Item]):
         meta = stack(self.source.empty)
         rows = self.source.narrowed.map_partitions(stack, meta=meta, enforce_metadata=False)
         return rows.clear_divisions() if meta.index.nlevels > 1 else rows
+
+    def _fingerprint(self) -> Fingerprint:
+        """That of a pass which only reads."""
+        reading: DaskBlocks[Any] = DaskBlocks(self.source, (self.stages[0], lambda _: []))
+        return reading._merged(operator.add).rows
+
+    def _merged(self, merge: Callable[[Any, Any], Any]) -> Part:
+        tasks = self._tasks(merge)
+        while len(tasks) > 1:
+            join = delayed(partial(_join, merge), name=_name("merge"))
+            tasks = [join(*tasks[at : at + _BRANCHES]) for at in range(0, len(tasks), _BRANCHES)]
+        part: Part = run(tasks[0])
+        return part
 
     def _then(self, stage: Stage) -> DaskBlocks[Any]:
         return replace(self, stages=(*self.stages, stage))
@@ -147,8 +184,9 @@ class DaskBlocks(Blocks[Item]):
     def _tasks(self, merge: Callable[[Any, Any], Any] | None = None) -> list[Delayed]:
         """A task for each partition, which starts from the cache if the partition is there."""
         kept = self.cache.partitions() if self.cache else {}
+        checked = self.source.wanted is not None
         finish, whole = (
-            delayed(partial(run_stages, stages, merge=merge), name=_name("pass"))
+            delayed(partial(run_stages, stages, merge=merge, checked=checked), name=_name("pass"))
             for stages in (self.stages[self.done :], self.stages)
         )
         return [
@@ -185,7 +223,25 @@ def _one(function: Callable[[Any], Any]) -> Stage:
     return lambda block: [function(block)]
 
 
-def _read(names: tuple[str, ...], partition: pd.DataFrame) -> list[Frame]:
+def _stringified(frame: Any) -> dict[Any, str]:
+    """The kind of each column of Python objects, such as dates, that from_pandas made text of."""
+    found: dict[Any, str] = {}
+    for step in frame.expr.walk():
+        if type(step).__name__ == "FromPandas" and (given := step.operand("frame")).ndim == 2:
+            objects = [label for label, dtype in given.dtypes.items() if dtype == np.object_]
+            found |= {label: infer_dtype(given.get(label)) for label in objects}
+    return {label: kind for label, kind in found.items() if kind in _FROM_TEXT}
+
+
+def _read(names: tuple[str, ...], kinds: dict[Any, str], partition: pd.DataFrame) -> list[Frame]:
+    for label, kind in kinds.items():
+        if label in partition and isinstance(partition[label].dtype, pd.StringDtype):
+            codes, texts = partition[label].factorize()
+            # The user may since have made other text of the column.
+            with suppress(ValueError, KeyError, ArithmeticError):
+                values = np.array([*map(_FROM_TEXT[kind], texts), None], dtype=object)
+                partition = partition.copy(deep=False)
+                partition[label] = pd.Series(values[codes], partition.index, dtype=object)
     return [replace(Frame.of(partition), names=names)]
 
 
@@ -196,4 +252,4 @@ def _join(merge: Callable[[Any, Any], Any], *parts: Part) -> Part:
         results = [result for part in parts for result in part.get()]
         return results and [functools.reduce(merge, results[1:], copy.deepcopy(results[0]))]
 
-    return Part.of(merged)
+    return replace(Part.of(merged), rows=functools.reduce(added, (part.rows for part in parts)))

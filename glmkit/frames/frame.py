@@ -24,8 +24,7 @@ from glmkit.frames.columns import (
     rows_within,
     widen,
 )
-from glmkit.frames.levels import as_factor
-from glmkit.frames.readers import read_values
+from glmkit.frames.readers import naming, read_factor, read_values
 from glmkit.frames.tables import Table, read_table, refuse_shifted
 from glmkit.frames.text import examples
 
@@ -57,6 +56,11 @@ class Frame:
         return self.table.index if self._is_whole else self.table.index[as_index(self.rows)]
 
     @property
+    def row_labels(self) -> list[pd.Index[Any]]:
+        """The pandas indexes that came with these rows."""
+        return [labels[as_index(self.rows)] for labels in self.table.row_labels]
+
+    @property
     def _is_whole(self) -> bool:
         return isinstance(self.rows, range) and self.rows == range(self.table.nrows)
 
@@ -79,8 +83,19 @@ class Frame:
     def factor(self, name: str) -> Factor:
         """A column as categories, whatever its kind."""
         if name in self.added or name not in self.table.positions:
-            return as_factor(self.stored(name))
+            column = self.added.get(levels_name(name)) or self.stored(name)
+            with naming(f"Column {name!r}"):
+                return read_factor(column, None, lambda: np.asarray(column).tolist())
         return self.table.factor(name)[as_index(self.rows)]
+
+    def zone(self, name: str) -> str | None:
+        """The zone of a table's column of times, or None for any other column."""
+        return None if name in self.added or name not in self else self.table.zone(name)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those of the names that are levels of the index."""
+        return self.table.names[len(self.table.columns) :]
 
     def assign(self, columns: Mapping[str, Any]) -> Frame:
         """Add or replace columns. A single number, truth value or label fills its column."""
@@ -123,6 +138,11 @@ class Frame:
             if name in wanted or name not in self.names
         }
         return Frame(table, tuple(name for name in wanted if name in self.names), self.rows, added)
+
+
+def levels_name(name: str) -> str:
+    """The name under which an attached column of long ids also has its exact levels."""
+    return f"levels of {name}="
 
 
 def read_frame(data: Any) -> Blocks[Frame]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -12,8 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glmkit.arrays import Ints
+from glmkit.frames.times import NAIVE, date_labels
 
-SECONDS_PER_DAY = 86_400
+#: From here on, a float cannot tell neighbouring whole numbers apart.
+LONG = 2**53
+
+_END = r"\s*([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf))(?: days[^,]*)?"
+_INTERVAL = re.compile(rf"[(\[]{_END},{_END}[)\]]", re.IGNORECASE)
 
 
 def format_number(value: float) -> str:
@@ -28,7 +34,7 @@ def format_number(value: float) -> str:
 
 def number_label(value: float) -> str:
     """The label of a level that is a number. Whole numbers are written in full."""
-    if isinstance(value, int) or (abs(value) <= 2**53 and value == int(value)):
+    if isinstance(value, int) or (abs(value) <= LONG and value == int(value)):
         return str(int(value))
     return f"{value:.15g}" if 1e-3 <= abs(value) < 1e14 else format_number(value)
 
@@ -38,20 +44,25 @@ def float32_label(value: float) -> str:
     return number_label(float(str(np.float32(value))))
 
 
-def date_label(days: float) -> str:
+def date_label(days: float, zone: str = NAIVE) -> str:
     """The ISO form of a time given in days since 1970."""
-    moment = np.datetime64(round(days * SECONDS_PER_DAY * 1000), "ms")
-    return str(moment).replace("T", " ").removesuffix(".000").removesuffix(" 00:00:00")
+    return date_labels(np.array([days]), zone)[0]
 
 
 def sort_labels(labels: Iterable[str]) -> list[str]:
-    """Alphabetical order, whatever the case or locale. Lower case wins a tie, as in R."""
+    """Alphabetical order, whatever the case or locale. Lower case wins a tie, as in R.
+
+    Intervals such as "(5, 10]" are in the order of their ends.
+    """
     labels = list(labels)
     return [labels[at] for at in label_order(labels)]
 
 
 def label_order(labels: Sequence[str]) -> list[int]:
     """The positions of the labels in the order of `sort_labels`."""
+    if all(map(_INTERVAL.fullmatch, labels)):
+        ends = [[*map(float, _INTERVAL.findall(label)[0]), label] for label in labels]
+        return sorted(range(len(labels)), key=ends.__getitem__)
     keys = list(map(str.lower if all(map(str.isascii, labels)) else _collation_key, labels))
     order = list(range(len(labels)))
     if len(set(keys)) < len(keys):
@@ -69,13 +80,24 @@ def _collation_key(label: str) -> str:
 class Labels(Sequence[str]):
     """The labels of numeric keys, written when read: those of a million ids seldom are."""
 
-    def __init__(self, keys: NDArray[Any], write: Callable[[Any], str] = number_label) -> None:
-        self.keys = keys
-        self.write = write
+    def __init__(
+        self,
+        keys: NDArray[Any],
+        write: Callable[[Any], str] = number_label,
+        zone: str | None = None,
+    ) -> None:
+        """With a `zone`, the keys are times, and are written as such."""
+        self.keys, self.write, self.zone = keys, write, zone
+
+    def with_keys(self, keys: NDArray[Any]) -> Labels:
+        """Other keys, written in the same way."""
+        return Labels(keys, self.write, self.zone)
 
     @cached_property
     def written(self) -> tuple[str, ...]:
         """Every label."""
+        if self.zone is not None:
+            return tuple(date_labels(self.keys, self.zone))
         return tuple(map(self.write, self.keys.tolist()))
 
     def __len__(self) -> int:
@@ -85,13 +107,13 @@ class Labels(Sequence[str]):
         return iter(self.written)
 
     def __getitem__(self, position: Any) -> Any:
-        if isinstance(position, slice):
+        if isinstance(position, slice) or self.zone is not None:
             return self.written[position]
-        return self.write(self.keys[position].item())
+        return self.write(self.keys.item(position))
 
 
 def pick_labels(labels: Sequence[str], positions: Ints) -> Sequence[str]:
     """The labels at some positions."""
     if isinstance(labels, Labels):
-        return Labels(labels.keys[positions], labels.write)
+        return labels.with_keys(labels.keys[positions])
     return tuple(labels[position] for position in positions.tolist())

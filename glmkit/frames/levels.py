@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from glmkit.arrays import Bools, Ints
 from glmkit.frames.columns import Factor, Logical, Stored, code_type
 from glmkit.frames.labels import (
+    LONG,
     Labels,
     float32_label,
     label_order,
@@ -44,29 +45,42 @@ def text_factor(codes: Ints, labels: Sequence[str | None]) -> Factor:
     return Factor(renumber(codes, new_codes, len(levels)), levels, text=True)
 
 
-def as_factor(column: Stored, write: Callable[[Any], str] = number_label) -> Factor:
-    """Any column as categories. Numbers are sorted, and `write` gives their labels."""
+def as_factor(column: Stored, zone: str | None = None) -> Factor:
+    """Any column as categories. Numbers are sorted, and with a `zone` they are times."""
     if isinstance(column, Factor):
         return column
     if isinstance(column, Logical):
         return Factor(column.codes, LOGICAL_LEVELS, declared=True, values=np.array([0.0, 1.0]))
-    if column.dtype.kind != "f" and len(column):
+    if column.dtype.kind in "iu" and len(column):
         low, high = int(column.min()), int(column.max())
         # Counting is several times quicker than hashing, and needs a short range.
         if 0 <= low <= high < max(len(column), 1000):
             codes = column.astype(np.intp, copy=False)
             present = np.bincount(codes) > 0
             keys = np.flatnonzero(present)
-            return _keyed(renumber(codes, np.cumsum(present) - 1, len(keys)), keys, write)
-    if column.dtype == np.float32 and write is number_label:
-        write = float32_label
+            return _keyed(
+                renumber(codes, np.cumsum(present) - 1, len(keys)), Labels(keys, zone=zone)
+            )
+    write = float32_label if column.dtype == np.float32 else number_label
     codes, found = pd.factorize(column)
     keys, new_codes = _distinct(found)
-    return _keyed(renumber(codes, new_codes, len(keys)), keys, write)
+    return _keyed(renumber(codes, new_codes, len(keys)), Labels(keys, write, zone))
 
 
-def _keyed(codes: Ints, keys: NDArray[Any], write: Callable[[Any], str]) -> Factor:
-    return Factor(codes, Labels(keys, write), declared=True, values=keys.astype(np.float64))
+def _keyed(codes: Ints, labels: Labels) -> Factor:
+    return Factor(codes, labels, declared=True, values=labels.keys.astype(np.float64))
+
+
+def _comparable(*parts: NDArray[Any]) -> list[NDArray[Any]]:
+    """Keys in a dtype that they can share without rounding a long integer."""
+    if len({part.dtype.kind for part in parts}) > 1 and any(map(has_long, parts)):
+        return [part.astype(object) for part in parts]
+    return list(parts)
+
+
+def has_long(numbers: NDArray[Any]) -> bool:
+    """Whether any of the numbers is too long for a float to tell it from the next."""
+    return bool(np.fmax.reduce(np.abs(numbers.astype(np.float64, copy=False)), initial=0) >= LONG)
 
 
 def _distinct(numbers: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
@@ -85,8 +99,8 @@ def merge_levels(first: Factor, second: Factor) -> Factor:
     if not first.count or not second.count:
         return second if second.count else first
     if isinstance(first.labels, Labels) and isinstance(second.labels, Labels):
-        keys, _ = _distinct(np.concatenate([first.labels.keys, second.labels.keys]))
-        return _keyed(NO_CODES, keys, first.labels.write)
+        keys, _ = _distinct(np.concatenate(_comparable(first.labels.keys, second.labels.keys)))
+        return _keyed(NO_CODES, first.labels.with_keys(keys))
     if first.levels == second.levels:
         return first
     labels = list(dict.fromkeys(first.levels + second.levels))
@@ -110,7 +124,8 @@ def match_levels(factor: Factor, known: Factor) -> Ints:
     """The position of each of a factor's levels among the known ones, or -1."""
     found = np.full(factor.count, -1)
     if isinstance(factor.labels, Labels) and isinstance(known.labels, Labels):
-        found = pd.Index(known.labels.keys).get_indexer(pd.Index(factor.labels.keys))
+        keys, wanted = _comparable(known.labels.keys, factor.labels.keys)
+        found = pd.Index(keys).get_indexer(pd.Index(wanted))
     unmatched = np.flatnonzero(found < 0)
     if len(unmatched):
         position = {label.strip(): code for code, label in enumerate(known.levels)}

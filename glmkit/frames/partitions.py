@@ -6,7 +6,7 @@ import copy
 import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.frames.blocks import NotKept
+from glmkit.frames.fingerprints import Fingerprint, fingerprint
 from glmkit.frames.threads import holding_threads
 
 #: Turns one block into any number of new ones.
@@ -32,6 +33,8 @@ class Part:
 
     items: list[Any]
     error: Exception | None = None
+    #: That of the rows from which the items came.
+    rows: Fingerprint = field(default_factory=dict)
 
     @classmethod
     def of(cls, make: Callable[[], list[Any]]) -> Part:
@@ -63,18 +66,29 @@ def run_stages(
     stages: Sequence[Stage],
     start: pd.DataFrame | Part,
     merge: Callable[[Any, Any], Any] | None = None,
+    checked: bool = False,
 ) -> Part:
-    """Take blocks through the stages one at a time, and merge what comes out if asked to."""
+    """Take blocks through the stages one at a time, and merge what comes out if asked to.
+
+    The first stage makes a `Frame` of a partition, whose fingerprint is taken if it is `checked`.
+    """
+    rows = dict(start.rows) if isinstance(start, Part) else {}
 
     def make() -> list[Any]:
-        items: Iterator[Any] = iter(start.get() if isinstance(start, Part) else [start])
-        for stage in stages:
+        items: Iterator[Any]
+        if isinstance(start, Part):
+            items, rest = iter(start.get()), stages
+        else:
+            (frame,), rest = stages[0](start), stages[1:]
+            rows.update(fingerprint(frame) if checked else {})
+            items = iter([frame])
+        for stage in rest:
             items = _through(stage, items)
         if merge is None:
             return list(items)
         return [functools.reduce(merge, items, first) for first in items]
 
-    return Part.of(make)
+    return replace(Part.of(make), rows=rows)
 
 
 def _through(stage: Stage, items: Iterable[Any]) -> Iterator[Any]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -12,15 +15,22 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Ints
 from glmkit.errors import DataError
 from glmkit.frames.columns import Factor, Logical, Stored, code_type
-from glmkit.frames.labels import SECONDS_PER_DAY, number_label
-from glmkit.frames.levels import LOGICAL_LEVELS, keep_levels, renumber, text_factor
-from glmkit.frames.text import label_or_missing
+from glmkit.frames.labels import LONG, number_label
+from glmkit.frames.levels import (
+    LOGICAL_LEVELS,
+    as_factor,
+    has_long,
+    keep_levels,
+    renumber,
+    text_factor,
+)
+from glmkit.frames.text import label_or_missing, spelt_numbers
+from glmkit.frames.times import DATE_KINDS, NAIVE, date_days, duration_days, zone_of
 
 _NUMBERS = frozenset({"integer", "floating", "mixed-integer-float", "decimal", "empty"})
-_DATES = frozenset({"date", "datetime", "datetime64"})
 _DURATIONS = frozenset({"timedelta", "timedelta64"})
 
 
@@ -28,15 +38,87 @@ def read_values(values: Any) -> Stored:
     """A column from a list, an array or any library's Series, which later edits do not reach."""
     if isinstance(values, Factor | Logical):
         return values
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()
+    return read_series(as_series(values))
+
+
+def read_series(series: pd.Series[Any] | nw.Series[Any]) -> Stored:
+    """A column from any library's Series."""
+    return read_narwhals(series) if isinstance(series, nw.Series) else read_pandas(series.array)
+
+
+@contextmanager
+def naming(what: str) -> Iterator[None]:
+    """Say whose values could not be read."""
+    try:
+        yield
+    # Arrow raises the second for a type, such as a union, that pandas has no form for.
+    except (DataError, NotImplementedError) as error:
+        raise DataError(f"{what} cannot be used. {error}") from None
+
+
+def as_series(values: Any) -> pd.Series[Any] | nw.Series[Any]:
+    """A copy of a list, an array or any library's Series."""
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series) and not isinstance(values, pd.Series):
-        return read_narwhals(series)
+        return series
     try:
-        return read_pandas(pd.Series(values, copy=True).array)
+        return pd.Series(unrounded(values), copy=True)
     except (TypeError, ValueError) as error:
         raise DataError(f"It is not one column of values ({error}).") from None
+
+
+def unrounded(values: Any) -> Any:
+    """The values in a form from which pandas makes no floats of long integers, if one is None."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    listed = isinstance(values, list | tuple)
+    if listed and any(isinstance(v, int | np.integer) and abs(int(v)) >= LONG for v in values):
+        return pd.array(values, dtype=object)
+    return values
+
+
+def series_zone(series: pd.Series[Any] | nw.Series[Any]) -> str | None:
+    """The zone of a column of times."""
+    if not isinstance(series, nw.Series):
+        return zone_of(series.array)
+    dtype = series.dtype
+    return (getattr(dtype, "time_zone", None) or NAIVE) if dtype in (nw.Date, nw.Datetime) else None
+
+
+def read_factor(column: Stored, zone: str | None, originals: Callable[[], list[Any]]) -> Factor:
+    """A column as categories. Long integers that became floats are taken from the `originals`."""
+    factor = as_factor(column, zone)
+    if not (isinstance(column, np.ndarray) and column.dtype.kind == "f"):
+        return factor
+    assert factor.values is not None
+    if not has_long(factor.values):
+        return factor
+    values = originals()
+    exact = [
+        _whole(value) if present else None
+        for value, present in zip(values, column == column, strict=True)
+    ]
+    for value in set(exact):
+        # A float with few digits, such as 1e18, was typed so. No id has twenty-one.
+        if (
+            isinstance(value, float)
+            and LONG <= abs(value) < 1e20
+            and float(f"{value:.15g}") != value
+        ):
+            raise DataError(
+                f"It holds floats such as {value:.0f}, too long to keep their last digits, so "
+                "different ids may have become one. One missing value makes floats of a column: "
+                "read it with pandas.read_csv(..., dtype={name: 'string'})."
+            )
+    return factor if column.dtype != np.float64 else as_factor(np.array(exact, dtype=object))
+
+
+def _whole(value: Any) -> int | float:
+    return (
+        int(value)
+        if isinstance(value, int | np.integer | Decimal) and value == int(value)
+        else float(value)
+    )
 
 
 def read_pandas(array: Any) -> Stored:
@@ -58,9 +140,11 @@ def read_pandas(array: Any) -> Stored:
         floats = np.float32 if array.dtype.name in ("Float32", "float[pyarrow]") else np.float64
         return np.asarray(array.to_numpy(dtype=floats, na_value=np.nan))
     elif isinstance(array.dtype, pd.ArrowDtype) and array.dtype.name.startswith("dictionary"):
-        return read_pandas(array.__arrow_array__().to_pandas().array)
+        return _dictionary(array.__arrow_array__())
+    elif array.dtype.name == "null[pyarrow]":
+        return np.full(len(array), np.nan)
     if kind in "mM":
-        return _days(array, dates=kind == "M")
+        return date_days(array) if kind == "M" else duration_days(array)
     try:
         codes, found = pd.factorize(array)
     except (TypeError, NotImplementedError):
@@ -68,18 +152,30 @@ def read_pandas(array: Any) -> Stored:
     return _from_distinct(codes, found.tolist())
 
 
-def holds_dates(array: Any) -> bool:
-    """Whether a pandas array holds dates, which `read_pandas` gives as days since 1970."""
-    return array.dtype.kind == "M" or (
-        array.dtype.kind == "O" and infer_dtype(np.asarray(array[:1000]), skipna=True) in _DATES
-    )
+def _dictionary(arrow: Any) -> Factor:
+    array = arrow.to_pandas().array
+    factor = _categorical(array.codes, array.categories.tolist(), bool(array.ordered))
+    # Arrow lists the values as it meets them, which is no order for numbers or times.
+    if array.categories.inferred_type != "string" and not (factor.ordered or factor.text):
+        return keep_levels(factor, array.categories.argsort())
+    return _numerals_in_order(factor)
+
+
+def _numerals_in_order(factor: Factor) -> Factor:
+    numbers = None if factor.ordered else spelt_numbers(factor.labels)
+    if numbers is None:
+        return factor
+    return replace(keep_levels(factor, np.argsort(numbers, kind="stable")), declared=True)
 
 
 def read_narwhals(series: nw.Series[Any]) -> Stored:
     """A column of a Polars or Arrow frame."""
     dtype = series.dtype
     if series.implementation.is_pyarrow():
-        return read_pandas(series.to_native().to_pandas().array)
+        arrow = series.to_native()
+        return (
+            _dictionary(arrow) if dtype == nw.Categorical else read_pandas(arrow.to_pandas().array)
+        )
     if dtype == nw.Boolean:
         return Logical(series.cast(nw.Int8).fill_null(-1).to_numpy())
     if dtype == nw.Enum:
@@ -89,7 +185,7 @@ def read_narwhals(series: nw.Series[Any]) -> Stored:
         # A Polars Categorical says that categories are meant, but gives them no order.
         labels = series.unique().drop_nulls().to_list()
         factor = text_factor(_positions(series, labels), [*map(label_or_missing, labels)])
-        return replace(factor, text=dtype == nw.String)
+        return factor if dtype == nw.String else _numerals_in_order(replace(factor, text=False))
     if dtype in (nw.Int128, nw.UInt128):
         series = series.cast(nw.Float64)
     if dtype.is_nested():
@@ -104,16 +200,6 @@ def _positions(series: nw.Series[Any], labels: list[str]) -> Ints:
     return codes.fill_null(-1).to_numpy().astype(code_type(len(labels)))
 
 
-def _days(times: Any, *, dates: bool) -> Floats:
-    """Durations in days, or dates in days since 1970 (in UTC, if they have a time zone)."""
-    series = pd.Series(times)
-    if dates:
-        series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    durations = series if series.dtype.kind == "m" else pd.to_timedelta(series)
-    seconds = durations.dt.total_seconds().to_numpy(dtype=np.float64, na_value=np.nan)
-    return seconds / SECONDS_PER_DAY
-
-
 def _from_distinct(codes: Ints, found: list[Any]) -> Stored:
     """A column of Python objects, whose kind is judged from its distinct values."""
     kind = infer_dtype(found)
@@ -124,8 +210,10 @@ def _from_distinct(codes: Ints, found: list[Any]) -> Stored:
         return np.array(found, dtype=np.int64)[codes]
     if kind in _NUMBERS:
         numbers = np.array(found, dtype=np.float64)
-    elif kind in _DATES | _DURATIONS:
-        numbers = _days(found, dates=kind in _DATES)
+    elif kind in DATE_KINDS:
+        numbers = date_days(found)
+    elif kind in _DURATIONS:
+        numbers = duration_days(found)
     elif kind == "string" and all(found) and [*map(str.strip, found)] == found:
         return text_factor(codes, [*map(str, found)])
     elif kind == "complex":
@@ -158,9 +246,11 @@ def _categorical(codes: Ints, categories: Sequence[Any], ordered: bool) -> Facto
     labels = tuple(map(_label, categories))
     if len(set(labels)) < len(labels):
         raise DataError("Two of its categories have the same label. Merge or rename them.")
-    numeric = all(isinstance(category, int | float) for category in categories)
-    values = np.array(categories, dtype=np.float64) if numeric else None
-    factor = Factor(codes, labels, ordered, declared=True, values=values)
+    numeric = [isinstance(category, Real | Decimal) for category in categories]
+    values = np.array(categories, dtype=np.float64) if all(numeric) else None
+    # read_stata and read_spss make categories of any number that has a label for one value.
+    partly_labelled = any(numeric) and values is None
+    factor = Factor(codes, labels, ordered, declared=True, values=values, text=partly_labelled)
     if all(map(str.strip, labels)):
         return factor
     return keep_levels(factor, np.flatnonzero([bool(label.strip()) for label in labels]))

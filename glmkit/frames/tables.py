@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import DataError
+from glmkit.frames.alignment import refuse_reordered
 from glmkit.frames.columns import Factor, Stored
-from glmkit.frames.labels import date_label, number_label
-from glmkit.frames.levels import as_factor
-from glmkit.frames.readers import holds_dates, read_narwhals, read_pandas
+from glmkit.frames.readers import naming, read_factor, read_series, series_zone, unrounded
 
 # From pandas 3 on, an edit to a frame copies what it shares with a shallow copy.
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -24,12 +23,18 @@ _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 class Table(ABC):
     """All the rows of one in-memory table."""
 
-    def __init__(self, names: Iterable[object], nrows: int) -> None:
-        self.names = tuple(map(str, names))
+    #: The pandas indexes that came with the columns, which no Series may contradict.
+    row_labels: tuple[pd.Index[Any], ...] = ()
+
+    def __init__(self, columns: Iterable[object], nrows: int, keys: Iterable[object] = ()) -> None:
+        """`keys` name the levels of an index, which serve as further columns."""
+        self.columns = tuple(map(str, columns))
+        self.names = self.columns + tuple(map(str, keys))
         self.nrows = nrows
         self.positions = {name: position for position, name in enumerate(self.names)}
         self._columns: dict[str, Stored] = {}
         self._factors: dict[str, Factor] = {}
+        self._zones: dict[str, str | None] = {}
 
     @property
     def index(self) -> pd.Index[Any]:
@@ -51,10 +56,19 @@ class Table(ABC):
         """The library's own frame of only these columns."""
 
     @abstractmethod
-    def _read(self, position: int) -> Stored: ...
+    def _series(self, position: int) -> pd.Series[Any] | nw.Series[Any]: ...
 
-    @abstractmethod
-    def is_dated(self, position: int) -> bool: ...
+    def zone(self, name: str) -> str | None:
+        """The zone of a column of times, or None for any other column."""
+        if name not in self._zones:
+            column = self.column(name)
+            floats = isinstance(column, np.ndarray) and column.dtype == np.float64
+            self._zones[name] = series_zone(self._series(self.positions[name])) if floats else None
+        return self._zones[name]
+
+    def is_dated(self, position: int) -> bool:
+        """Whether a column holds dates or times."""
+        return self.zone(self.names[position]) is not None
 
     def column(self, name: str) -> Stored:
         """The column, with its numbers as they are stored."""
@@ -64,24 +78,25 @@ class Table(ABC):
                     f"The data have {self.names.count(name)} columns named {name!r}. "
                     "Drop or rename all but one."
                 )
-            try:
-                self._columns[name] = self._read(self.positions[name])
-            # Arrow raises the second for a type, such as a union, that pandas has no form for.
-            except (DataError, NotImplementedError) as error:
-                raise DataError(f"Column {name!r} cannot be used. {error}") from None
+            series = self._series(self.positions[name])
+            with naming(f"Column {name!r}"):
+                self._columns[name] = read_series(series)
+            if isinstance(series, pd.Series) and series.dtype.kind == "f":
+                # This spares the commonest column a second look.
+                self._zones[name] = None
         return self._columns[name]
 
     def factor(self, name: str) -> Factor:
         """The column as categories, with long integer ids exact and dates written as dates."""
         if name not in self._factors:
-            column = self.column(name)
-            dates = isinstance(column, np.ndarray) and self.is_dated(self.positions[name])
-            self._factors[name] = as_factor(column, date_label if dates else number_label)
+            column, zone, at = self.column(name), self.zone(name), self.positions[name]
+            with naming(f"Column {name!r}"):
+                self._factors[name] = read_factor(column, zone, lambda: self._series(at).to_list())
         return self._factors[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shown = [at for at, name in enumerate(self.names) if name in self.positions]
-        return type(self), (self._narrow(shown), self.nrows)
+        shown = [at for at, name in enumerate(self.columns) if name in self.positions]
+        return type(self), (self._narrow(shown), self.nrows), {"row_labels": self.row_labels}
 
 
 class PandasTable(Table):
@@ -89,8 +104,10 @@ class PandasTable(Table):
 
     def __init__(self, data: pd.DataFrame, nrows: int) -> None:
         self._labels = data.columns.tolist()
-        super().__init__(self._labels, nrows)
+        self._keys = index_keys(data)
+        super().__init__(self._labels, nrows, self._keys)
         self._data = data.copy(deep=not _COPIES_ON_WRITE)
+        self.row_labels = (self._data.index,)
 
     @property
     def index(self) -> pd.Index[Any]:
@@ -99,14 +116,16 @@ class PandasTable(Table):
     def _narrow(self, positions: list[int]) -> Any:
         return self._data.iloc[:, positions]
 
-    def _array(self, position: int) -> Any:
-        return self._data[self._labels[position]].array
+    def _series(self, position: int) -> pd.Series[Any]:
+        if position < len(self._labels):
+            return self._data[self._labels[position]]
+        return pd.Series(self.index.get_level_values(self._keys[position - len(self._labels)]))
 
-    def _read(self, position: int) -> Stored:
-        return read_pandas(self._array(position))
 
-    def is_dated(self, position: int) -> bool:
-        return holds_dates(self._array(position))
+def index_keys(data: Any) -> list[Any]:
+    """The names of a pandas frame's index levels, except those that a column has too."""
+    names = data.index.names
+    return [n for n in names if n is not None and names.count(n) == 1 and n not in data.columns]
 
 
 class NarwhalsTable(Table):
@@ -124,17 +143,14 @@ class NarwhalsTable(Table):
     def _narrow(self, positions: list[int]) -> Any:
         return self._data.select([self.names[position] for position in positions]).to_native()
 
-    def _read(self, position: int) -> Stored:
-        return read_narwhals(self._series(position))
-
-    def is_dated(self, position: int) -> bool:
-        return self._series(position).dtype in (nw.Date, nw.Datetime)
-
 
 def read_table(data: Any) -> Table:
     """A snapshot of a pandas, Polars or Arrow frame, or of a mapping of columns."""
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        data = _from_mapping(data)
+        columns = from_mapping(data)
+        table = PandasTable(columns, len(columns))
+        table.row_labels = _row_labels(data) if isinstance(data, Mapping) else ()
+        return table
     if isinstance(data, pd.DataFrame):
         return PandasTable(data, len(data))
     arrow = sys.modules.get("pyarrow")
@@ -196,7 +212,18 @@ def _index_is_data(data: pd.DataFrame) -> bool:
     return bool(unlike) and data.iloc[:, 0].astype(str).groupby(level=0).nunique().max() > 1
 
 
-def _from_mapping(data: Any) -> pd.DataFrame:
+def _row_labels(data: Mapping[Any, Any]) -> tuple[pd.Index[Any], ...]:
+    """The distinct indexes of a mapping's Series."""
+    found: list[pd.Index[Any]] = []
+    for name, values in data.items():
+        if isinstance(values, pd.Series) and not any(map(values.index.equals, found)):
+            refuse_reordered(f"Column {name!r}", values.index, found)
+            found.append(values.index)
+    return tuple(found)
+
+
+def from_mapping(data: Any) -> pd.DataFrame:
+    """A pandas frame of a mapping of columns, or of a structured array."""
     if isinstance(data, Mapping):
         lengths = {
             name: len(values)
@@ -208,7 +235,7 @@ def _from_mapping(data: Any) -> pd.DataFrame:
             raise DataError(f"The columns must have the same number of rows, but {sizes}.")
         # Rows are matched by position, so no Series may bring its index.
         data = {
-            name: values.array if isinstance(values, pd.Series) else values
+            name: values.array if isinstance(values, pd.Series) else unrounded(values)
             for name, values in data.items()
         }
         if not lengths:

@@ -32,15 +32,20 @@ def _blas() -> Any:
 
 
 class _Workers:
-    """One pool and one BLAS limit, shared by overlapping users and undone by the last to leave."""
+    """One pool, shared by overlapping users, and one BLAS limit.
+
+    The thread that sets the limit also lifts it, because threadpoolctl ignores any other. A user
+    that outlasts it sets the limit again at its next pass.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+        self._lock, self._users, self._limited = threading.Lock(), 0, False
         self.count = 1
         self.pool: ThreadPoolExecutor | None = None
 
     @contextmanager
     def hold(self) -> Iterator[None]:
+        limit = ExitStack()
         with self._lock:
             if not self._users:
                 # Freeing one large array stops glibc from handing each block's temporaries back
@@ -48,16 +53,20 @@ class _Workers:
                 np.empty(_LARGE_ARRAY, np.uint8)
                 allowed = (library.num_threads for library in _blas().lib_controllers)
                 self.count = min(min(allowed, default=1), _MAX_THREADS)
-                self._undo.enter_context(_blas().limit(limits=1))
-                self.pool = self._undo.enter_context(ThreadPoolExecutor(self.count, "glmkit"))
-            self._users += 1
+                self.pool = ThreadPoolExecutor(self.count, "glmkit")
+            if limiting := not self._limited:
+                limit.enter_context(_blas().limit(limits=1))
+            self._users, self._limited = self._users + 1, True
         try:
             yield
         finally:
             with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._undo.close()
+                limit.close()
+                self._users, self._limited = self._users - 1, self._limited and not limiting
+                idle = None if self._users else self.pool
+            # Outside the lock, which a block that is still running after an error may ask for.
+            if idle:
+                idle.shutdown()
 
 
 _WORKERS = _Workers()
@@ -72,21 +81,23 @@ def holding_threads_for(rows: int) -> AbstractContextManager[None]:
 
 
 def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """The function's results in the items' order, with only a few of them waiting at a time."""
+    """The function's results in the items' order, with only a few of them waiting at a time.
+
+    The caller is `holding_threads`: a generator that an error leaves unfinished would never let go.
+    """
 
     def quietly(item: Item) -> Result:
         with np.errstate(all="ignore"):
             return function(item)
 
-    with holding_threads():
-        nested = threading.current_thread().name.startswith("glmkit")
-        if nested or _WORKERS.count == 1 or _WORKERS.pool is None:
-            yield from map(quietly, items)
-            return
-        waiting: deque[Future[Result]] = deque()
-        for item in items:
-            waiting.append(_WORKERS.pool.submit(quietly, item))
-            if len(waiting) > 3 * _WORKERS.count:
-                yield waiting.popleft().result()
-        while waiting:
+    nested = threading.current_thread().name.startswith("glmkit")
+    if nested or _WORKERS.count == 1 or _WORKERS.pool is None:
+        yield from map(quietly, items)
+        return
+    waiting: deque[Future[Result]] = deque()
+    for item in items:
+        waiting.append(_WORKERS.pool.submit(quietly, item))
+        if len(waiting) > 3 * _WORKERS.count:
             yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()

@@ -18,6 +18,9 @@ from glmkit.engine.grouped.correlation import (
 )
 from glmkit.errors import DataError, GlmkitError, LimitError
 from glmkit.frames import Factor
+from glmkit.frames.labels import Labels
+from glmkit.frames.text import level_numbers
+from glmkit.frames.times import NAIVE, rezoned
 
 #: The most times in an unstructured correlation.
 MAX_TIMES = 100
@@ -77,14 +80,21 @@ class Correlation:
                     "Use the visit number as the time, or use ar1()."
                 )
             return Unstructured(clusters, time.codes, time.levels)
-        if time.values is None:
+        values = None if time.text else level_numbers(time)
+        if values is None:
             raise DataError(
                 f"ar1() needs the distance between times, and {name} is not numeric. Give it as "
                 "numbers or dates."
             )
-        if not np.isfinite(time.values).all():
+        if not np.isfinite(values).all():
             raise DataError(f"{name} has an infinite value. Correct it, or leave that row out.")
-        return Autoregressive(clusters, time.values[time.codes])
+        if isinstance(time.labels, Labels) and time.labels.zone:
+            # Local days are one apart, though the clocks may change between them.
+            local = rezoned(values, time.labels.zone, NAIVE)
+            values = (
+                local if np.allclose(np.diff(local), np.rint(np.diff(local)).clip(1), 0) else values
+            )
+        return Autoregressive(clusters, values[time.codes])
 
 
 def independent(id: str) -> Correlation:

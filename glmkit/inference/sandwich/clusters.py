@@ -17,12 +17,13 @@ from glmkit.errors import DataError, GlmkitError
 from glmkit.formula import parse_expression
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
-from glmkit.formula.formula import parse
+from glmkit.formula.grouping import one_grouping, ways_in
 from glmkit.formula.syntax import Name, Node, names_in
 from glmkit.formula.values import categories
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
+from glmkit.frames.alignment import refuse_reordered
 from glmkit.frames.columns import as_index
-from glmkit.frames.readers import read_values
+from glmkit.frames.readers import as_series, naming, read_factor, read_series
 from glmkit.inference.effects.variables import frame_of
 from glmkit.inference.sandwich.scores import Scores
 
@@ -31,46 +32,50 @@ _TABLE_SIZE = 2**24
 
 
 @dataclass(frozen=True, eq=False)
+class RowLabels(Factor):
+    """The cluster of each row, with the name and index of the Series that gave them."""
+
+    name: str = ""
+    index: pd.Index[Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Grouping:
     """One way of clustering the rows: an expression in the data, or a label for each row."""
 
     name: str
-    labels: Factor | None = None
+    labels: RowLabels | None = None
 
     def node(self, columns: tuple[str, ...]) -> Node:
-        return Name(self.name) if self.name in columns else parse_expression(self.name)
+        if self.name in columns:
+            return Name(self.name)
+        return one_grouping(parse_expression(self.name))
 
 
 def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
     """From an expression or an array, or a list or DataFrame of one or two of them."""
-    if isinstance(cluster, str) and cluster.lstrip().startswith("~"):
-        cluster = _ways_in(cluster)
     if isinstance(cluster, pd.DataFrame):
         cluster = [column for _, column in cluster.items()]
     listed = isinstance(cluster, list | tuple) and len(cluster) <= 3
     ways = cluster if listed and all(map(np.iterable, cluster)) else [cluster]
+    ways = [one for way in ways for one in (ways_in(way) if isinstance(way, str) else [way])]
     if not 1 <= len(ways) <= 2 or not all(map(np.iterable, ways)):
         raise GlmkitError(
             "cluster must be a column, an expression or an array, or a list of two of them, "
-            "such as cluster='id' or cluster=['id', 'year']."
+            "such as cluster='id' or cluster='id + year'."
         )
     return tuple(Grouping(way) if isinstance(way, str) else _labelled(way) for way in ways)
 
 
-def _ways_in(formula: str) -> list[str]:
-    """As in R, `~ id + year` clusters two ways, and `~ id:year` by their combinations."""
-    return [
-        f"interaction({', '.join(term.variables)})" if term.variables[1:] else term.variables[0]
-        for term in parse(formula).products
-    ]
-
-
 def _labelled(values: Any) -> Grouping:
-    try:
-        labels = categories(read_values(values))
-    except DataError as error:
-        raise DataError(f"cluster cannot be used. {error}") from None
-    return Grouping(str(getattr(values, "name", None) or "the labels given"), labels)
+    if not isinstance(values, RowLabels):
+        with naming("cluster"):
+            series = as_series(values)
+            factor = read_factor(read_series(series), None, series.to_list)
+        name = str(getattr(values, "name", None) or "the labels given")
+        index = values.index if isinstance(values, pd.Series) else None
+        values = RowLabels(factor.codes, factor.labels, name=name, index=index)
+    return Grouping(values.name, values)
 
 
 class Clusters(NamedTuple):
@@ -151,6 +156,8 @@ def _coder(
                 f"cluster has {len(grouping.labels):,} values, for {edges[-1]:,} rows of data. "
                 "Give one for every row, fitted or not, or name a column."
             )
+        if grouping.labels.index is not None and len(sources) == 1:
+            refuse_reordered("cluster", grouping.labels.index, sources[0].row_labels)
         factors = [grouping.labels[edges[k] : edges[k + 1]] for k in range(len(sources))]
     codes = {source: factor.codes for source, factor in zip(sources, factors, strict=True)}
     return (
@@ -162,7 +169,7 @@ def _coder(
 def _learn(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
     columns = data.peek(lambda frame: frame.names)
     node = grouping.node(columns)
-    return to_factor(Scope(data, columns, env, names_in(node)).variable(node, grouping=True))
+    return to_factor(Scope(data, columns, env, names_in(node)).variable(node, "group"))
 
 
 def cluster_meat(scores: Scores, clusters: Clusters) -> Floats:
