@@ -1,8 +1,10 @@
 """On small, sparse data a fit is a verified maximum, a verified limit or a clear error."""
 
+import re
 import warnings
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -11,24 +13,43 @@ from variants import degenerate_data, every_variant
 
 import glmkit as gk
 
+#: The seed and rows of each sample. All have several levels of g and of the response.
+SAMPLES = [(1, 5), (2, 9), (3, 14), (4, 19), (5, 25)]
 
-def fit_or_none(variant, data):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", gk.GlmkitWarning)
-        try:
-            return variant.fit(data)
-        except gk.GlmkitError:
-            return None
+
+def may_have_no_maximum(variant):
+    """Whether a spread can shrink to nothing, or a mean of zero leaves θ undetermined."""
+    return re.search(
+        r"scale=|weibull|lognormal|loglogistic|negative_binomial\(link='(inverse|1/mu)",
+        repr(variant.family),
+    )
 
 
 @every_variant
-@settings(max_examples=4)
-@given(seed=st.integers(0, 2**32 - 1), rows=st.integers(3, 25))
-def test_a_fit_is_a_maximum_or_a_limit(variant, seed, rows):
-    rng = np.random.default_rng(seed)
-    data = degenerate_data(rng, rows)
-    if (fit := fit_or_none(variant, data)) is None:
-        return
+def test_a_fit_is_a_maximum_or_a_limit(variant):
+    refusals = []
+    for seed, rows in SAMPLES:
+        rng = np.random.default_rng(seed)
+        data = degenerate_data(rng, rows)
+        try:
+            with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
+                fit = variant.fit(data)
+        except gk.ConvergenceError as error:
+            refusals.append(str(error))
+        else:
+            assert_nothing_nearby_is_higher(fit, rng)
+            assert_predicts_and_prints(fit, data)
+    assert len(refusals) <= (3 if may_have_no_maximum(variant) else 0), refusals
+    assert all(re.search("no maximum|flat at its maximum", message) for message in refusals)
+
+
+@every_variant
+def test_a_factor_with_one_level_is_refused(variant):
+    with pytest.raises(gk.DataError, match="g has the single level 'a'"):
+        variant.fit(degenerate_data(np.random.default_rng(5), 25).assign(g="a"))
+
+
+def assert_nothing_nearby_is_higher(fit, rng):
     maximum = fit._model.maximum
     problem, theta = maximum.problem.with_drift(None), maximum.theta
     with np.errstate(all="ignore"):
@@ -43,6 +64,9 @@ def test_a_fit_is_a_maximum_or_a_limit(variant, seed, rows):
         for size in np.repeat(10.0 ** np.arange(-4, 0), 4):
             rival = problem.evaluate(theta + size * problem.unit * rng.normal(size=len(theta)))
             assert rival.value <= maximum.value + 1e-7 * (1 + abs(maximum.value))
+
+
+def assert_predicts_and_prints(fit, data):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore" if fit.family.sequential else "error", gk.GlmkitWarning)
         predicted = fit.predict()
@@ -72,3 +96,10 @@ def test_separation_agrees_with_a_plain_linear_programme(seed, rows, link):
     fit = gk.fit("event ~ x + g", data, gk.binomial(link))
     assert (fit.status == "separated") == (count > 0.5)
     assert (np.abs(fit.predict(type="link")) == np.inf).sum() == round(count)
+
+
+@pytest.mark.xfail(raises=gk.ConvergenceError, reason="The probit fit of this sample is refused.")
+def test_a_steep_probit_fit_has_the_status_of_the_logistic_one():
+    data = degenerate_data(np.random.default_rng(1749), 22)
+    logistic = gk.fit("event ~ x + g", data, "binomial")
+    assert logistic.update(family=gk.binomial("probit")).status == logistic.status

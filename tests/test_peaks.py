@@ -55,17 +55,23 @@ def test_a_peak_at_the_poisson_edge_does_not_hide_a_higher_one():
 
 
 @every_variant
-def test_a_family_that_claims_one_peak_is_concave_in_its_coefficients(variant):
-    maximum = variant.fit(ordinary_data(rows=40))._model.maximum
-    problem, family = maximum.problem, maximum.problem.likelihood.family
-    size = len(maximum.theta) - (family.ancillary is not None)
+def test_a_family_claims_one_peak_exactly_if_it_is_concave_in_its_coefficients(variant):
+    """A false claim skips the search for a higher peak, and a missing one wastes it."""
+    fit = variant.fit(ordinary_data(rows=40))
+    maximum = fit._model.maximum
+    problem, size = maximum.problem, len(fit.coef)
     rng, lowest = np.random.default_rng(0), []
-    for reach in np.geomspace(0.01, 5, 40):
+    steps = [d * problem.unit * rng.normal(size=size) for d in np.geomspace(0.01, 20, 60)]
+    # Some links lose concavity only near a mean of zero, where few random steps land.
+    steps.append(-0.8 * maximum.theta[:size])
+    for step in steps:
         theta = maximum.theta.copy()
-        theta[:size] += reach * problem.unit * rng.normal(size=size)
+        theta[:size] += step
         with np.errstate(all="ignore"):
-            information = problem.evaluate(theta, "observed").information
-        if information is not None:
-            values = np.linalg.eigvalsh(information.dense[:size, :size])
+            point = problem.evaluate(theta, "observed")
+        assert point.value <= maximum.value
+        if point.information is not None:
+            values = np.linalg.eigvalsh(point.information.dense[:size, :size])
             lowest.append(values[0] / np.abs(values).max())
-    assert lowest and (min(lowest) > -1e-9 or not family.one_peak)
+    assert len(lowest) >= 5
+    assert (min(lowest) > -1e-9) == fit.family.one_peak

@@ -4,12 +4,14 @@ import pickle
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from variants import every_variant, ordinary_data
 
+import glmkit as gk
 from glmkit.engine.design import storage
 from glmkit.frames import Frame, LocalBlocks
 
@@ -69,30 +71,54 @@ def test_prediction_gradients_match_finite_differences(variant):
         assert ((table.conf_low < table.estimate) & (table.estimate < table.conf_high)).all()
 
 
+def with_response(variant, rows, y):
+    """The rows with y as the variant's response: a column, or a frame of several."""
+    if variant.response.startswith("Surv"):
+        return rows.assign(amount=y.iloc[:, 0].to_numpy(), event=y.iloc[:, 1].to_numpy())
+    if variant.response.startswith("cbind"):
+        counts = np.c_[y, np.zeros(len(y))]
+        return rows.assign(low=counts[:, 0], middle=counts[:, 1], high=counts[:, 2])
+    return rows.assign(**{variant.response: y.to_numpy()})
+
+
+def simulated(variant, fit):
+    """Many draws from the fitted model."""
+    draws = fit.simulate(200, seed=1)
+    y = pd.concat([draws[f"sim_{k}"] for k in range(1, 201)])
+    return with_response(variant, DATA.loc[y.index], y)
+
+
+def with_exact_moments(variant, fit):
+    """Two copies of each row, with the fitted mean and a variance in proportion to the model's."""
+    spread = 0.3 * fit.residuals("response") / fit.residuals("pearson")
+    y = pd.concat([fit.predict() - spread, fit.predict() + spread])
+    if variant.response.startswith("cbind"):
+        y = pd.concat([y, 1 - y], axis=1) * 6
+    return with_response(variant, DATA.loc[y.index], y)
+
+
+def largest_gap(vcov, other):
+    """The largest difference between the covariances' inverses, scaled to a unit diagonal."""
+    information = np.linalg.inv(vcov)
+    unit = np.sqrt(information.diagonal())
+    return np.abs((information - np.linalg.inv(other)) / np.outer(unit, unit)).max()
+
+
 @every_variant
-def test_expected_information_is_the_average_observed_one(variant):
-    model = variant.fit(DATA)._model
-    if not model.has_likelihood or not (
-        model.family.has_variance_function or model.family.categorical
-    ):
-        return
-    family, rng = model.family, np.random.default_rng(1)
-    block = model.blocks.collect(lambda block: block.take(np.arange(len(DATA)).repeat(600)))[0]
-    with np.errstate(all="ignore"):
-        outcome = family.simulate(block.outcome, model.predictors(block), model.dispersion, rng)
-    problem = type(model.problem)(
-        model.likelihood,
-        LocalBlocks([block._replace(outcome=outcome)]),
-        block.rows,
-        model.problem.start,
-    )
-    observed, expected = (
-        problem.evaluate(model.maximum.theta, kind) for kind in ["observed", "expected"]
-    )
-    unit = np.sqrt(expected.information.dense.diagonal())
-    gap = (observed.information.dense - expected.information.dense) / np.outer(unit, unit)
-    assert np.abs(gap).max() < 0.05
-    assert np.abs(observed.score / unit).max() < 4.5 * np.sqrt(model.dispersion)
+def test_expected_and_observed_information_and_the_sandwich_agree_under_the_model(variant):
+    truth = variant.fit(DATA)
+    exact = np.isnan(truth.loglik)
+    data = (with_exact_moments if exact else simulated)(variant, truth)
+    fit = variant.fit(data, information="observed")
+    assert (abs(fit.coef - truth.coef) / fit.se).max() < (1e-5 if exact else 4.5)
+    # Pearson's dispersion divides by the residual degrees of freedom, and HC1 does the same.
+    assert largest_gap(fit.vcov, fit.robust("HC1").vcov) < (1e-6 if exact else 0.1)
+    if variant.response.startswith("Surv"):
+        with pytest.raises(gk.GlmkitError, match="observed"):
+            fit.update(information="expected")
+    else:
+        expected = fit.update(information="expected")
+        assert largest_gap(fit.vcov, expected.vcov) < (1e-6 if exact else 0.05)
 
 
 @every_variant
