@@ -141,7 +141,7 @@ TOLERANCES = {"car::Boot": 0.12}
 DISPERSED = "gamma quasipoisson"
 T_AND_F, PROFILE = "Wald tests and intervals", "Profile limits"
 THETA, ORDINAL = "Negative binomial tests", "anova and car::Anova of an ordinal"
-AVERAGE_LIMITS, SURVIVAL_VCOV = "Limits of average", "vcov of a survival"
+AVERAGE_LIMITS, SURVIVAL_VCOV = "Limits and tests of average", "vcov of a survival"
 #: The results that must differ. By the start of a row's first cell: the result's position, its
 #: settings, and the start of the row that lists the difference.
 DIFFERENT = {
