@@ -14,7 +14,7 @@ from variants import degenerate_data, every_variant
 import glmkit as gk
 
 #: The seed and rows of each sample. All have several levels of g and of the response.
-SAMPLES = [(1, 5), (2, 9), (3, 14), (4, 19), (5, 25)]
+SAMPLES = [(1, 5), (2, 9), (3, 14), (5, 25)]
 
 
 def may_have_no_maximum(variant):

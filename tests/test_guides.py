@@ -88,7 +88,7 @@ CODE = {
     STATSMODELS: {
         "Intercept": ["m.coef[['$1', '$2']]"],
         "C(g": ["""gk.fit('y ~ C(g, Treatment("b"))', d)""", AS_TERM],
-        "Q(": [AS_TERM],
+        "Q(": [AS_TERM, """gk.fit('y ~ Q("plot area")', d)"""],
         "standardize": ["gk.fit('y ~ I($1 * sqrt(120 / 119))', d)"],
         "s + f": ["gk.fit('$1', d, 'binomial')"],
         "A variable": ["(lambda f: gk.fit('y ~ f(x)', d, $1))(lambda x: x**3)"],

@@ -60,7 +60,7 @@ LINEAR, COUNTS = ["linear"], ["poisson"]
 CODE = {
     "Intercept": (LINEAR, "with_factor.params[['$1', '$2']]"),
     "C(g": (LINEAR, *2 * ["estimates(smf.ols('y ~ $1', d).fit())"]),
-    "Q(": (LINEAR, "estimates(smf.ols('y ~ $1', d).fit())"),
+    "Q(": (LINEAR, *2 * ["estimates(smf.ols('y ~ $1', d).fit())"]),
     "standardize": (LINEAR, "estimates(smf.ols('y ~ $1', d).fit())"),
     "s + f": (LINEAR, "estimates(smf.glm('$1', d, family=families.Binomial()).fit())"),
     "A variable": (
