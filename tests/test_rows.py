@@ -159,6 +159,17 @@ def test_python_objects_and_the_last_date(convert):
     assert np.asarray(got)[:3, [1, 3]].tolist() == [[18628, 0], [2932896, 1], [-135140, 0]]
 
 
+def test_dates_that_dask_made_into_text_are_no_factor():
+    data = dd.from_map(lambda day: DATA.assign(day=dt.date(2021, 1, day)), [1, 2])
+    with pytest.raises(gk.DataError, match=r"factor\(day\).*to_datetime"):
+        gk.fit("y ~ day", data)
+
+
+def test_categories_of_zoned_times_have_local_labels():
+    day = pd.Categorical(pd.date_range("2021-03-01", periods=5, tz="Asia/Tokyo")[DATA.year])
+    assert gk.fit("y ~ x", DATA.assign(day=day), subset="day != '2021-03-01'").nobs == 48
+
+
 @each_library
 def test_a_column_of_nulls(convert):
     with pytest.raises(gk.DataError, match="Every value of 'notes' is missing"):

@@ -46,7 +46,13 @@ from glmkit.frames.columns import Stored
 from glmkit.frames.frame import levels_name, unknown_column
 from glmkit.frames.levels import has_long, text_factor
 from glmkit.frames.readers import as_series, naming, read_factor, read_series, series_zone
-from glmkit.frames.text import refuse_disguised, refuse_markers, refuse_variants, strip_labels
+from glmkit.frames.text import (
+    refuse_disguised,
+    refuse_markers,
+    refuse_variants,
+    refuse_written_dates,
+    strip_labels,
+)
 
 _LEARNERS = {
     name: function
@@ -149,6 +155,8 @@ class Scope:
             )
         # A rating scale often has labels for its ends alone.
         rating = part == "response" and isinstance(vector.kind, Factor) and vector.kind.ordered
+        if part == "predictor" and isinstance(node, Name) and not self.data.in_memory:
+            refuse_written_dates(node.name, vector.kind)
         if part != "group" and not rating:
             while isinstance(node, Unary):
                 node = node.operand

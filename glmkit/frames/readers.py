@@ -28,7 +28,7 @@ from glmkit.frames.levels import (
     text_factor,
 )
 from glmkit.frames.text import label_or_missing, spelt_numbers
-from glmkit.frames.times import DATE_KINDS, NAIVE, date_days, duration_days, zone_of
+from glmkit.frames.times import DATE_KINDS, NAIVE, date_days, date_labels, duration_days, zone_of
 
 _NUMBERS = frozenset({"integer", "floating", "mixed-integer-float", "decimal", "empty"})
 _DURATIONS = frozenset({"timedelta", "timedelta64"})
@@ -244,6 +244,12 @@ def _label(value: Any) -> str:
 
 def _categorical(codes: Ints, categories: Sequence[Any], ordered: bool) -> Factor:
     labels = tuple(map(_label, categories))
+    if (
+        labels
+        and getattr(categories[0], "tzinfo", None)
+        and (zone := zone_of(np.array(categories)))
+    ):
+        labels = tuple(date_labels(date_days([*categories]), zone))
     if len(set(labels)) < len(labels):
         raise DataError("Two of its categories have the same label. Merge or rename them.")
     numeric = [isinstance(category, Real | Decimal) for category in categories]

@@ -120,6 +120,21 @@ def refuse_disguised(name: str, levels: Factor) -> None:
     refuse_markers(name, levels)
 
 
+def refuse_written_dates(name: str, levels: object) -> None:
+    """Refuse text on Dask that may have been dates, however few there are."""
+    if (
+        isinstance(levels, Factor)
+        and levels.text
+        and levels.count
+        and all(map(_ISO_DATE.fullmatch, levels.labels))
+    ):
+        raise DataError(
+            f"Column {name!r} holds dates as text ({examples(levels.labels)}), which is also what "
+            f"Dask makes of Python dates. {_as_categories(name)} Otherwise convert it with "
+            "dask.dataframe.to_datetime."
+        )
+
+
 def _as_categories(name: str) -> str:
     """The remedy that loses nothing, which a refusal offers first."""
     written = name if name.replace(".", "_").isidentifier() else f"`{name}`"
