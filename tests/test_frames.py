@@ -275,7 +275,18 @@ def test_unusable_tables_say_why(data, message):
         model_matrix("~ age", data)
 
 
-@pytest.mark.parametrize("variant", ["cafe\u0301", "café.", "ｃａｆé", "caf\u200bé"])
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "cafe\u0301",
+        "café.",
+        "ｃａｆé",
+        "caf\u200bé",
+        "<b>café</b>",
+        "**café**",
+        "\x1b[31mcafé\x1b[0m",
+    ],
+)
 def test_a_label_spelt_another_way_is_refused(variant):
     with pytest.raises(DataError, match="typed two ways"):
         model_matrix("~ place", {"place": ["café", "bar", variant, "bar"]})

@@ -27,7 +27,11 @@ _SEPARATED = re.compile(
 _DECORATED = re.compile(r"[-+\u2212(\"'<>]*[$€£¥]?\s*[-\d.,]*\d(\s*[%$€£¥)\"'*]*|\s[^\d\s]{1,6})")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{2,4})([ T]\d\d?:\d\d.*)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
-_UNSEEN = re.compile("[\0\u00ad\u200b\u2060\ufeff]")
+# Invisible characters, a terminal's colours and HTML tags.
+_UNSEEN = re.compile(
+    r"[\0\u00ad\u200b\u2060\ufeff]|\x1b\[[\d;]*m|</?(?:[abip]|br|em|strong|span|div)\b[^<>]*>"
+)
+_BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _ZERO_PADDED = re.compile(r"0\d+")
 # pandas.read_csv reads these as missing, unless a stray space hides them.
 _MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"})
@@ -70,12 +74,12 @@ def strip_labels(levels: Factor) -> Factor:
 
 def _words(text: str) -> list[str]:
     """The words of a label as a reader sees them."""
-    plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", text)).casefold()
+    plain = _BOLD.sub(r"\1", _UNSEEN.sub("", unicodedata.normalize("NFKC", text))).casefold()
     return [word.rstrip(".,;") for word in plain.split()]
 
 
 def refuse_variants(name: str, levels: Factor) -> None:
-    """Refuse labels that differ only in case, spacing, quotes, Unicode or a closing full stop."""
+    """Refuse labels that differ only in case, spacing, quotes, markup, Unicode or a full stop."""
     # Ids, which come in their hundreds of thousands, are cleared all at once.
     text = " ".join(levels.labels)
     words = _words(text)
