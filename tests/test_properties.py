@@ -84,8 +84,8 @@ def with_response(variant, rows, y):
 def simulated(variant, fit):
     """Many draws from the fitted model."""
     draws = fit.simulate(200, seed=1)
-    y = pd.concat([draws[f"sim_{k}"] for k in range(1, 201)])
-    return with_response(variant, DATA.loc[y.index], y)
+    y = pd.DataFrame(draws.to_numpy().reshape(200 * len(DATA), -1)).squeeze()
+    return with_response(variant, DATA.loc[DATA.index.repeat(200)], y)
 
 
 def with_exact_moments(variant, fit):
