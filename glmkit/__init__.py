@@ -28,7 +28,7 @@ from glmkit.families.power_variance import (
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
 from glmkit.fitting import Fit, fit
 from glmkit.formula import model_matrix
-from glmkit.inference.models.correlation import ar1, exchangeable, independent, unstructured
+from glmkit.objectives.correlation import ar1, exchangeable, independent, unstructured
 from glmkit.person_time import split_time
 from glmkit.report.tests import table
 from glmkit.result.summaries import compare

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from glmkit.errors import DataError, FormulaError, GlmkitError, require_choice
@@ -12,8 +13,10 @@ from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
 from glmkit.frames import read_frame
 from glmkit.frames.threads import holding_threads_for
-from glmkit.inference.models.correlation import Correlation
-from glmkit.inference.models.estimation import estimate
+from glmkit.objectives.base import Options
+from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.statistics import Statistics
+from glmkit.pipeline import estimate
 from glmkit.result.checks import Checks
 from glmkit.result.parallel import ParallelCheck
 from glmkit.result.predictions import Predictions
@@ -41,23 +44,37 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
         >>> m.update(". ~ . - contact", family=gk.cumulative("probit")).formula
         'rating ~ temp'
         """
-        from glmkit.inference.sandwich.robust import Robust, robust
-
         for name in arguments:
             require_choice("argument", name, ["data", "family", *_ARGUMENTS])
         formula = self.formula if formula is None else update_formula(self.formula, formula)
         given = {"data": self._data, **self._arguments, **arguments}
+        if given["data"] is None:
+            raise GlmkitError("This needs the rows, and a saved fit holds none. Pass data=.")
         new = fit(formula, **{name: value for name, value in given.items() if value is not None})
-        if not isinstance(self._model.sandwich, Robust) or arguments.get("correlation"):
-            return new
-        old = self._model.sandwich.estimator
-        cluster = [way.name if way.labels is None else way.labels for way in old.groupings]
-        return new._with(robust(new._model, old.kind, cluster or None, old.lags, old.env))
+        stays_robust = self._estimator and not arguments.get("correlation")
+        return new._robust(self._estimator) if stays_robust and self._estimator else new
+
+    def __copy__(self) -> Fit:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Fit:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from glmkit.inference.models.storing import portable
+        model, data = self._model, self._data
+        if data is None or not data.in_memory:
+            rowless = replace(model, stats=Statistics.known(model.stats.saved()), fitted=None)
+            return Fit, (rowless, None, self._arguments, self._estimator)
+        used = list(model.spec.columns_used)
+        if self._estimator:
+            used += self._estimator.columns(data.peek(lambda frame: frame.names))
+        trimmed = data.map(lambda frame: frame.select(used))
+        return _fitted_again, (self.formula, trimmed, self._arguments, self._estimator)
 
-        return Fit, portable(self._model, self._data, self._arguments)
+
+def _fitted_again(formula: str, data: Any, arguments: Any, estimator: Any) -> Fit:
+    fitted = fit(formula, data, **arguments)
+    return fitted._robust(estimator) if estimator else fitted
 
 
 def fit(
@@ -116,16 +133,16 @@ def fit(
         freq=freq,
         offset=offset,
         subset=subset,
-        scale=family.scale_formula,
+        predictors={p.name: (p.formula, p.intercept) for p in family.predictors if p.formula},
         groups=correlation.groups if correlation else None,
-        categorical_response=family.categorical,
-        force_intercept=family.has_thresholds,
+        categorical_response=bool(family.categories),
+        force_intercept=bool(family.ordered),
     )
     if not spec.response.name:
         raise FormulaError(f"The formula has no response. Write it as 'y {formula.strip()}'.")
-    kind = information or family.default_information
+    options = Options(information or family.default_information, method, correlation)
     with holding_threads_for(spec.rows_used):
-        model = estimate(spec, rows, family, kind, method, correlation)
+        model = estimate(spec, rows, family, options)
     given = (weights, freq, offset, subset, information, None if method == "ml" else method)
     named = zip(_ARGUMENTS, (*given, correlation, env), strict=True)
     # Copies, so that later edits to an array do not reach `update`.

@@ -1,6 +1,8 @@
 """Plots and tables say what they show, in words that any console can print."""
 
+import ast
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,15 @@ import glmkit as gk
 DATA = ordinary_data()
 DATA["vote"] = DATA.event.map({0: "valid", 1: "spoilt"}).astype("category")
 DATA["vote"] = DATA.vote.cat.reorder_categories(["valid", "spoilt"])
+PACKAGE = Path(gk.__file__).parent
+#: These write only to figures or HTML, or hold the characters that they look for.
+NOT_PRINTED = (
+    "report/plot_",
+    "report/canvas",
+    "report/render_latex",
+    "result/plots",
+    "frames/text",
+)
 
 
 def words(figure):
@@ -95,3 +106,14 @@ def test_infinite_estimates_have_a_footnote(term, infinite, exponentiate):
 def test_a_ratio_that_overflows_has_a_footnote():
     m = gk.fit("event ~ I(x / 1e5)", DATA, "binomial")
     assert "Rescale" in str(m.summary(True)) and "Rescale" in str(gk.compare({"m": m}, True))
+
+
+def test_the_words_that_glmkit_prints_are_ascii():
+    found = []
+    for path in PACKAGE.rglob("*.py"):
+        if not path.relative_to(PACKAGE).as_posix().startswith(NOT_PRINTED):
+            nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            constants = {node for node in nodes if isinstance(node, ast.Constant)} - docstrings
+            found += [(path.name, c.value) for c in constants if not str(c.value).isascii()]
+    assert found == []

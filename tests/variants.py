@@ -40,14 +40,14 @@ def _families(constructor):
 
 
 def _forms(family):
-    if family.categorical:
+    if family.categories:
         yield Variant(family, "grade")
         yield Variant(family, "cbind(low, middle, high)")
-        if family.has_thresholds:
+        if family.ordered:
             yield Variant(family, "grade", "cs(x) + g")
-    elif not family.has_variance_function:
+    elif not family.moments:
         yield Variant(family, "Surv(amount, event)")
-    elif family.mean_range == (0, 1):
+    elif family.binary:
         yield Variant(family, "event")
         yield Variant(family, "cbind(low, middle + high)")
     else:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
+from glmkit.families.protocols import Binary, Categories, Censored, Latent, Moments, Ordered
 from glmkit.families.slots import (
     SHARED,
     Constraint,
@@ -29,7 +31,7 @@ class Start(NamedTuple):
 
     shared: float = 0.0
     category: Floats = np.zeros(0)
-    scale: float = 0.0
+    named: Mapping[str, float] = {}
     #: The size of a typical predictor: 1 unless the link keeps the response's units.
     unit: float = 1.0
     #: For single categorical responses, the log-likelihood of these predictors with no offset.
@@ -50,12 +52,28 @@ class Prediction(NamedTuple):
     limits: Callable[[Floats], tuple[Floats, Floats]] | None = None
 
 
-class Ancillary(NamedTuple):
-    """A parameter of the distribution that is estimated with the coefficients."""
+def exponentiated(eta: float) -> tuple[float, float]:
+    return math.exp(eta), math.exp(eta)
+
+
+class NamedPredictor(NamedTuple):
+    """A further parameter of the distribution, such as a scale, on a linear predictor's scale.
+
+    With a formula it has coefficients, as in `x[scale]`. Without, it is a row of `ancillary`.
+    """
 
     name: str
-    #: Maps the scale slot to the reported value and its derivative.
-    report: Callable[[float], tuple[float, float]]
+    formula: str | None = None
+    #: Maps the predictor to the parameter and its derivative.
+    inverse_link: Callable[[float], tuple[float, float]] = exponentiated
+    #: False if the model's other intercepts already fix its origin.
+    intercept: bool = True
+    #: Whether the deviance is defined for a given value of it. As in glm.nb, it is then not counted
+    #: in the residual degrees of freedom, and the null model keeps its estimate.
+    defines_deviance: bool = False
+    #: If the predictor has an edge: some values well inside it, and what an estimate on it means.
+    inside: tuple[float, ...] = ()
+    on_edge: str = ""
 
 
 class Form(NamedTuple):
@@ -84,31 +102,35 @@ class Description:
     event: str | None = None
 
 
+_Protocol = TypeVar("_Protocol")
+
+
+def _optional(protocol: Callable[[], _Protocol]) -> _Protocol | None:
+    """A property that gives the family itself if it derives from the protocol."""
+    kind = cast(type, protocol)
+    return cast(_Protocol, property(lambda family: family if isinstance(family, kind) else None))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Family(ABC):
     """A likelihood for one row, as a function of its slots. It never sees a design matrix."""
 
     name: ClassVar[str]
-    #: Whether a numeric response is a set of levels.
-    categorical: ClassVar[bool] = False
-    #: Whether the intercepts are ordered cutpoints, which every model has.
-    has_thresholds: ClassVar[bool] = False
-    #: Whether category-specific slopes can make the equations cross, which `bounds` forbids.
-    can_cross: ClassVar[bool] = False
-    #: Whether a single response involves only the two equations beside its level.
-    windowed: ClassVar[bool] = False
-    #: Whether a row's likelihood ignores the equations past its level, so that under separation
-    #: even a fitted row's predictions may be left open.
-    sequential: ClassVar[bool] = False
     #: Whether the variance has a free multiplier, estimated by Pearson's statistic.
     estimates_dispersion: ClassVar[bool]
     has_likelihood: ClassVar[bool] = True
     #: Whether the response takes whole-number or categorical values.
     discrete: ClassVar[bool]
-    #: Whether `deviance` is measured from a saturated model with one mean for each row.
-    has_variance_function: ClassVar[bool] = False
     default_information: ClassVar[str] = "expected"
+    #: The first is the one that plots draw.
     prediction_types: ClassVar[tuple[str, ...]] = ("response", "link")
+
+    moments = _optional(Moments)
+    binary = _optional(Binary)
+    categories = _optional(Categories)
+    ordered = _optional(Ordered)
+    latent = _optional(Latent)
+    censored = _optional(Censored)
 
     #: What `learn` found out about the response.
     response: ResponseInfo | None = None
@@ -148,9 +170,14 @@ class Family(ABC):
         return ()
 
     @property
-    def all_specific(self) -> bool:
-        """Whether every term has a coefficient in each equation."""
-        return False
+    def predictors(self) -> Sequence[NamedPredictor]:
+        """The linear predictors beyond the shared one and those of the categories."""
+        return ()
+
+    @property
+    def ancillary(self) -> list[NamedPredictor]:
+        """Those that are constants."""
+        return [predictor for predictor in self.predictors if predictor.formula is None]
 
     @property
     def slope_signs(self) -> tuple[float, float]:
@@ -163,19 +190,6 @@ class Family(ABC):
         return self.slope_signs[1]
 
     @property
-    def proportional_hazards(self) -> bool:
-        """Whether exp(−slope / scale) is a hazard ratio."""
-        return False
-
-    @property
-    def scale_formula(self) -> str | None:
-        return None
-
-    @property
-    def ancillary(self) -> Ancillary | None:
-        return None
-
-    @property
     def canonical(self) -> bool:
         """Whether the observed and expected information are the same."""
         return False
@@ -186,11 +200,6 @@ class Family(ABC):
         return False
 
     @property
-    def linear_in_response(self) -> bool:
-        """Whether rows with the same predictors have the `derivatives` of their mean response."""
-        return False
-
-    @property
     def least_squares(self) -> bool:
         """Whether the log-likelihood is quadratic in the coefficients."""
         return False
@@ -198,11 +207,6 @@ class Family(ABC):
     @property
     def allows_firth(self) -> bool:
         return False
-
-    @property
-    def absorbing_refusal(self) -> str | None:
-        """Why factors cannot be absorbed, or None if they can."""
-        return f"The {self.name} family cannot absorb factors. Write them as factor() terms."
 
     @property
     def grouped(self) -> bool:
@@ -316,12 +320,6 @@ class Family(ABC):
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
     ) -> Outcome:
         """A new response for the same rows."""
-
-    def as_observed(
-        self, drawn: Outcome, observed: Sequence[Outcome], rng: np.random.Generator
-    ) -> Outcome:
-        """What the study would record of responses drawn for all its rows."""
-        return drawn
 
     def decode(self, outcome: Outcome) -> Any:
         """A coded response as users wrote it: one array, or a mapping of columns."""

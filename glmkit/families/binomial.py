@@ -14,6 +14,7 @@ from glmkit.errors import DataError
 from glmkit.families.base import Description, Form, Start
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, LOGIT, DistributionLink, PowerLink, probability_link
+from glmkit.families.protocols import Binary
 from glmkit.families.slots import (
     SHARED,
     Constraint,
@@ -30,7 +31,7 @@ from glmkit.formula.events import named_events
 
 
 @dataclass(frozen=True, repr=False)
-class QuasiBinomial(GeneralizedLinear):
+class QuasiBinomial(GeneralizedLinear, Binary):
     """A binary response is coded as booleans, and a grouped one as proportions."""
 
     name = "quasibinomial"
@@ -39,8 +40,8 @@ class QuasiBinomial(GeneralizedLinear):
     discrete = True
     mean_range = (0.0, 1.0)
     log_ratio = "Risk ratio"
+    linear_in_response = True
 
-    #: The level of a text or factor response that is the event.
     event: str | None = None
 
     def variance(self, mu: Floats, eta: Predictors) -> Floats:
@@ -55,10 +56,6 @@ class QuasiBinomial(GeneralizedLinear):
     @property
     def one_peak(self) -> bool:
         return self.link.log_concave
-
-    @property
-    def linear_in_response(self) -> bool:
-        return True
 
     @property
     def absorbing_refusal(self) -> str | None:

@@ -16,14 +16,15 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError, GlmkitError, require_choice
 from glmkit.families.base import Family, Form, Prediction, Start
 from glmkit.families.binomial import log_arrangements, whole_trials
+from glmkit.families.protocols import Categories, Ordered
 from glmkit.families.slots import (
+    CATEGORY,
     SHARED,
     Constraint,
     Curvature,
     Derivatives,
     Gradient,
     Outcome,
-    Part,
     Predictors,
     Slot,
     unbounded,
@@ -33,10 +34,9 @@ from glmkit.formula import ResponseInfo
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Categorical(Family):
+class Categorical(Family, Categories):
     """Single responses are coded as level numbers, and counts as shares: categories × rows."""
 
-    categorical = True
     estimates_dispersion = False
     discrete = True
     default_information = "observed"
@@ -74,7 +74,7 @@ class Categorical(Family):
 
     @cached_property
     def slots(self) -> list[Slot]:
-        return [Slot(Part.CATEGORY, k) for k in range(len(self.used) - 1)]
+        return [Slot(CATEGORY, k) for k in range(len(self.used) - 1)]
 
     def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
         if response.kind == "survival":
@@ -264,10 +264,8 @@ class _Indicators:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Ordinal(Categorical):
+class Ordinal(Categorical, Ordered):
     """A family with one equation, in α_k − xβ, for each pair of neighbouring levels."""
-
-    has_thresholds = True
 
     parallel: bool = True
     sign: str = "-"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -13,17 +12,18 @@ from glmkit.errors import DataError, GlmkitError
 from glmkit.families.base import Description, Family, Form, Prediction
 from glmkit.families.binomial import Binomial
 from glmkit.families.links import LOGIT
-from glmkit.families.slots import Constraint, Derivatives, Outcome, Part, Predictors, Slot
+from glmkit.families.slots import Derivatives, Outcome, Predictors
 
-#: The log odds that a fitted row is a case, given how many cases its set has.
-_WITHIN_SET = Slot(Part.CATEGORY)
+#: Fitted rows have this further predictor: the log odds of being a case, given the set's cases.
+WITHIN_SET = "within set"
 
 
 @dataclass(frozen=True, repr=False)
 class Conditional(Binomial):
     """The likelihood belongs to whole sets. What is here describes single rows after the fit."""
 
-    has_variance_function = False
+    moments = None
+    prediction_types = ("link", "response")
 
     @property
     def allows_firth(self) -> bool:
@@ -53,9 +53,6 @@ class Conditional(Binomial):
             raise GlmkitError("Counts in matched sets have no quantile residuals. Use 'pearson'.")
         return super().tails(outcome, _within_set(eta), dispersion)
 
-    def recession(self, y: Any, eta: Predictors) -> Iterable[Constraint]:
-        return [Constraint({_WITHIN_SET: 1.0}, y == 1), Constraint({_WITHIN_SET: -1.0}, y == 0)]
-
     def describe(self, form: Form) -> Description:
         description = super().describe(form)
         return replace(
@@ -71,9 +68,9 @@ class Conditional(Binomial):
 
 
 def _within_set(eta: Predictors) -> Predictors:
-    if not len(eta.category):
+    if WITHIN_SET not in eta.named:
         _no_risks()
-    return Predictors(eta.category[0], np.zeros(0), eta.scale)
+    return Predictors(eta.named[WITHIN_SET])
 
 
 def _no_risks() -> NoReturn:

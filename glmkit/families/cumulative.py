@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Description, Form, Prediction
+from glmkit.families.base import Description, Form, NamedPredictor, Prediction
 from glmkit.families.categorical import Ordinal
 from glmkit.families.links import LOGIT, Curve, DistributionLink, distribution_link
-from glmkit.families.location_scale import Chain, through_cuts
+from glmkit.families.location_scale import SCALE, Chain, through_cuts
+from glmkit.families.protocols import Latent
 from glmkit.families.slots import (
     FAR,
     LOWER_CUT,
-    SCALE,
     SHARED,
     UPPER_CUT,
     Constraint,
@@ -95,10 +95,8 @@ def _logistic_window(lower: Floats, upper: Floats) -> Window:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Cumulative(Ordinal):
+class Cumulative(Ordinal, Latent):
     name = "cumulative"
-    can_cross = True
-    windowed = True
 
     link: DistributionLink
     scale: str | None = None
@@ -108,8 +106,11 @@ class Cumulative(Ordinal):
         return {"link": self.link.name} | super().arguments() | scale
 
     @property
-    def scale_formula(self) -> str | None:
-        return self.scale
+    def predictors(self) -> Sequence[NamedPredictor]:
+        return [] if self.scale is None else [NamedPredictor("scale", self.scale, intercept=False)]
+
+    def spread(self, eta: Predictors) -> Floats:
+        return np.ones(1) if self.scale is None else np.exp(eta.at(SCALE))
 
     @property
     def one_peak(self) -> bool:
@@ -119,10 +120,10 @@ class Cumulative(Ordinal):
         return self.link(np.cumsum(totals)[:-1] / totals.sum())
 
     def _log_scale(self, eta: Predictors) -> Floats | None:
-        return None if self.scale is None else eta.scale
+        return None if self.scale is None else eta.at(SCALE)
 
     def _standardised(self, cuts: Floats, eta: Predictors) -> Floats:
-        return cuts if self.scale is None else cuts * np.exp(-eta.scale)
+        return cuts if self.scale is None else cuts * np.exp(-eta.at(SCALE))
 
     def _all_cuts(self, eta: Predictors) -> Floats:
         """Every standardised cut, between one at each infinity."""
@@ -227,7 +228,8 @@ class Cumulative(Ordinal):
             for k in range(len(prediction.values)):
                 if kind == "link":
                     shrink = self._standardised(np.ones_like(eta.shared), eta)
-                    yield {self.slots[k]: shrink, SHARED: -shrink, SCALE: -z[k]}
+                    by_scale = {} if self.scale is None else {SCALE: -z[k]}
+                    yield {self.slots[k]: shrink, SHARED: -shrink} | by_scale
                 else:
                     weights = {k: 1.0} if kind == "cumulative" else {k - 1: -1.0, k: 1.0}
                     yield self._cut_gradient(weights, z, eta)
@@ -247,7 +249,7 @@ class Cumulative(Ordinal):
     ) -> Outcome:
         if self.grouped or eta.category.ndim == 2 or eta.drift is not None:
             return super().simulate(outcome, eta, dispersion, rng)
-        latent = eta.shared + np.exp(eta.scale) * self.link(rng.random(len(eta.shared)))
+        latent = eta.shared + self.spread(eta) * self.link(rng.random(len(eta.shared)))
         return replace(outcome, y=np.searchsorted(eta.category, latent))
 
     def bounds(self, y: Any, eta: Predictors) -> Iterable[Constraint]:

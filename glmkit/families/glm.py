@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -13,6 +12,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
 from glmkit.families.base import Description, Family, Form, Prediction, Start
 from glmkit.families.links import LOG, Link, PowerLink
+from glmkit.families.protocols import Moments
 from glmkit.families.slots import (
     SHARED,
     Constraint,
@@ -30,19 +30,18 @@ _EDGE = 1e-9
 
 
 @dataclass(frozen=True, repr=False)
-class GeneralizedLinear(Family):
+class GeneralizedLinear(Family, Moments):
     """g(E y) = xβ, with a variance that depends on the mean."""
 
-    has_variance_function = True
     mean_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
     #: What exp(slope) is called under a log link.
     log_ratio: ClassVar[str] = "Mean ratio"
 
     link: Link
 
-    @abstractmethod
-    def variance(self, mu: Floats, eta: Predictors) -> Floats:
-        """The variance at unit weight and unit dispersion."""
+    @property
+    def absorbing_refusal(self) -> str | None:
+        return f"The {self.name} family cannot absorb factors. Write them as factor() terms."
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         """The response's distribution, as a frozen SciPy one."""
@@ -126,7 +125,6 @@ class GeneralizedLinear(Family):
         return (0.0 if self.bounded else -np.inf), np.inf
 
     def mean(self, eta: Predictors) -> Floats:
-        """The mean, or NaN where the predictor gives no valid one."""
         location = eta.location
         if self.bounded:
             for edge in filter(np.isfinite, self.valid_predictors):

@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.slots import SCALE, SHARED, Curvature, Derivatives, Slot
+from glmkit.families.slots import SHARED, Curvature, Derivatives, Slot
+
+#: The logarithm of the scale.
+SCALE = Slot("scale")
 
 
 class Chain(NamedTuple):

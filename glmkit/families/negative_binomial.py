@@ -1,13 +1,13 @@
 """Overdispersed counts, with Var(y) = μ + μ²/θ.
 
-The scale slot holds α = 1/θ, so the Poisson model is the ordinary point α = 0 on the edge of the
+Its named predictor is α = 1/θ, so the Poisson model is the ordinary point α = 0 on the edge of the
 valid region. Every formula here stays accurate as α approaches it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -18,22 +18,23 @@ from numpy.polynomial import polynomial
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Ancillary, Description, Family, Form, Start
+from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, Curve, PowerLink, mean_link
 from glmkit.families.power_variance import Poisson, warn_of_fractions
 from glmkit.families.slots import (
-    SCALE,
     SHARED,
     Constraint,
     Curvature,
     Derivatives,
     Outcome,
     Predictors,
+    Slot,
     times,
     weighted,
 )
 
+_ALPHA = Slot("theta")
 _POISSON_EDGE = 1e-13
 _LOG_RATIO_SERIES = (-1.0) ** np.arange(10) / np.arange(1, 11)
 _STIRLING_SERIES = np.array([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680])
@@ -52,8 +53,8 @@ class NegativeBinomial(GeneralizedLinear):
         return super().arguments() | ({} if self.theta is None else {"theta": self.theta})
 
     @property
-    def ancillary(self) -> Ancillary | None:
-        return Ancillary("theta", _theta) if self.theta is None else None
+    def predictors(self) -> Sequence[NamedPredictor]:
+        return [_THETA] if self.theta is None else []
 
     @property
     def one_peak(self) -> bool:
@@ -68,7 +69,7 @@ class NegativeBinomial(GeneralizedLinear):
         return super().nests(other)
 
     def _alpha(self, eta: Predictors) -> float:
-        alpha = 1 / self.theta if self.theta else float(eta.scale[0])
+        alpha = 1 / self.theta if self.theta else float(eta.at(_ALPHA)[0])
         return alpha if alpha > _POISSON_EDGE else 0.0
 
     def variance(self, mu: Floats, eta: Predictors) -> Floats:
@@ -87,7 +88,7 @@ class NegativeBinomial(GeneralizedLinear):
         mean, square = tally[1] / tally[0], tally[3] / tally[0]
         excess = (square - mean) / mean**2 - 1 if mean else 1.0
         # Predictors explain part of the excess, and Newton is safest from below.
-        return super().start(tally)._replace(scale=float(np.clip(excess / 3, 1e-3, 1.0)))
+        return super().start(tally)._replace(named={"theta": float(np.clip(excess / 3, 1e-3, 1.0))})
 
     def derivatives(self, y: Floats, eta: Predictors) -> Derivatives:
         alpha, location = self._alpha(eta), eta.location
@@ -99,16 +100,16 @@ class NegativeBinomial(GeneralizedLinear):
         loglik = rising.value + times(y, log.value) - (y * excess + mu.value) * ratio.value
         score = {SHARED: times(y, log.slope) - pull * mu.slope}
         if self.theta is None:
-            score[SCALE] = rising.slope - y * damped - mu.value**2 * ratio.slope
+            score[_ALPHA] = rising.slope - y * damped - mu.value**2 * ratio.slope
 
         def curvature() -> Curvature:
             bend = times(y, log.bend) - pull * (mu.bend + alpha * shrink * mu.slope**2)
             yield SHARED, SHARED, bend
             if self.theta is None:
-                yield SHARED, SCALE, (y - mu.value) * shrink**2 * mu.slope
+                yield SHARED, _ALPHA, (y - mu.value) * shrink**2 * mu.slope
                 yield (
-                    SCALE,
-                    SCALE,
+                    _ALPHA,
+                    _ALPHA,
                     rising.bend - y * damped**2 - mu.value**2 * mu.value * ratio.bend,
                 )
 
@@ -117,7 +118,7 @@ class NegativeBinomial(GeneralizedLinear):
     def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
         yield from super().expected_curvature(y, eta)
         # θ is orthogonal to the mean. As in glm.nb, its own information is the observed one.
-        yield from (term for term in self.derivatives(y, eta).curvature if term[0] == SCALE)
+        yield from (term for term in self.derivatives(y, eta).curvature if term[0] == _ALPHA)
 
     @property
     def bounded(self) -> bool:
@@ -131,11 +132,11 @@ class NegativeBinomial(GeneralizedLinear):
         yield from super().bounds(y, eta)
         if self.theta is None:
             # Magnified, because among counts in the millions even α = 1e-9 is not the edge.
-            yield Constraint({SCALE: 1e4}, attainable=True)
+            yield Constraint({_ALPHA: 1e4}, attainable=True)
 
     @property
     def separable(self) -> bool:
-        return self.link == LOG
+        return self.link == LOG or self.link.falling
 
     def deviance(self, y: Floats, eta: Predictors) -> Floats:
         mu, alpha = self.mean(eta), self._alpha(eta)
@@ -158,6 +159,16 @@ class NegativeBinomial(GeneralizedLinear):
 
 def _theta(alpha: float) -> tuple[float, float]:
     return (1 / alpha, -1 / alpha**2) if alpha > _POISSON_EDGE else (math.inf, math.nan)
+
+
+_THETA = NamedPredictor(
+    "theta",
+    inverse_link=_theta,
+    defines_deviance=True,
+    inside=(0.3, 3.0),
+    on_edge="the counts vary no more than Poisson counts do, so theta is infinite and this is the "
+    "Poisson fit. Theta has no standard error",
+)
 
 
 def _series(x: Any, coefficients: Floats) -> Curve:

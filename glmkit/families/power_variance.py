@@ -34,6 +34,7 @@ class PowerVariance(GeneralizedLinear):
 
     estimates_dispersion = True
     discrete = False
+    linear_in_response = True
 
     power: float
 
@@ -64,11 +65,6 @@ class PowerVariance(GeneralizedLinear):
     @property
     def separable(self) -> bool:
         return (self.link == LOG or self.link.falling) and 1 <= self.power < 2
-
-    @property
-    def linear_in_response(self) -> bool:
-        """The gaussian log-likelihood keeps its y², so that it is a sum of squares."""
-        return self.power > 0
 
     @property
     def absorbing_refusal(self) -> str | None:
@@ -129,6 +125,8 @@ class PowerVariance(GeneralizedLinear):
 class Gaussian(PowerVariance):
     name = "gaussian"
     mean_range = (-np.inf, np.inf)
+    #: The log-likelihood keeps its y², so that it is a sum of squares.
+    linear_in_response = False
 
     def check(self, y: Floats) -> None:
         return

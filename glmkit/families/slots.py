@@ -1,15 +1,13 @@
-"""What a family and the engine say to each other: slots, their values and their derivatives.
+"""What a family and a design say to each other: slots, their values and their derivatives.
 
-A slot is a linear predictor that a row's likelihood uses. A model has up to three parts: one
-shared predictor, one predictor for each equation of a categorical response, and one for a scale
-or other ancillary parameter.
+A slot is a linear predictor that a row's likelihood uses. Every model has a shared one. A
+categorical response has one more for each equation, and a family may name any others that it needs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,25 +22,19 @@ FAR = 1e100
 STILL = 1e-9
 
 
-class Part(IntEnum):
-    """In the order of the coefficient vector."""
-
-    CATEGORY = 0
-    SHARED = 1
-    SCALE = 2
-
-
 class Slot(NamedTuple):
-    part: Part
+    #: `CATEGORY`, the shared predictor's part, or the name of a `NamedPredictor`.
+    part: str
     equation: int = 0
     #: Whether the equation is counted from each row's observed level. Thresholds alone may be.
     relative: bool = False
 
 
-SHARED = Slot(Part.SHARED)
-SCALE = Slot(Part.SCALE)
-UPPER_CUT = Slot(Part.CATEGORY, 0, relative=True)
-LOWER_CUT = Slot(Part.CATEGORY, -1, relative=True)
+#: The brackets sort these two parts first, and keep them apart from any family's names.
+CATEGORY = "(category)"
+SHARED = Slot("(shared)")
+UPPER_CUT = Slot(CATEGORY, 0, relative=True)
+LOWER_CUT = Slot(CATEGORY, -1, relative=True)
 
 #: Each row's derivative with respect to the slots that it depends on.
 Gradient: TypeAlias = Mapping[Slot, Floats]
@@ -69,11 +61,31 @@ class Predictors(NamedTuple):
     #: One value a row, with the offset.
     shared: Floats
     #: Equations × rows, or one value an equation when only the intercepts differ.
-    category: Floats
-    #: One value a row, or a single value.
-    scale: Floats
+    category: Floats = np.zeros(0)
+    #: The family's named predictors: one value a row, or a single value.
+    named: Mapping[str, Floats] = {}
     #: Under separation, the direction in which the predictors go to infinity.
     drift: Predictors | None = None
+
+    def at(self, slot: Slot, y: Any = None) -> Floats:
+        """A slot's finite values, for each row or for them all. A relative one needs the levels."""
+        if slot == SHARED:
+            return self.shared
+        if slot.part != CATEGORY:
+            return self.named[slot.part]
+        if slot.relative:
+            cuts = np.concatenate([[0.0], self.category, [0.0]])
+            return np.asarray(cuts[slot.equation + 1 :].take(y))
+        return np.atleast_1d(self.category[slot.equation])
+
+    def shifted(self, shifts: Mapping[Slot, Any]) -> Predictors:
+        """With some slots moved by a number, or by one for each row."""
+        category = self.category
+        if any(slot.part == CATEGORY for slot in shifts):
+            moves = (shifts.get(Slot(CATEGORY, k), 0.0) for k in range(len(category)))
+            category = np.array([cut + move for cut, move in zip(category, moves, strict=True)])
+        named = {name: values + shifts.get(Slot(name), 0.0) for name, values in self.named.items()}
+        return Predictors(self.shared + shifts.get(SHARED, 0.0), category, named, self.drift)
 
     @property
     def location(self) -> Floats:

@@ -11,15 +11,16 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Ancillary, Description, Family, Form, Prediction, Start
+from glmkit.families.base import Description, Family, Form, NamedPredictor, Prediction, Start
 from glmkit.families.links import CLOGLOG, LOGIT, PROBIT, DistributionLink
-from glmkit.families.location_scale import Chain, through_cuts
+from glmkit.families.location_scale import SCALE, Chain, through_cuts
+from glmkit.families.protocols import Censored
 from glmkit.families.slots import (
     FAR,
-    SCALE,
     SHARED,
     Constraint,
     Derivatives,
+    Gradient,
     Outcome,
     Predictors,
     held_still,
@@ -29,7 +30,7 @@ from glmkit.families.slots import (
 from glmkit.formula import ResponseInfo
 
 
-class Survival(Family):
+class Survival(Family, Censored):
     """The response is coded as two rows: log time, and 1 for an event or 0 for censoring."""
 
     estimates_dispersion = False
@@ -42,8 +43,8 @@ class Survival(Family):
     error_name: ClassVar[str]
 
     @property
-    def ancillary(self) -> Ancillary | None:
-        return Ancillary("scale", _scale)
+    def predictors(self) -> Sequence[NamedPredictor]:
+        return [NamedPredictor("scale")]
 
     @property
     def one_peak(self) -> bool:
@@ -71,21 +72,21 @@ class Survival(Family):
             raise self.unfit_response("times with at least one event, but all are censored")
         mean, square = tally[1:3] / tally[0]
         spread = math.sqrt(max(square - mean**2, 1e-4))
-        return Start(shared=mean + 0.5 * spread, scale=math.log(spread))
+        return Start(shared=mean + 0.5 * spread, named={"scale": math.log(spread)})
 
     def _standardised(self, log_time: Floats, eta: Predictors) -> Floats:
-        return (log_time - eta.location) * np.exp(-eta.scale)
+        return (log_time - eta.location) * np.exp(-_log_scale(eta))
 
     def derivatives(self, y: Floats, eta: Predictors) -> Derivatives:
         z, event = self._standardised(y[0], eta), y[1]
         dies, lives, died = self.error.log_density(z), self.error.log_complement(z), event > 0
         loglik, score, curvature = through_cuts(
-            np.where(died, dies.value - eta.scale - y[0], lives.value),
+            np.where(died, dies.value - _log_scale(eta) - y[0], lives.value),
             (),
             [z],
             [np.where(died, dies.slope, lives.slope)],
             lambda: Chain([np.where(died, dies.bend, lives.bend)]),
-            eta.scale if self.ancillary else None,
+            _log_scale(eta) if self.ancillary else None,
         )
         if self.ancillary:
             score = {**score, SCALE: score[SCALE] - event}
@@ -118,7 +119,7 @@ class Survival(Family):
         return self.error == CLOGLOG
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
-        location, spread = eta.location, np.exp(eta.scale)
+        location, spread = eta.location, np.exp(_log_scale(eta))
         if kind == "link":
             return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
         if kind == "survival":
@@ -132,12 +133,13 @@ class Survival(Family):
         times = np.exp(location + errors[:, None] * spread)
         return Prediction(
             times,
-            lambda: (
-                {SHARED: t, SCALE: t * spread * e} for t, e in zip(times, errors, strict=True)
-            ),
+            lambda: map(self._gradient, times, times * spread * errors[:, None]),
             labels,
             (0.0, np.inf),
         )
+
+    def _gradient(self, by_location: Floats, by_scale: Floats) -> Gradient:
+        return {SHARED: by_location} | ({SCALE: by_scale} if self.predictors else {})
 
     def _survival_curve(self, eta: Predictors, times: Floats | None) -> Prediction:
         if times is None:
@@ -146,10 +148,10 @@ class Survival(Family):
             raise GlmkitError("type='survival' needs times of zero or more.")
         z = self._standardised(np.log(times)[:, None], eta).clip(-FAR, FAR)
         density = self.error.mean(z).slope
-        shrink = np.exp(-eta.scale)
+        shrink = np.exp(-_log_scale(eta))
         return Prediction(
             np.exp(self.error.log_complement(z).value),
-            lambda: ({SHARED: f * shrink, SCALE: f * u} for f, u in zip(density, z, strict=True)),
+            lambda: map(self._gradient, density * shrink, density * z),
             [f"{time:g}" for time in times],
             (0.0, 1.0),
         )
@@ -164,7 +166,7 @@ class Survival(Family):
         if kind == "working":
             return score[SHARED] / next(iter(curvature))[2]
         # Each of these densities peaks at zero, and a censored time is best explained by no event.
-        best = y[1] * (self.error.log_density(np.zeros(1)).value - eta.scale - y[0])
+        best = y[1] * (self.error.log_density(np.zeros(1)).value - _log_scale(eta) - y[0])
         return np.asarray(np.copysign(np.sqrt(2 * np.maximum(best - loglik, 0)), score[SHARED]))
 
     def tails(self, outcome: Outcome, eta: Predictors, dispersion: float) -> tuple[Floats, Floats]:
@@ -177,7 +179,7 @@ class Survival(Family):
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
     ) -> Outcome:
-        drawn = eta.location + np.exp(eta.scale) * self.error(rng.random(len(eta.shared)))
+        drawn = eta.location + np.exp(_log_scale(eta)) * self.error(rng.random(len(eta.shared)))
         return replace(outcome, y=np.array([drawn, np.ones_like(drawn)]))
 
     def as_observed(
@@ -204,8 +206,9 @@ def _ends_of_follow_up(
     return np.where(events, np.append(distinct, np.inf)[hazard.searchsorted(reached)], times)
 
 
-def _scale(log_scale: float) -> tuple[float, float]:
-    return math.exp(log_scale), math.exp(log_scale)
+def _log_scale(eta: Predictors) -> Floats:
+    """The exponential distribution has a scale of 1."""
+    return eta.named.get("scale", np.zeros(1))
 
 
 @dataclass(frozen=True, repr=False)
@@ -221,8 +224,8 @@ class Exponential(Survival):
     name, error, error_name = "exponential", CLOGLOG, "extreme-value"
 
     @property
-    def ancillary(self) -> Ancillary | None:
-        return None
+    def predictors(self) -> Sequence[NamedPredictor]:
+        return ()
 
 
 @dataclass(frozen=True, repr=False)

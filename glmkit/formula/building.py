@@ -42,15 +42,16 @@ def build_model(
     freq: Any = None,
     offset: Any = None,
     subset: Any = None,
-    scale: str | None = None,
+    predictors: Mapping[str, tuple[str, bool]] | None = None,
     groups: Mapping[str, str] | None = None,
     categorical_response: bool = False,
     force_intercept: bool = False,
 ) -> tuple[Spec, Blocks[ModelFrame]]:
     """Learn a design from all blocks of the data, and find the rows to use.
 
-    `weights`, `freq`, `offset` and `subset` are arrays or expressions. `scale` is a one-sided
-    formula of further terms, and `groups` names further expressions that group the rows.
+    `weights`, `freq`, `offset` and `subset` are arrays or expressions. `predictors` has the
+    one-sided formula of each further linear predictor, and whether that has an intercept.
+    `groups` names further expressions that group the rows.
     `categorical_response` makes a factor of a numeric or logical response. `force_intercept`
     overrides a `- 1`.
     """
@@ -58,10 +59,11 @@ def build_model(
     # The index and the frequencies describe the rows and are no variables, so `.` leaves them out.
     counts = freq if isinstance(freq, str) else None
     parsed = parse(formula, tuple(name for name in columns if name != counts and name not in keys))
-    scaled = None if scale is None else _scale_formula(scale)
+    predictors = predictors or {}
+    further = {name: _one_sided(name, text) for name, (text, _) in predictors.items()}
     arguments = {"freq": freq, "weights": weights, "offset": offset, "subset": subset}
     arguments = {part: given for part, given in arguments.items() if given is not None}
-    expressions = _expressions(parsed, scaled, arguments, groups or {}, columns)
+    expressions = _expressions(parsed, further, arguments, groups or {}, columns)
     names = {name: None for node in expressions.values() for name in names_in(node)}
     scope = Scope(data, columns, env, names)
     for name in parsed.removed:
@@ -109,8 +111,10 @@ def build_model(
     has_intercept = (parsed.intercept or force_intercept) and not conditioned
     terms: tuple[Term, ...] = (INTERCEPT,) if has_intercept else ()
     terms += code_terms(parsed, shapes, used, intercept=has_intercept or conditioned)
-    if scaled is not None:
-        terms += code_terms(scaled, shapes, used, intercept=True, scale=True)
+    for name, one_sided in further.items():
+        if predictors[name][1]:
+            terms += (replace(INTERCEPT, predictor=name),)
+        terms += code_terms(one_sided, shapes, used, intercept=True, predictor=name)
     predicting = {
         key: step
         for key, step in steps.items()
@@ -158,24 +162,17 @@ def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = Non
     return matrix
 
 
-def _scale_formula(text: str) -> Formula:
-    scaled = parse(text)
-    specific = any(product.specific for product in scaled.products)
-    if (
-        scaled.response
-        or scaled.offsets
-        or scaled.strata
-        or scaled.absorbed
-        or specific
-        or scaled.has_dot
-    ):
-        raise FormulaError(f"scale must be a one-sided formula of plain terms, not {text!r}.")
-    return scaled
+def _one_sided(name: str, text: str) -> Formula:
+    parsed = parse(text)
+    special = parsed.offsets or parsed.strata or parsed.absorbed or parsed.has_dot
+    if parsed.response or special or any(product.specific for product in parsed.products):
+        raise FormulaError(f"{name} must be a one-sided formula of plain terms, not {text!r}.")
+    return parsed
 
 
 def _expressions(
     parsed: Formula,
-    scaled: Formula | None,
+    further: Mapping[str, Formula],
     arguments: Mapping[str, Any],
     groups: Mapping[str, str],
     columns: tuple[str, ...],
@@ -194,12 +191,14 @@ def _expressions(
             expressions[part, ""] = Name(f"{part}=")
     if parsed.response is not None:
         expressions["response", parsed.response] = parsed.expressions[parsed.response]
-    for formula in (parsed, scaled) if scaled else (parsed,):
+    for formula in (parsed, *further.values()):
         for variables, _ in formula.products:
             for label in variables:
                 expressions["predictor", label] = formula.expressions[label]
     if ("predictor", parsed.response) in expressions:
-        raise FormulaError(f"The response {parsed.response} is also a predictor of the scale.")
+        raise FormulaError(
+            f"The response {parsed.response} is also a predictor of the {' or '.join(further)}."
+        )
     for label in parsed.offsets:
         expressions["offset", label] = parsed.expressions[label]
     for label in parsed.absorbed:

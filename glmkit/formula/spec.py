@@ -59,6 +59,11 @@ class Spec:
     factors: Mapping[Key, Factor]
 
     @property
+    def conditioned(self) -> bool:
+        """Whether groups have intercepts of their own, which take the place of the model's."""
+        return bool(self.absorbed or self.strata)
+
+    @property
     def levels(self) -> Mapping[str, tuple[str, ...]]:
         """The levels of each factor, by its label, and of each group, by its name."""
         return _Levels({label: factor for (_, label), factor in self.factors.items()})

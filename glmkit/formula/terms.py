@@ -19,7 +19,7 @@ from glmkit.formula.formula import Formula
 from glmkit.formula.limits import MAX_CELLS, MAX_COLUMNS
 from glmkit.formula.syntax import names_in, shorten
 
-Role: TypeAlias = Literal["shared", "specific", "scale"]
+Role: TypeAlias = Literal["shared", "specific"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,8 @@ class Term:
     width: int
     coding: Floats
     data_columns: frozenset[str]
+    #: The family's named predictor to which it belongs, if it is not in the main formula.
+    predictor: str = ""
 
 
 class TermData(NamedTuple):
@@ -75,14 +77,14 @@ def code_terms(
     columns: tuple[str, ...],
     *,
     intercept: bool,
-    scale: bool = False,
+    predictor: str = "",
 ) -> tuple[Term, ...]:
     """The terms other than the intercept. `columns` are the names that are data columns."""
     # Small designs are remembered, because a simulation fits the same one thousands of times.
     sizes = [len(shape.names) for shape in shapes.values()]
     small = len(formula.products) <= 64 and math.prod(sizes) <= 256
     code = _code_terms if small else _code_terms.__wrapped__
-    return code(formula, tuple(shapes.items()), columns, intercept, scale)
+    return code(formula, tuple(shapes.items()), columns, intercept, predictor)
 
 
 @lru_cache(maxsize=64)
@@ -91,7 +93,7 @@ def _code_terms(
     labelled: tuple[tuple[str, Shape], ...],
     columns: tuple[str, ...],
     intercept: bool,
-    scale: bool,
+    predictor: str,
 ) -> tuple[Term, ...]:
     shapes = dict(labelled)
     contrasted = _contrasted_factors(formula, shapes, intercept)
@@ -106,7 +108,7 @@ def _code_terms(
         terms.append(
             Term(
                 label=":".join(variables),
-                role="scale" if scale else "specific" if specific else "shared",
+                role="specific" if specific else "shared",
                 variables=frozenset(variables),
                 factors=factors,
                 covariates=covariates,
@@ -116,6 +118,7 @@ def _code_terms(
                 * bool(covariates),
                 coding=coding,
                 data_columns=available & read,
+                predictor=predictor,
             )
         )
     return tuple(terms)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from glmkit.report.tests import TestTable
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
 
 if TYPE_CHECKING:
     from glmkit.result.plots import Plots
 
 
-class Checks(Estimates):
+class Checks(Attributes):
     def residuals(self, type: str = "deviance", *, seed: int = 0) -> Any:
         """`"deviance"`, `"pearson"`, `"response"`, `"working"` or `"quantile"` residuals.
 

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from glmkit.report.bootstrap import Bootstrap
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
 
 
-class Intervals(Estimates):
+class Intervals(Attributes):
     def confint(
         self,
         level: float = 0.95,
@@ -67,5 +67,5 @@ class Intervals(Estimates):
         """
         from glmkit.inference.intervals.bootstrap import bootstrap_coefficients, cluster_codes
 
-        clusters = cluster_codes(self._model, cluster, self._arguments.get("env"))
+        clusters = cluster_codes(self._model, cluster, self._estimator, self._arguments.get("env"))
         return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))

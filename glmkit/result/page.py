@@ -11,7 +11,7 @@ from typing import Any
 from glmkit.errors import GlmkitError
 from glmkit.inference.checks.outcomes import has_outcomes
 from glmkit.inference.effects.settings import MAX_GROUPS, variables
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 from glmkit.report.document import Document
 from glmkit.report.page import Picture, Section, page, picture
 from glmkit.report.tests import frame_table
@@ -35,7 +35,7 @@ def write_report(fit: Any, model: Model, path: str | PathLike[str]) -> Path:
         raise GlmkitError(f"The report is an HTML page, so {target.name!r} must end in .html.")
     if not target.parent.is_dir():
         raise GlmkitError(f"There is no folder {str(target.parent)!r}. Create it first.")
-    subtitle = f"{model.description.title}, fitted to {model.nobs:,} observations"
+    subtitle = f"{model.stats.description.title}, fitted to {model.stats.nobs:,} observations"
     sections = [section for section in _sections(fit, model) if section.items]
     target.write_text(page(model.spec.formula, subtitle, sections), "utf-8")
     return target
@@ -54,7 +54,7 @@ def _figure(caption: str, plot: Callable[..., Any], *values: Any, **options: Any
 
 
 def _sections(fit: Any, model: Model) -> Iterator[Section]:
-    family, plot, ratios = model.family, fit.plot, model.description.ratio is not None
+    family, plot, ratios = model.family, fit.plot, model.stats.description.ratio is not None
     names = variables(model)
     # A row's label may identify a person, so neither the summary nor a plot names one.
     estimates = [fit._summary(ratios and bool(names), name_rows=False)]
@@ -67,11 +67,11 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
 
     checks = [_table("Tests of fit", fit.goodness_of_fit)]
     checks.append(_table("Discrimination", partial(_discrimination, fit)))
-    if names and (has_outcomes(family) or family.has_variance_function):
+    if names and (has_outcomes(family) or family.moments):
         checks.append(_figure("Calibration, in groups of similar predictions", plot.calibration))
     yield Section("Fit", checks)
 
-    if names and len(family.equations) > 1 and family.has_thresholds and not family.all_specific:
+    if names and len(family.equations) > 1 and family.ordered and family.ordered.parallel:
         test = _table("The test of parallel slopes", fit.parallel_test)
         slopes = [] if isinstance(test, str) else [_figure("Slopes by cut", plot.parallel)]
         yield Section("Parallel slopes", [test, *slopes])
@@ -94,5 +94,5 @@ def _predictions(plot: Any, model: Model, names: list[str]) -> Iterator[Picture 
         yield _figure(f"Predictions by {name}", plot.effect, name, by)
     if len(names) > _EFFECTS:
         yield f"These are the first {_EFFECTS} of {len(names)} variables. plot.effect() draws any."
-    if names and few and family.can_cross and not model.likelihood.layout.has_specific:
+    if names and few and family.latent and not model.likelihood.layout.has_specific:
         yield _figure("The latent variable, sliced by the thresholds", plot.latent)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from glmkit.report.tests import TestTable
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
 
 
-class ParallelCheck(Estimates):
+class ParallelCheck(Attributes):
     def parallel_test(self, method: str | None = None) -> TestTable:
         """Test that an ordinal model's shared slopes are the same at every cut: β_k = β.
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.links import DistributionLink
-from glmkit.families.slots import Part
+from glmkit.families.slots import SHARED
 from glmkit.inference.checks import diagnostics
 from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_by_location
 from glmkit.inference.effects import settings
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
-from glmkit.inference.models.model import Model
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
+from glmkit.model import Model
 from glmkit.report import plot_checks, plot_coefficients, plot_effects
 from glmkit.result.summaries import in_basis
 
@@ -56,23 +56,23 @@ class Plots:
         fitted = "Fitted value" if family.least_squares else self._of_event("Linear predictor")
         if models_rates(model):
             fitted = "Log rate"
-        elif family.categorical and ranks_by_location(model):
+        elif family.categories and ranks_by_location(model):
             fitted = "Linear predictor, centred"
             # The thresholds absorb any constant, so the predictor has no origin of its own.
             centre = np.average(trend["fitted"], weights=trend["rows"])
             points, trend = (t.assign(fitted=t["fitted"] - centre) for t in (points, trend))
-        elif family.categorical:
-            fitted = "Mean category, from 0" if family.has_thresholds else "1 − P(first category)"
+        elif family.categories:
+            fitted = "Mean category, from 0" if family.ordered else "1 − P(first category)"
         cases = diagnostics.influence_points(model, seed) if self._has_cases() else None
         return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
 
     def _of_event(self, quantity: str) -> str:
-        event = self._model.description.event
+        event = self._model.stats.description.event
         return f"{quantity} of {event}" if event else quantity
 
     def _has_cases(self) -> bool:
         try:
-            self._model.require_independent_rows("Leverage")
+            self._model.objective.require("independent rows", "Leverage")
         except GlmkitError:
             return False
         return True
@@ -121,15 +121,15 @@ class Plots:
         3
         """
         model, family = self._model, self._model.family
-        many = family.has_thresholds and len(family.classes) > MAX_GROUPS
-        kind = type or ("link" if model.spec.strata else "mean" if many else "response")
-        for_categories = ["cumulative", "stacked", "mean"] if family.categorical else []
+        many = family.ordered and len(family.classes) > MAX_GROUPS
+        kind = type or ("mean" if many else family.prediction_types[0])
+        for_categories = ["cumulative", "stacked", "mean"] if family.categories else []
         require_choice("type", kind, ["response", "link", *for_categories])
         grid, name = _filled(self._grid(variable, by, at)), family.response_name
-        if not family.categorical or kind == "mean":
+        if not family.categories or kind == "mean":
             values = settings.predictions(model, grid, kind, level)[:, :, 0]
             return plot_effects.by_group(ax, grid, values, self._quantity(kind))
-        categories, ordered = self._categories(), family.has_thresholds
+        categories, ordered = self._categories(), bool(family.ordered)
         values = settings.predictions(model, grid, kind.replace("stacked", "response"), level)
         if kind == "stacked":
             return plot_effects.stacked(ax, grid, values[0], categories, ordered=ordered)
@@ -146,7 +146,7 @@ class Plots:
             return self._of_event("Linear predictor")
         if self._model.spec.response.kind == "survival":
             return "Time to event, exp(xβ)"
-        if self._model.description.event:
+        if self._model.stats.description.event:
             return self._of_event("Probability")
         return f"Mean {self._model.family.response_name}"
 
@@ -234,7 +234,7 @@ class Plots:
         A plot of ratios leaves out splines and polynomials, unless `terms` names them.
         """
         model, coefficients = self._model, self._model.coefficients
-        notes = [model.description.direction] if model.family.categorical else []
+        notes = [model.stats.description.direction] if model.family.categories else []
         basis = in_basis(model)
         is_ratio = ~basis & ~coefficients.is_intercept
         ratios = coefficients.names[is_ratio & ~coefficients.aliased]
@@ -245,9 +245,9 @@ class Plots:
         table = confidence_limits(model, level, ci, names)
         positions = [coefficients.position(name) for name in table.index]
         table["estimate"] = model.coef[positions]
-        ratio = model.description.ratio if is_ratio[positions].all() else None
+        ratio = model.stats.description.ratio if is_ratio[positions].all() else None
         quantity = (ratio or "exp(Estimate)") if exponentiate else "Estimate"
-        event = f" for {model.description.event}" if model.description.event else ""
+        event = f" for {model.stats.description.event}" if model.stats.description.event else ""
         label = f"{quantity}{event}, with {100 * level:g}% interval"
         return plot_coefficients.forest(ax, table, label, notes, ratios=exponentiate)
 
@@ -272,23 +272,23 @@ class Plots:
         """
         model, names = self._model, self._names(terms, MAX_GROUPS)
         absolute = model.method == "ml" and not model.family.estimates_dispersion
-        top, curves = model.loglik if absolute else 0.0, {}
+        top, curves = model.stats.loglik if absolute else 0.0, {}
         for name in names:
             values, falls = profile_curve(model, model.coefficients.position(name))
             curves[name] = values, top - falls
         limits = confidence_limits(model, level, "profile", names)
-        cutoff = top - critical_value(level, model.wald_df) ** 2 / 2
+        cutoff = top - critical_value(level, model.variance.df) ** 2 / 2
         quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
         return plot_coefficients.profiles(
-            ax, curves, limits, cutoff, quantity, model.description.direction
+            ax, curves, limits, cutoff, quantity, model.stats.description.direction
         )
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
         model, coefficients = self._model, self._model.coefficients
-        shared = coefficients.names[(coefficients.part == Part.SHARED) & ~coefficients.aliased]
+        shared = coefficients.names[(coefficients.part == SHARED.part) & ~coefficients.aliased]
         # Too many panels are refused before any refit. Other refusals are those of the refits.
-        if terms is None and len(shared) and model.family.has_thresholds:
+        if terms is None and len(shared) and model.family.ordered:
             terms = list(shared)
         names = [] if terms is None else self._names(terms, MAX_GROUPS)
         table = slopes_by_cut(model)
@@ -296,7 +296,7 @@ class Plots:
         if table.empty:
             raise GlmkitError(f"{terms!r} has no shared slope. Use plot.coef().")
         return plot_coefficients.slopes_by_cut(
-            ax, table, critical_value(level), model.description.direction
+            ax, table, critical_value(level), model.stats.description.direction
         )
 
 

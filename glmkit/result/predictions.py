@@ -8,10 +8,11 @@ from typing import Any, Self
 import pandas as pd
 
 from glmkit.frames import read_frame
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
+from glmkit.variances.sandwich import Estimator
 
 
-class Predictions(Estimates):
+class Predictions(Attributes):
     def predict(
         self,
         newdata: Any = None,
@@ -36,10 +37,7 @@ class Predictions(Estimates):
         0  0.01  0.12  0.4  0.29  0.18
         """
         from glmkit.inference.effects.prediction import predict
-        from glmkit.inference.sandwich.robust import SlopeCovariance
 
-        if interval is not None and isinstance(self._model.covariance, SlopeCovariance):
-            raise SlopeCovariance.refusal()
         columns = self._model.spec.predictor_columns
         data = None if newdata is None else read_frame(newdata).with_columns(columns)
         return predict(self._model, data, type, interval, level, at)
@@ -112,6 +110,4 @@ class Predictions(Estimates):
         >>> m.robust(cluster="judge").se[["tempwarm", "contactyes"]].round(2).tolist()
         [0.35, 0.43]
         """
-        from glmkit.inference.sandwich.robust import robust
-
-        return self._with(robust(self._model, type, cluster, lags, self._arguments.get("env")))
+        return self._robust(Estimator.of(type, cluster, lags, self._arguments.get("env")))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
 from glmkit.result.summaries import hazard_ratios
 
-if TYPE_CHECKING:
-    from glmkit.inference.models.gee import GeeModel
 
-
-class Special(Estimates):
+class Special(Attributes):
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """exp(−β / scale) for each slope of an exponential or Weibull fit, laid out as in `tidy`.
 
@@ -27,7 +24,7 @@ class Special(Estimates):
         >>> m.hazard_ratios().estimate.round(3).to_dict()
         {'karno': 0.966}
         """
-        if not self.family.proportional_hazards:
+        if not (self.family.censored and self.family.censored.proportional_hazards):
             raise GlmkitError(
                 f"hazard_ratios() is for exponential and weibull fits, not {self.family!r}. "
                 "tidy(exponentiate=True) gives this model's own ratios."
@@ -38,20 +35,18 @@ class Special(Estimates):
     def qic(self) -> float:
         """A GEE fit's −2 quasi-likelihood + 2 tr(Ω V), where Ω is the information of independent
         rows and V the sandwich. Smaller is better. In R: `geepack::QIC(m)`."""
-        return self._gee("qic").qic
+        return float(self._gee("qic"))
 
     @property
     def correlation(self) -> pd.Series[float]:
         """A GEE fit's working correlation: `alpha`, or one value for each pair of times.
         In R: `m$geese$alpha`."""
-        return pd.Series(self._gee("correlation").working_correlation, dtype=float)
+        return pd.Series(self._gee("correlation"), dtype=float)
 
-    def _gee(self, member: str) -> GeeModel:
-        from glmkit.inference.models.gee import GeeModel
-
-        if not isinstance(self._model, GeeModel):
+    def _gee(self, member: str) -> Any:
+        if member not in self._model.stats.extras:
             raise _NotGee(f"Only a GEE fit has {member}. Pass correlation= to fit() for one.")
-        return self._model
+        return self._model.stats.extras[member]
 
 
 class _NotGee(GlmkitError, AttributeError):

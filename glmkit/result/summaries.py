@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Bools
+from glmkit.design.coefficients import as_names
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part
+from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
-from glmkit.inference.models.coefficients import as_names
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.overview import least_squares_statistics, status_notes
+from glmkit.inference.overview import least_squares_statistics, status_notes
 from glmkit.inference.wald import wald_table
+from glmkit.model import Model
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
 from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
@@ -54,13 +54,13 @@ class Summaries(Intervals):
         [2.022, 0.028]
         """
         model, coefficients = self._model, self._model.coefficients
-        table = wald_table(model.coef, model.se, coefficients.names, level, model.wald_df)
+        table = wald_table(model.coef, model.se, coefficients.names, level, model.variance.df)
         chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":
             table[["conf_low", "conf_high"]] = self.confint(level, ci, terms=terms).to_numpy()
         if exponentiate:
-            ratios = ~(coefficients.is_intercept[chosen] & model.family.has_thresholds)
+            ratios = ~(coefficients.is_threshold[chosen])
             with np.errstate(over="ignore"):
                 table.loc[ratios, _ESTIMATES] = np.exp(table.loc[ratios, _ESTIMATES].to_numpy())
         return table
@@ -80,14 +80,14 @@ class Summaries(Intervals):
 
     def _summary(self, exponentiate: bool, *, name_rows: bool) -> Summary:
         model = self._model
-        description, remarks = model.description, status_notes(model, name_rows=name_rows)
+        description, remarks = model.stats.description, status_notes(model, name_rows=name_rows)
         return Summary(
             self._call(),
             description.title,
             description.equations,
             description.direction,
             list(_sections(model, self.tidy(), exponentiate)),
-            "z" if math.isinf(model.wald_df) else "t",
+            "z" if math.isinf(model.variance.df) else "t",
             _statistics(model),
             [*description.notes, *_method_notes(model, exponentiate), *remarks],
         )
@@ -101,14 +101,14 @@ class Summaries(Intervals):
     def _brief(self) -> Document:
         model = self._model
         statistics = FitStatistics(
-            nobs=model.nobs,
-            deviance=model.deviance if model.has_deviance else None,
-            df_residual=model.df_residual,
-            aic=self.aic if model.has_likelihood else None,
+            nobs=model.stats.nobs,
+            deviance=model.stats.deviance if model.stats.has_deviance else None,
+            df_residual=model.stats.df_residual,
+            aic=self.aic if model.stats.has_likelihood else None,
             dropped=model.spec.dropped,
         )
         notes = status_notes(model)
-        title, event = model.description.title, model.description.event
+        title, event = model.stats.description.title, model.stats.description.event
         return brief(self._call(), title, self.coef, statistics, notes, event)
 
     def __repr__(self) -> str:
@@ -151,7 +151,7 @@ def _sections(
     model: Model, table: pd.DataFrame, exponentiate: bool
 ) -> Iterator[CoefficientSection]:
     coefficients, family = model.coefficients, model.family
-    ratio = (model.description.ratio or "exp(Estimate)") if exponentiate else None
+    ratio = (model.stats.description.ratio or "exp(Estimate)") if exponentiate else None
 
     def section(title: str, rows: Any, ratio: str | None) -> CoefficientSection:
         frame = table[rows & ~coefficients.is_intercept] if ratio else table[rows]
@@ -161,26 +161,27 @@ def _sections(
             title, frame, ratio=ratio, aliased=int(coefficients.aliased[rows].sum())
         )
 
-    thresholds = coefficients.is_intercept & family.has_thresholds
-    basis = in_basis(model) & exponentiate
-    location = (coefficients.part != Part.SCALE) & ~thresholds & ~basis
-    if family.categorical and not family.has_thresholds:
+    thresholds, basis = coefficients.is_threshold, in_basis(model) & exponentiate
+    location = np.isin(coefficients.part, [CATEGORY, SHARED.part]) & ~thresholds & ~basis
+    if family.categories and not family.ordered:
         for k, outcome in enumerate(family.equations):
             yield section(f"Outcome {outcome}", location & (coefficients.equation == k), ratio)
     else:
         yield section("Coefficients", location, ratio)
-    if exponentiate and family.proportional_hazards:
+    if exponentiate and family.censored and family.censored.proportional_hazards:
         yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
-    if family.scale_formula:
-        title = "Scale coefficients" if ratio else "Scale coefficients (log scale)"
-        yield section(title, (coefficients.part == Part.SCALE) & ~basis, ratio and "Scale ratio")
+    for name in (predictor.name for predictor in family.predictors if predictor.formula):
+        title = f"{name.capitalize()} coefficients" + " (log scale)" * (not ratio)
+        rows = (coefficients.part == name) & ~basis
+        yield section(title, rows, ratio and f"{name.capitalize()} ratio")
     if basis.any():
         yield section("Spline and polynomial coefficients", basis, None)
-    if family.has_thresholds:
+    if family.ordered:
         yield CoefficientSection("Thresholds", table[thresholds], tests=False)
-    for name, (estimate, error) in model.ancillary.items():
-        row = wald_table(np.array([estimate]), np.array([error]), [name], 0.95)
-        yield CoefficientSection("Distribution", row.assign(statistic=np.nan), tests=False)
+    if model.ancillary:
+        own = model.ancillary_table()
+        frame = wald_table(own["estimate"].to_numpy(), own["std_error"].to_numpy(), own.index, 0.95)
+        yield CoefficientSection("Distribution", frame.assign(statistic=np.nan), tests=False)
 
 
 def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
@@ -191,68 +192,61 @@ def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
 def hazard_ratios(model: Model, level: float = 0.95) -> pd.DataFrame:
     """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
     slopes = np.flatnonzero(~model.coefficients.is_intercept & ~in_basis(model))
-    scale = model.ancillary["scale"][0] if model.ancillary else 1.0
-    log_ratios, gradients = (
-        -model.coef[slopes] / scale,
-        -model.coefficients.gradients(slopes) / scale,
-    )
-    if model.ancillary:
-        gradients[:, -1] = -np.where(model.finite[slopes], log_ratios, 0)
+    scale, gradient = model.ancillary.get("scale", (1.0, np.zeros(1)))
+    log_ratios = -model.coef[slopes] / scale
+    by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
+    gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
     errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
     return _exponentiated(wald_table(log_ratios, errors, model.coefficients.names[slopes], level))
 
 
 def _statistics(model: Model) -> FitStatistics:
     family = model.family
-    fields: dict[str, Any] = {"nobs": model.nobs, "df_residual": model.df_residual}
-    if family.has_variance_function and not family.least_squares:
-        fields |= {"dispersion": model.dispersion, "dispersion_label": family.name}
-    if model.has_deviance:
-        fields |= {"deviance": model.deviance, "null_deviance": model.null_deviance}
-        fields |= {"df_null": model.df_null, "aic": model.criterion(2)}
-        fields |= {"bic": model.criterion(math.log(model.nobs))}
+    fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
+    if family.moments and not family.least_squares:
+        fields |= {"dispersion": model.stats.dispersion, "dispersion_label": family.name}
+    if model.stats.has_deviance:
+        fields |= {"deviance": model.stats.deviance, "null_deviance": model.stats.null_deviance}
+        fields |= {"df_null": model.stats.df_null, "aic": model.stats.criterion(2)}
+        fields |= {"bic": model.stats.criterion(math.log(model.stats.nobs))}
         if family.least_squares:
             fields |= least_squares_statistics(model)
-            if _lacks_clusters_for_f(model):
-                fields.pop("f_test", None)
-        if not family.has_variance_function:
-            fields["loglik"] = model.loglik
-    iterations = None if family.least_squares else model.maximum.iterations
-    return FitStatistics(
-        **fields | model.extra_statistics, dropped=model.spec.dropped, iterations=iterations
-    )
-
-
-def _lacks_clusters_for_f(model: Model) -> bool:
-    if not (model.sandwich and model.family.least_squares and model.has_deviance):
-        return False
-    from glmkit.inference.sandwich.capacity import largest_df
-
-    slopes = model.finite & ~model.coefficients.is_intercept
-    return int(slopes.sum()) > largest_df(model)
+        if not family.moments:
+            fields["loglik"] = model.stats.loglik
+    else:
+        fields |= {"qic": model.stats.extras["qic"], "dispersion": model.stats.dispersion}
+        fields["dispersion_label"] = None
+    iterations = None if family.least_squares else model.stats.iterations
+    return FitStatistics(**fields, dropped=model.spec.dropped, iterations=iterations)
 
 
 def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
     if exponentiate:
         yield "The limits are Wald limits." + (
             ""
-            if model.description.ratio
+            if model.stats.description.ratio
             else " In this model exp(Estimate) is not a ratio of odds."
         )
         yield from _ratio_notes(model)
         if np.isinf(model.coef).any():
             yield INFINITE_NOTE
-    if model.family.categorical and model.cases != model.nobs:
-        yield f"With their counts and weights, the rows stand for {model.cases:,.8g} responses."
-    if _lacks_clusters_for_f(model):
+    if model.family.categories and model.stats.cases != model.stats.nobs:
+        cases = model.stats.cases
+        yield f"With their counts and weights, the rows stand for {cases:,.8g} responses."
+    slopes = model.stats.df_null - model.stats.df_residual
+    if (
+        model.family.least_squares
+        and model.stats.has_deviance
+        and slopes > model.variance.largest_test
+    ):
         yield "There are too few clusters for an F test of all the slopes."
     if model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
             "and drop1() give penalised intervals and tests, which are better than Wald's here."
         )
-    if model.sandwich:
-        yield f"Standard errors: {model.sandwich.description}."
+    if model.variance.description:
+        yield f"Standard errors: {model.variance.description}."
     elif model.information != model.family.default_information:
         yield f"Standard errors: {model.information} information."
 
@@ -285,7 +279,15 @@ def compare(
         if models and not any(len(model.coefficients.matching(name)) for model in models):
             models[-1].coefficients.chosen(name)
     notes = []
-    if len({(model.spec.response.name, model.nobs, model.family.discrete) for model in models}) > 1:
+    if (
+        len(
+            {
+                (model.spec.response.name, model.stats.nobs, model.family.discrete)
+                for model in models
+            }
+        )
+        > 1
+    ):
         notes.append(
             "These fits model different responses or rows, so their deviances, log-likelihoods, "
             "AIC and BIC cannot be compared."
@@ -300,10 +302,10 @@ def compare(
 
 
 def _comparison_notes(model: Model, exponentiate: bool) -> Iterator[str]:
-    if model.family.categorical:
-        yield model.description.direction
-    if model.sandwich:
-        yield f"intervals and stars use the {model.sandwich.description}."
+    if model.family.categories:
+        yield model.stats.description.direction
+    if model.variance.description:
+        yield f"intervals and stars use the {model.variance.description}."
     if exponentiate:
         yield from _ratio_notes(model)
     if np.isinf(model.coef).any():
@@ -323,14 +325,14 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
             if len(baseline) == 1 and set(np.unique(term.coding)) == {0, 1}:
                 references[term.label] = spec.levels[term.factors[0]][baseline[0]]
     statistics = _statistics(model)
-    if model.has_likelihood:
-        statistics = replace(statistics, loglik=model.loglik)
-    ratio = model.description.ratio or "exp(Estimate)"
+    if model.stats.has_likelihood:
+        statistics = replace(statistics, loglik=model.stats.loglik)
+    ratio = model.stats.description.ratio or "exp(Estimate)"
     own = names and [name for name in names if len(coefficients.matching(name))]
     table, bases = (
         fit.tidy(False, level, ci, terms=own),
         [t.label for t in spec.terms if _is_basis(t)],
     )
     return ComparedFit(
-        table, terms, references, statistics, ratio, level, bases, model.description.event
+        table, terms, references, statistics, ratio, level, bases, model.stats.description.event
     )

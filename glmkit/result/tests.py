@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 from glmkit.report.tests import TestTable
-from glmkit.result.estimates import Estimates
+from glmkit.result.attributes import Attributes
 
 if TYPE_CHECKING:
     from glmkit.inference.testing.anova import Tests
 
 
-class Testing(Estimates):
+class Testing(Attributes):
     __test__ = False
 
     def drop1(self, test: str | None = None) -> TestTable:
@@ -67,7 +67,7 @@ class Testing(Estimates):
 
 
 def anova(
-    *fits: Estimates,
+    *fits: Attributes,
     test: str | None = None,
     type: int = 1,
     bootstrap: int | None = None,
@@ -90,7 +90,7 @@ def anova(
     """
     from glmkit.inference.testing import anova as tables
 
-    if not fits or not all(isinstance(fit, Estimates) for fit in fits):
+    if not fits or not all(isinstance(fit, Attributes) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]
     by_type = {1: tables.sequential, 2: tables.marginal, 3: tables.balanced}
@@ -101,11 +101,11 @@ def anova(
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
         return TestTable(*tables.bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
-        return _table(tables.between(models, test), max(models, key=lambda model: model.rank))
+        return _table(tables.between(models, test), max(models, key=lambda model: model.stats.rank))
     return _table(by_type[type](models[0], test), models[0])
 
 
 def _table(tests: Tests, model: Model) -> TestTable:
-    from glmkit.inference.sandwich.capacity import within_capacity
+    from glmkit.inference.testing.anova import within_capacity
 
     return TestTable(*within_capacity(tests, model))

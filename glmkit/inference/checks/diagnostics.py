@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.slots import Outcome, unbounded, weighted
 from glmkit.frames import Blocks
@@ -24,16 +24,14 @@ from glmkit.inference.checks.outcomes import (
     group_limits,
     group_totals,
     has_outcomes,
-    is_binary,
     models_rates,
     observed,
     ranking,
-    weights_of,
 )
 from glmkit.inference.checks.residuals import QuantileResiduals, require_seed, scaled_residuals
 from glmkit.inference.effects.settings import MAX_GROUPS
-from glmkit.inference.models.model import Model
 from glmkit.inference.wald import critical_value
+from glmkit.model import Model
 
 #: About this many points are drawn, beside the most extreme ones.
 _POINTS = 3000
@@ -45,7 +43,7 @@ _MOST_REPEATS = 200_000
 def influence_points(model: Model, seed: int) -> pd.DataFrame:
     """Some rows of `influence()`, among them the most extreme."""
     require_seed(seed)
-    measures, rate = Influence.of(model).measures, _POINTS / model.problem.rows
+    measures, rate = Influence.of(model).measures, _POINTS / model.objective.rows
 
     def table(block: Block) -> pd.DataFrame:
         return _drawn(pd.DataFrame(measures(block), block.origin.index), rate, seed, block)
@@ -110,9 +108,9 @@ def _residual_source(
     model: Model, seed: int
 ) -> tuple[str, Callable[[Block], Floats], Blocks[Block]]:
     """The residuals that are nearest to standard normal under the model, and their rows."""
-    family, predictors, dispersion = model.family, model.predictors, model.dispersion
+    family, predictors, dispersion = model.family, model.predictors, model.stats.dispersion
     quantile = QuantileResiduals.of(model, seed)
-    counts = family.categorical and family.grouped
+    counts = family.categories and family.grouped
     if counts:
         assert family.response
         single = replace(family, response=replace(family.response, kind="factor"))
@@ -123,10 +121,10 @@ def _residual_source(
         if counts:
             return weighted(block.weights, block.outcome.y)
         single = has_outcomes(family) and block.outcome.trials is None
-        return weights_of(block) if single else weighted(block.freq, np.ones(block.rows))
+        return block.all_weights if single else weighted(block.freq, np.ones(block.rows))
 
     total = model.blocks.sum(lambda block: repeats(block).sum())
-    rate = float(np.clip(total, model.problem.rows, model.problem.rows + _MOST_REPEATS) / total)
+    rate = float(np.clip(total, model.objective.rows, model.objective.rows + _MOST_REPEATS) / total)
 
     def written_out(block: Block) -> Block:
         wanted = repeats(block) * rate
@@ -150,7 +148,7 @@ def _residual_source(
     blocks = model.blocks.map(written_out)
     if models_rates(model) and counts_single_events(model):
         return "Quantile residual", of_censored_time, blocks
-    if family.has_variance_function and not family.discrete and family.has_likelihood:
+    if family.moments and not family.discrete and family.has_likelihood:
         return "Scaled deviance residual", partial(standardised, "deviance"), blocks
     try:
         blocks.sum(lambda block: len(quantile(block.take(slice(100)))))
@@ -168,7 +166,7 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
     at the event makes them smallest in the rows that have one.
     """
     family, predictors, z = model.family, model.predictors, critical_value(level)
-    if not has_outcomes(family) and not family.has_variance_function:
+    if not has_outcomes(family) and not family.moments:
         raise GlmkitError(
             "Censored times have no mean to set against the predictions. The quantile plot in "
             "plot.diagnostics() checks their distribution."
@@ -197,7 +195,7 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
         mean, y = mean / n, y / n
         centre, half_width = y, z * np.sqrt(squares) / n
         # Score intervals stay in the mean's range, and are not empty when no event was seen.
-        n = n / model.dispersion
+        n = n / model.stats.dispersion
         if has_outcomes(family):
             centre = (y * n + z**2 / 2) / (n + z**2)
             half_width = z * np.sqrt(np.maximum(n * y * (1 - y), 0) + z**2 / 4) / (n + z**2)
@@ -206,4 +204,4 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
             centre, half_width = y + z**2 / (2 * n), z * np.sqrt(n * y + z**2 / 4) / n
         return np.array([mean, y, centre - half_width, centre + half_width])
 
-    return [curve(k) for k in ([1] if is_binary(family) else range(len(family.classes) or 1))]
+    return [curve(k) for k in ([1] if family.binary else range(len(family.classes) or 1))]

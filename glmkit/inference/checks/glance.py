@@ -8,18 +8,15 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
-from glmkit.engine.maximise import maximise
+from glmkit.design.likelihood import Block
 from glmkit.inference.checks.outcomes import (
     TIED,
-    has_outcomes,
-    is_binary,
     observed,
     ranking,
-    weights_of,
 )
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.overview import least_squares_statistics
+from glmkit.inference.overview import least_squares_statistics
+from glmkit.model import Model
+from glmkit.solve.maximise import maximise
 
 _OPTIONAL = ("r_squared", "adj_r_squared", "mcfadden", "nagelkerke", "concordance")
 
@@ -28,34 +25,34 @@ _OPTIONAL = ("r_squared", "adj_r_squared", "mcfadden", "nagelkerke", "concordanc
 def glance(model: Model) -> pd.DataFrame:
     """Every family has the same columns, so that the rows of several fits stack."""
     row = {
-        "nobs": model.nobs,
-        "df_residual": model.df_residual,
-        "df_null": model.df_null,
-        "deviance": model.deviance if model.has_deviance else math.nan,
-        "null_deviance": model.null_deviance if model.has_deviance else math.nan,
-        "loglik": model.loglik,
-        "aic": model.criterion(2),
-        "bic": model.criterion(math.log(model.nobs)),
-        "dispersion": model.dispersion,
+        "nobs": model.stats.nobs,
+        "df_residual": model.stats.df_residual,
+        "df_null": model.stats.df_null,
+        "deviance": model.stats.deviance,
+        "null_deviance": model.stats.null_deviance,
+        "loglik": model.stats.loglik,
+        "aic": model.stats.criterion(2),
+        "bic": model.stats.criterion(math.log(model.stats.nobs)),
+        "dispersion": model.stats.dispersion,
     }
     found = {"concordance": concordance(model)}
-    if model.has_deviance and model.family.least_squares:
+    if model.stats.has_deviance and model.family.least_squares:
         found |= least_squares_statistics(model)
-    if model.has_deviance and model.has_likelihood and model.family.discrete:
+    if model.stats.has_deviance and model.stats.has_likelihood and model.family.discrete:
         found |= _pseudo_r_squared(model)
     return pd.DataFrame([row | {name: found.get(name, math.nan) for name in _OPTIONAL}])
 
 
 def _pseudo_r_squared(model: Model) -> dict[str, float]:
     """Outcomes are counted one by one, so grouping the rows changes nothing."""
-    family, loglik, count = model.family, model.loglik, float(model.nobs)
-    gain = (model.null_deviance - model.deviance) / 2
+    family, loglik, count = model.family, model.stats.loglik, float(model.stats.nobs)
+    gain = (model.stats.null_deviance - model.stats.deviance) / 2
     if family.ancillary and math.isfinite(gain):
         # The null deviance keeps the model's θ, and the null likelihood has its own.
-        gain = model.maximum.value - maximise(model.null_maximum.problem.with_drift(None)).value
-    if has_outcomes(family) and not model.spec.strata:
-        loglik = model.total(lambda y, eta: family.derivatives(y, eta).loglik)
-        count = model.blocks.sum(lambda block: weights_of(block).sum())
+        gain = model.solution.value - maximise(model.objective.without_predictors()).value
+    if family.categories or (family.binary and family.moments):
+        loglik = model.solution.total(lambda y, eta: family.derivatives(y, eta).loglik)
+        count = model.blocks.sum(lambda block: block.all_weights.sum())
     null = loglik - gain
     if not null < 0:
         return {}
@@ -66,17 +63,17 @@ def _pseudo_r_squared(model: Model) -> dict[str, float]:
 def concordance(model: Model) -> float:
     """The share of pairs with ordered responses whose predictions are in the same order."""
     family, scores = model.family, ranking(model)
-    censored = model.spec.response.kind == "survival"
-    ordered = censored or family.has_thresholds or is_binary(family)
-    if not ordered or not model.blocks.in_memory or model.spec.strata:
+    censored = family.censored
+    ordered = censored or family.ordered or (family.binary and family.moments)
+    if not ordered or not model.blocks.in_memory:
         return math.nan
 
     def cases(block: Block) -> Floats:
         """Scores, responses, weights, and whether each response is known exactly."""
-        y, weights, exact = block.outcome.y, weights_of(block), np.ones(block.rows)
+        y, weights, exact = block.outcome.y, block.all_weights, np.ones(block.rows)
         if censored:
             return np.array([scores(block), y[0], weights, y[1]])
-        if y.ndim == 1 and (family.categorical or y.dtype == bool):
+        if y.ndim == 1 and (family.categories or y.dtype == bool):
             return np.array([scores(block), y, weights, exact])
         shares = observed(family, block)
         levels, rows = np.nonzero(shares)

@@ -12,12 +12,12 @@ import pandas as pd
 from scipy import sparse, special
 
 from glmkit.arrays import Floats
-from glmkit.engine.design.pieces import Indexed
-from glmkit.engine.likelihood import Block
-from glmkit.engine.maximise import maximise
-from glmkit.engine.problem import Problem
+from glmkit.design.layout import Layout
+from glmkit.design.likelihood import Block
+from glmkit.design.pieces import Indexed
+from glmkit.design.preparation import MAX_CATEGORIES
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part
+from glmkit.families.slots import SHARED
 from glmkit.inference.checks.outcomes import (
     counts_single_events,
     expected,
@@ -29,9 +29,10 @@ from glmkit.inference.checks.outcomes import (
 )
 from glmkit.inference.checks.overdispersion import overdispersion
 from glmkit.inference.checks.patterns import Patterns, is_sparse, pattern_statistics, pool
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import MAX_CATEGORIES
 from glmkit.inference.wald import chi_square_tail
+from glmkit.model import Model
+from glmkit.solve.maximise import maximise
+from glmkit.solve.rows import RowSum
 
 #: With fewer groups than this, Hosmer and Lemeshow's test has almost no power and the wrong size.
 _FEWEST_GROUPS = 6
@@ -61,7 +62,7 @@ def goodness_of_fit(model: Model, groups: int) -> tuple[pd.DataFrame, list[str]]
             f"groups must be a whole number from {_FEWEST_GROUPS} to {_MOST_GROUPS:,}, "
             f"not {groups!r}."
         )
-    model.require_independent_rows("A test of fit")
+    model.objective.require("independent rows", "A test of fit")
     findings = list(_findings(model, groups))
     rows = [finding for finding in findings if isinstance(finding, Row)]
     values = np.reshape([row[1:] for row in rows], (-1, 3))
@@ -82,11 +83,11 @@ def _findings(model: Model, groups: int) -> Findings:
         yield from _attempt("deviance or Pearson", _over_patterns(model, patterns))
         if limits is not None:
             yield from _attempt("Hosmer-Lemeshow", _hosmer_lemeshow(model, limits, patterns.df))
-    if limits is not None and family.has_thresholds:
+    if limits is not None and family.ordered:
         yield from _attempt("Lipsitz", _lipsitz(model, limits))
-    if family.has_variance_function:
+    if family.moments:
         yield from _attempt("overdispersion", _overdispersion(model))
-    if model.sandwich:
+    if model.variance.description:
         yield "These tests assume independent rows and the model's own variance, robust or not."
 
 
@@ -99,7 +100,7 @@ def _why_none(model: Model) -> str | None:
         )
     if family.ancillary:
         return (
-            f"{family.ancillary.name} is estimated from the same residuals, so their size says "
+            f"{family.ancillary[0].name} is estimated from the same residuals, so their size says "
             "nothing. To test overdispersion, compare the Poisson fit with anova()"
         )
     if model.status != "converged":
@@ -134,7 +135,7 @@ def _hosmer_lemeshow(model: Model, limits: Floats, pattern_df: int) -> Findings:
     """With Fagerland and Hosmer's degrees of freedom for nominal (2008) and ordinal (2013) data."""
     family, predictors = model.family, model.predictors
     parallel = not model.likelihood.layout.has_specific
-    if not parallel and not family.all_specific:
+    if not parallel and not (family.categories and family.categories.all_specific):
         raise GlmkitError("its distribution is not known when only some slopes are shared")
 
     def both(block: Block) -> Floats:
@@ -153,7 +154,7 @@ def _hosmer_lemeshow(model: Model, limits: Floats, pattern_df: int) -> Findings:
 
 def _lipsitz(model: Model, limits: Floats) -> Findings:
     """The likelihood ratio for a shift in each group: Lipsitz and others (1996)."""
-    if model.family.all_specific:
+    if model.family.ordered and not model.family.ordered.parallel:
         raise GlmkitError("it needs slopes that the categories share")
     scores, groups = ranking(model), len(limits) + 1
 
@@ -164,16 +165,18 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
     blocks = model.blocks.map(with_groups)
     last = blocks.peek(lambda block: len(block.pieces) - 1)
     layout = model.likelihood.layout
-    shared = layout.parts[Part.SHARED]
+    shared = layout.shared
 
-    def widened(coding: Floats) -> Problem:
+    def widened(coding: Floats) -> RowSum:
         added, size = coding.shape[1], shared.size + coding.shape[1]
         maps = [m @ sparse.eye_array(shared.size, size, format="csr") for m in shared.maps]
         maps.append(np.hstack([np.zeros((groups, shared.size)), coding]))
         part = shared._replace(pieces=(*shared.pieces, last), maps=tuple(maps), size=size)
-        start = np.insert(model.maximum.theta, shared.stop, np.zeros(added))
-        likelihood = replace(model.likelihood, layout=layout.with_shared(part))
-        return Problem(likelihood, blocks, model.problem.rows, start)
+        start = np.insert(model.params, shared.stop, np.zeros(added))
+        likelihood = replace(
+            model.likelihood, layout=Layout.of({**layout.parts, SHARED.part: part})
+        )
+        return RowSum(likelihood=likelihood, blocks=blocks, rows=model.objective.rows, start=start)
 
     # Keep only the shifts that the model's own terms cannot make.
     every = widened(np.eye(groups))
@@ -187,12 +190,12 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
     )
     columns = np.vstack(rows)[:, new - information.lead]
     across = np.delete(columns, new, axis=0)
-    left = columns[new] - across.T @ model.maximum.inverse("observed").solve(across)
+    left = columns[new] - across.T @ model.solution.inverse("observed").solve(across)
     values, vectors = np.linalg.eigh(left)
     coding = vectors[:, np.abs(values) > 1e-7 * np.abs(columns[new]).max()]
     if not coding.size:
         raise GlmkitError("the model's terms already give each group its own shift")
-    gain = maximise(widened(coding)).value - model.maximum.value
+    gain = maximise(widened(coding)).value - model.solution.value
     yield Row.chi_square("Lipsitz", max(2 * gain, 0.0), coding.shape[1])
     yield f"Lipsitz adds a shift for each of {groups} groups by prediction, and tests them."
 

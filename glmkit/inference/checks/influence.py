@@ -17,16 +17,16 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.engine.information import Covariance
-from glmkit.engine.likelihood import Block, Likelihood, slot_values
-from glmkit.engine.quadratic import RowCovariance
+from glmkit.design.coefficients import term_label
+from glmkit.design.information import Covariance
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.preparation import MAX_COEFFICIENTS
+from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
 from glmkit.inference.checks.residuals import scaled_residuals
 from glmkit.inference.effects.prediction import MAX_TABLE
-from glmkit.inference.models.coefficients import term_label
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import MAX_COEFFICIENTS
+from glmkit.model import Model
 
 #: A row whose leverage is this close to 1 is fitted exactly, and leaves nothing to judge it by.
 _EXACT = 1e-10
@@ -60,20 +60,22 @@ class Influence:
 
     @classmethod
     def of(cls, model: Model) -> Influence:
-        model.require_independent_rows("An influence measure")
-        glm = model.family.has_variance_function
+        model.objective.require("independent rows", "An influence measure")
+        glm = model.family.moments
         kind = "expected" if glm else "observed"
-        inverse = model.inverse if kind == model.information else model.maximum.inverse(kind)
+        inverse = model.solution.inverse(kind)
         # As in glm.nb, θ is taken as known.
-        parameters = model.rank - (glm and model.family.ancillary is not None)
+        parameters = model.stats.rank - sum(
+            each.defines_deviance for each in model.family.ancillary
+        )
         return cls(
             model.likelihood,
             model.predictors,
             inverse.covariance(),
             parameters,
-            model.dispersion,
-            model.deviance if glm else np.nan,
-            model.df_dispersion,
+            model.stats.dispersion,
+            model.stats.deviance if glm else np.nan,
+            model.stats.df_dispersion,
         )
 
     @cached_property
@@ -84,7 +86,7 @@ class Influence:
         family, outcome, eta = self.likelihood.family, block.outcome, self.predictors(block)
         weights, residual = outcome.precision, scaled_residuals(family, "deviance", outcome, eta)
         _, score, curvature = family.derivatives(outcome.y, eta)
-        if family.has_variance_function:
+        if family.moments:
             information = weighted(
                 weights, next(iter(family.expected_curvature(outcome.y, eta)))[2]
             )
@@ -124,7 +126,7 @@ class Influence:
         family = self.likelihood.family
         hat, one_minus_hat, influence, residual, sigma, _ = self._deletion(block)
         student = np.copysign(np.sqrt(residual**2 + influence / one_minus_hat), residual)
-        if family.has_variance_function:
+        if family.moments:
             shift = residual * np.sqrt(hat)
         else:
             shift = np.copysign(np.sqrt(influence), residual)
@@ -143,7 +145,7 @@ class Influence:
         changes = np.empty((loadings.shape[1], block.rows))
         for change, loading in zip(changes, loadings.T, strict=True):
             moved = self.likelihood.along(loading)(block)
-            parts = (v * slot_values(moved, slot, y) for slot, v in deletion.score.items())
+            parts = (v * moved.at(slot, y) for slot, v in deletion.score.items())
             change[:] = length * sum(parts)
         return changes.T
 
@@ -162,9 +164,9 @@ def dfbetas(model: Model) -> Any:
     shown = np.arange(len(coefficients))
     if len(shown) > MAX_COEFFICIENTS:
         shown = np.flatnonzero(~coefficients.is_intercept)
-    if model.blocks.in_memory and model.problem.rows * len(shown) > MAX_TABLE:
+    if model.blocks.in_memory and model.objective.rows * len(shown) > MAX_TABLE:
         raise LimitError(
-            f"DFBETAs for {model.problem.rows:,} rows and {len(shown):,} coefficients are past "
+            f"DFBETAs for {model.objective.rows:,} rows and {len(shown):,} coefficients are past "
             f"the limit of {MAX_TABLE:,} numbers. Use the cooks_d of influence()."
         )
     gradients, names = coefficients.gradients(shown), coefficients.names[shown]

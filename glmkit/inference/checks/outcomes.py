@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block
 from glmkit.families.base import Family
 from glmkit.families.links import LOG
 from glmkit.families.slots import Predictors, weighted
 from glmkit.frames import Blocks
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 #: Four passes over this many bins place a quantile within 1e-12 of the scores' range.
 _BINS, _PASSES = 1000, 4
@@ -21,18 +21,13 @@ _BINS, _PASSES = 1000, 4
 TIED = 1e-11
 
 
-def is_binary(family: Family) -> bool:
-    """Whether the mean is the probability of an event."""
-    return getattr(family, "mean_range", None) == (0.0, 1.0)
-
-
 def has_outcomes(family: Family) -> bool:
-    return family.categorical or is_binary(family)
+    return bool(family.categories or family.binary)
 
 
 def models_rates(model: Model) -> bool:
     """Whether the mean is a rate times an exposure, exp(offset), as in a person-time model."""
-    logarithmic = getattr(model.family, "link", None) == LOG
+    logarithmic = model.family.moments is not None and model.family.moments.link == LOG
     return model.spec.has_offset and logarithmic and not has_outcomes(model.family)
 
 
@@ -48,26 +43,22 @@ def counts_single_events(model: Model) -> bool:
     return not model.blocks.sum(lambda block: np.isin(block.outcome.y, [0, 1], invert=True).sum())
 
 
-def weights_of(block: Block) -> Floats:
-    return weighted(block.weights, np.ones(block.rows))
-
-
 def observed(family: Family, block: Block) -> Floats:
     """Each outcome's share of each row, or else the response: quantities × rows."""
     y = block.outcome.y
-    if not family.categorical:
-        return np.array([1.0 - y, y] if is_binary(family) else [y])
+    if not family.categories:
+        return np.array([1.0 - y, y] if family.binary else [y])
     return y if y.ndim == 2 else np.equal.outer(np.arange(len(family.classes)), y) * 1.0
 
 
 def expected(family: Family, eta: Predictors) -> Floats:
     """The fitted mean of `observed`."""
     mean = family.predict("response", eta).values
-    return np.vstack([1 - mean, mean]) if is_binary(family) else mean
+    return np.vstack([1 - mean, mean]) if family.binary else mean
 
 
 def ranks_by_location(model: Model) -> bool:
-    return not model.likelihood.layout.has_specific and not model.maximum.separation
+    return not model.likelihood.layout.has_specific and not model.separation
 
 
 def ranking(model: Model) -> Callable[[Block], Floats]:
@@ -78,10 +69,10 @@ def ranking(model: Model) -> Callable[[Block], Floats]:
     def scores(block: Block) -> Floats:
         if rates and block.offset is not None:
             return predictors(block).location - block.offset
-        if by_location or not family.categorical:
+        if by_location or not family.categories:
             return predictors(block).location
         levels = np.arange(len(family.classes))
-        values = levels if family.has_thresholds else levels > 0
+        values = levels if family.ordered else levels > 0
         chunks = block.chunks(len(levels))
         return np.concatenate([values @ expected(family, predictors(chunk)) for chunk in chunks])
 
@@ -99,7 +90,7 @@ def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], group
         """Sorted scores find their bins several times faster."""
         values = scores(block)
         order = np.argsort(values)
-        return values[order], weights_of(block)[order]
+        return values[order], block.all_weights[order]
 
     pairs = blocks.map(in_order)
     ends = pairs.collect(lambda pair: (pair[0].min(initial=np.inf), pair[0].max(initial=-np.inf)))

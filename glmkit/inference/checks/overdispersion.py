@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block
 from glmkit.families.slots import weighted
 from glmkit.inference.checks.influence import Influence
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 
 class Overdispersion(NamedTuple):
@@ -50,11 +50,12 @@ def overdispersion(model: Model) -> Overdispersion | None:
         return np.asarray(weighted(block.freq, np.where(v > 1e-12, rows, 0.0)).sum(axis=1))
 
     score, variance, third, half_steps, reciprocals = model.blocks.sum(totals)
-    if not variance > 1e-6 or model.df_residual <= 0:
+    if not variance > 1e-6 or model.stats.df_residual <= 0:
         return None
     z = _normal_score((score - half_steps / variance) / variance**0.5, third / variance**1.5)
     return Overdispersion(
-        z, model.pearson / model.df_residual if reciprocals <= model.nobs else None
+        z,
+        model.stats.pearson / model.stats.df_residual if reciprocals <= model.stats.nobs else None,
     )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import weighted
 from glmkit.formula import Spec
@@ -20,9 +20,8 @@ from glmkit.inference.checks.outcomes import (
     has_outcomes,
     models_rates,
     observed,
-    weights_of,
 )
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 #: The most cells, patterns × outcomes, in the table.
 MAX_CELLS = 500_000
@@ -74,7 +73,7 @@ def pool(model: Model) -> Patterns:
             else family.pearson(np.zeros(block.rows), eta)[None]
         )
         values = weighted(block.weights, np.vstack([observed(family, block), cells]))
-        sizes = weights_of(block) * exposure(block, rates)
+        sizes = block.all_weights * exposure(block, rates)
         return _pooled(pd.DataFrame(np.vstack([sizes, values]).T, _keys(spec, block, rates)))
 
     def merged(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
@@ -82,8 +81,8 @@ def pool(model: Model) -> Patterns:
 
     table = model.blocks.reduce(totals, merged)
     weight, counts, cells = np.split(table.to_numpy().T, [1, 1 + outcomes])
-    df = len(table) * max(outcomes - 1, 1) - model.rank
-    means = counts / weight if family.categorical else counts[-1] / weight[0]
+    df = len(table) * max(outcomes - 1, 1) - model.stats.rank
+    means = counts / weight if family.categories else counts[-1] / weight[0]
     return Patterns(table.index, means, cells, df, rates)
 
 
@@ -96,7 +95,7 @@ def pattern_statistics(model: Model, patterns: Patterns) -> Floats:
         )
     if patterns.cells.size > MAX_CELLS:
         raise GlmkitError(f"the table of covariate patterns has over {MAX_CELLS:,} cells")
-    if patterns.df <= 0 and model.df_residual > 0:
+    if patterns.df <= 0 and model.stats.df_residual > 0:
         raise GlmkitError(
             f"the rows fall into {len(patterns.keys):,} covariate patterns, and the model fits "
             "the total of each. The residual deviance measures only how rows vary within them"

@@ -12,12 +12,12 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.base import Family
 from glmkit.families.slots import Outcome, Predictors
 from glmkit.inference.effects.prediction import MAX_TABLE
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 KINDS = ("deviance", "pearson", "response", "working", "quantile")
 #: A probability smaller than this is not to be found by taking two tails from 1.
@@ -32,8 +32,8 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
     require_choice("type", kind, KINDS)
     if kind == "quantile":
         return model.by_row(QuantileResiduals.of(model, seed))
-    by_category = family.categorical and kind in ("pearson", "response")
-    cells = model.problem.rows * (len(family.equations) + 1)
+    by_category = family.categories and kind in ("pearson", "response")
+    cells = model.objective.rows * (len(family.equations) + 1)
     if by_category and model.blocks.in_memory and cells > MAX_TABLE:
         raise LimitError(
             f"One residual for each row and category is {cells:,} numbers, past the limit of "
@@ -74,7 +74,7 @@ class QuantileResiduals:
     def of(cls, model: Model, seed: int) -> QuantileResiduals:
         require_seed(seed)
         partitioned = not model.blocks.in_memory
-        return cls(model.family, model.predictors, model.dispersion, int(seed), partitioned)
+        return cls(model.family, model.predictors, model.stats.dispersion, int(seed), partitioned)
 
     def draws(self, block: Block) -> Floats:
         entropy = [_STREAM, self.seed]

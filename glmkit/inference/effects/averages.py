@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.design.pieces import Dense, Indexed, Piece
-from glmkit.engine.likelihood import Block, slot_values
+from glmkit.design.likelihood import Block
+from glmkit.design.pieces import Dense, Indexed, Piece
 from glmkit.families.base import Prediction
-from glmkit.families.slots import Gradient, Part, Predictors, Slot, times
+from glmkit.families.slots import Gradient, Predictors, Slot, times
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.variables import Variable, tangents
+from glmkit.solve.penalties import WIDTH
 
-#: Central differences of this width are good to ten digits on a link's scale.
-WIDTH = 1e-5
 #: How far, as a share of its range, a variable is moved along its tangents.
 _TANGENT_STEP = 1e-5
 
@@ -56,24 +55,13 @@ class Averager:
     def total(self, block: Block, values: Floats) -> Floats:
         return np.asarray(values.sum(axis=-1) if block.weights is None else values @ block.weights)
 
-    def in_theta(self, block: Block, gradient: Gradient) -> Floats:
+    def in_params(self, block: Block, gradient: Gradient) -> Floats:
         likelihood = self.predictor.likelihood
         return likelihood.vector(likelihood.first_sums(block, gradient, block.weights))
 
     def moved(self, eta: Predictors, shift: Any) -> Predictors:
         """With each slot shifted by a number, or by one for each row."""
-        shared, category, scale = eta.shared, eta.category, eta.scale
-        by_equation = []
-        for slot, amount in zip(self.slots, shift, strict=True):
-            if slot.part == Part.SHARED:
-                shared = shared + amount
-            elif slot.part == Part.SCALE:
-                scale = scale + amount
-            else:
-                by_equation.append(category[slot.equation] + amount)
-        return Predictors(
-            shared, np.array(by_equation) if by_equation else category, scale, eta.drift
-        )
+        return eta.shifted(dict(zip(self.slots, shift, strict=True)))
 
     def shifted(self, shifts: Floats, block: Block) -> Average:
         """The predictions, with one case for each row of shifts × slots."""
@@ -93,7 +81,7 @@ class Averager:
             prediction = self.predict(self.moved(eta, shift))
             values.append(self.total(block, prediction.values) + unknown)
             for gradient in prediction.gradients():
-                gradients.append(self.in_theta(block, gradient))
+                gradients.append(self.in_params(block, gradient))
                 slopes.append(
                     [self.total(block, gradient[s]) if s in gradient else 0.0 for s in self.slots]
                 )
@@ -101,7 +89,7 @@ class Averager:
         return Average(
             float(self.total(block, np.ones(block.rows))),
             np.array(values),
-            np.reshape(gradients, (*shape, len(self.predictor.theta))),
+            np.reshape(gradients, (*shape, len(self.predictor.params))),
             np.array(slopes).reshape(*shape, len(self.slots)),
         )
 
@@ -114,10 +102,10 @@ class Averager:
         up, down = tangents(predictor.encoder, block, variable, spread, [step, -step])
         eta, rates = predictor.predictors(block), np.zeros((len(self.slots), block.rows))
         # Along θ rather than at it, so that an infinite effect does not swamp the difference.
-        along = predictor.likelihood.along(predictor.theta)
+        along = predictor.likelihood.along(predictor.params)
         above, below = (_with_offset(along(side), side) for side in (up, down))
         for rate, slot in zip(rates, self.slots, strict=True):
-            rate[:] = (slot_values(above, slot, None) - slot_values(below, slot, None)) / (2 * step)
+            rate[:] = (above.at(slot) - below.at(slot)) / (2 * step)
         fastest = np.abs(rates).max(axis=0, initial=0)
         width = WIDTH * self.unit / np.where(fastest > 0, fastest, 1.0)
         here, ahead, behind = (self.predict(self.moved(eta, k * width * rates)) for k in (0, 1, -1))
@@ -129,8 +117,8 @@ class Averager:
             )
             values.append(self.total(block, sum(terms, np.zeros(block.rows))))
             via_slots = {slot: (after[slot] - before[slot]) / (2 * width) for slot in at}
-            via_columns = (self.in_theta(up, at) - self.in_theta(down, at)) / (2 * step)
-            gradients.append(self.in_theta(block, via_slots) + via_columns)
+            via_columns = (self.in_params(up, at) - self.in_params(down, at)) / (2 * step)
+            gradients.append(self.in_params(block, via_slots) + via_columns)
         # Aliasing is judged at the far end of the tangent, where it shows above rounding error.
         far = block._replace(pieces=list(map(_extended, up.pieces, down.pieces)))
         unknown = (

@@ -14,11 +14,11 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats
-from glmkit.engine.design.pieces import Constant, Dense
-from glmkit.engine.likelihood import Block
-from glmkit.families.slots import SHARED, Part, Predictors, weighted
+from glmkit.design.likelihood import Block
+from glmkit.design.pieces import Constant, Dense
+from glmkit.families.slots import SHARED, Predictors, weighted
 from glmkit.inference.effects.averages import Average, Averager
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 #: Grid points to one unit of the predictor, and the most of them.
 _DENSITY = 64
@@ -42,15 +42,15 @@ class Grid(NamedTuple):
 def can_condense(model: Model) -> bool:
     """Whether the rows are many, and prediction is a smooth function of one number."""
     layout = model.likelihood.layout
-    varied = layout.has_specific or layout.parts[Part.SCALE].pieces not in ((), (0,))
-    irregular = model.family.bounded or model.status != "converged" or model.spec.absorbed
-    return model.problem.rows >= _FEWEST_ROWS and not varied and not irregular
+    varied = layout.has_specific or any(term.predictor for term in model.spec.terms)
+    irregular = model.family.bounded or model.status != "converged" or model.likelihood.lead
+    return model.objective.rows >= _FEWEST_ROWS and not varied and not irregular
 
 
 def condense(averager: Averager, block: Block) -> Grid | None:
     """None if the rows are spread too widely, or some are undetermined."""
     predictor = averager.predictor
-    part, eta = predictor.likelihood.layout.parts[Part.SHARED], predictor.predictors(block)
+    part, eta = predictor.likelihood.layout.shared, predictor.predictors(block)
     if not block.rows:
         return Grid(0, np.zeros((0, 1 + part.size)))
     position = eta.shared * (_DENSITY / averager.unit)
@@ -111,14 +111,13 @@ def _is_accurate(functions: Floats, weights: Floats) -> bool:
 
 def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average | None:
     """What `Averager.shifted` gives for the rows themselves, or None if the grid is too coarse."""
-    layout, theta = averager.predictor.likelihood.layout, averager.predictor.theta
-    category, _, scale = layout.parts
-    ancillary = theta[scale.positions()] if scale.size else np.zeros(1)
+    layout, params = averager.predictor.likelihood.layout, averager.predictor.params
+    constants = {name: params[part.positions()] for name, part in layout.named.items()}
     weights, columns = grid.moments[:, 0], grid.moments[:, 1:]
     points = (grid.first + np.arange(len(weights), dtype=np.float64)) * (averager.unit / _DENSITY)
     values, gradients, slopes = [], [], []
     for shift in shifts:
-        eta = averager.moved(Predictors(points, theta[: category.stop], ancillary), shift)
+        eta = averager.moved(Predictors(points, params[: layout.category.stop], constants), shift)
         prediction = averager.predict(eta)
         values.append(prediction.values @ weights)
         for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):

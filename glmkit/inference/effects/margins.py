@@ -15,7 +15,7 @@ from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.frames import Factor
 from glmkit.frames.labels import Labels, number_label
 from glmkit.inference.effects.prediction import prediction_points
-from glmkit.inference.effects.routes import Estimates, Population, averager_of, blank_prediction
+from glmkit.inference.effects.routes import Effects, Population, averager_of, blank_prediction
 from glmkit.inference.effects.variables import (
     Levels,
     Variable,
@@ -24,9 +24,8 @@ from glmkit.inference.effects.variables import (
     survey,
     variables_in,
 )
-from glmkit.inference.models.model import Model
-from glmkit.inference.sandwich.robust import variances_of
 from glmkit.inference.wald import critical_value, table_in_range, wald_table
+from glmkit.model import Model
 
 #: The most rows in a table, and the most numbers in their gradients.
 MAX_ROWS = 20_000
@@ -101,7 +100,7 @@ def means(
     if contrast is None:
         estimate, error = result["estimate"].to_numpy(), result["std_error"].to_numpy()
         return table_in_range(
-            estimate, error, table.valid_range, result.index, level, model.wald_df
+            estimate, error, table.valid_range, result.index, level, model.variance.df
         )
     if contrast == "ratio":
         logged = ["estimate", "conf_low", "conf_high"]
@@ -141,15 +140,15 @@ def _pairs(count: int, every: bool) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def _differences(estimates: Estimates, pairs: tuple[Any, Any]) -> Estimates:
-    return Estimates(*(part[pairs[0]] - part[pairs[1]] for part in estimates))
+def _differences(estimates: Effects, pairs: tuple[Any, Any]) -> Effects:
+    return Effects(*(part[pairs[0]] - part[pairs[1]] for part in estimates))
 
 
 @np.errstate(all="ignore")
-def _logarithms(estimates: Estimates) -> Estimates:
+def _logarithms(estimates: Effects) -> Effects:
     if (estimates.values < 0).any():
         raise GlmkitError("Some averages are negative, so use contrast='difference', not ratios.")
-    return Estimates(np.log(estimates.values), estimates.gradients / estimates.values[..., None])
+    return Effects(np.log(estimates.values), estimates.gradients / estimates.values[..., None])
 
 
 class _Table:
@@ -172,16 +171,16 @@ class _Table:
                 raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
         prediction = blank_prediction(model, kind, times)
         self._quantity = "category"
-        self._quantities = prediction.labels if model.family.categorical else None
+        self._quantities = prediction.labels if model.family.categories else None
         if times is not None:
             self._quantity, self._quantities = "time", times.tolist()
         self.valid_range = prediction.valid_range
         self._keys: list[tuple[Any, ...]] = []
-        self._parts: list[Estimates] = []
+        self._parts: list[Effects] = []
 
     def require_room(self, cases: int) -> None:
         rows = cases * math.prod(map(len, self.at.values())) * len(self._quantities or [None])
-        limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.maximum.theta), 1))
+        limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.params), 1))
         if rows > limit:
             raise LimitError(
                 f"The table needs {rows:,} averages, and the limit for this model is {limit:,}. "
@@ -194,9 +193,9 @@ class _Table:
             setting = list(zip(variables, place, strict=True))
             yield place, Population(self._model, self._averager, setting)
 
-    def without_null_errors(self, estimates: Estimates) -> Estimates:
+    def without_null_errors(self, estimates: Effects) -> Effects:
         """An estimate that separation settles in every row has no Wald error, not one of zero."""
-        if self._model.maximum.separation:
+        if self._model.separation:
             estimates.gradients[np.abs(estimates.gradients).max(axis=-1, initial=0) < 1e-50] = (
                 np.nan
             )
@@ -207,9 +206,9 @@ class _Table:
         variable: Variable,
         place: tuple[Any, ...],
         labels: Sequence[Any],
-        estimates: Estimates,
+        estimates: Effects,
     ) -> None:
-        if variable.name in self._model.matched_on:
+        if variable.name in self._model.objective.conditioned_on:
             estimates = estimates._replace(values=np.full_like(estimates.values, np.nan))
         inner = [()] if self._quantities is None else [(label,) for label in self._quantities]
         self._keys += [(*place, label, *quantity) for label in labels for quantity in inner]
@@ -229,18 +228,18 @@ class _Table:
         names = [*self.at, name] + [self._quantity] * (self._quantities is not None)
         levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
         index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
-        return wald_table(values, errors, index, self._level, self._model.wald_df)
+        return wald_table(values, errors, index, self._level, self._model.variance.df)
 
     @np.errstate(all="ignore")
     def _errors(self, values: Floats, gradients: Floats) -> Floats:
         """Standard errors. Values that separation leaves open are set to NaN."""
         known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
-        if separation := self._model.maximum.separation:
+        if separation := self._model.separation:
             along_flat = np.linalg.norm(gradients @ separation.flat, axis=1)
             values[known & (along_flat >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
             known &= ~np.isnan(values)
         errors = np.full(len(values), np.nan)
-        errors[known] = np.sqrt(variances_of(self._model, gradients[known]))
+        errors[known] = np.sqrt(self._model.variance.variances(self._model, gradients[known]))
         return errors
 
 

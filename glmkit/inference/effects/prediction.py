@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Bools, Floats
-from glmkit.engine.constraints import applies, combine
-from glmkit.engine.information import Covariance
-from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.quadratic import RowCovariance
-from glmkit.engine.separation import Separation
+from glmkit.design.encoder import Encoder
+from glmkit.design.information import Covariance
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import Encoder
 from glmkit.inference.wald import critical_value, limits_in_range
+from glmkit.model import Model
+from glmkit.solve.constraints import applies, combine
+from glmkit.solve.separation import Separation
 
 #: The most numbers in one table of rows × categories held in memory.
 MAX_TABLE = 250_000_000
@@ -35,16 +35,16 @@ class Predictor:
 
     encoder: Encoder
     likelihood: Likelihood
-    theta: Floats
+    params: Floats
     separation: Separation | None
 
     @classmethod
     def of(cls, model: Model) -> Predictor:
-        return cls(model.encoder, model.likelihood, model.maximum.theta, model.maximum.separation)
+        return cls(model.encoder, model.likelihood, model.params, model.separation)
 
     @cached_property
     def predictors(self) -> Callable[[Block], Predictors]:
-        return self.likelihood.at(self.theta)
+        return self.likelihood.at(self.params)
 
     def undetermined(self, block: Block, eta: Predictors) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
@@ -77,16 +77,20 @@ class _Request:
         assert self.covariance is not None
         return RowCovariance(self.predictor.likelihood, self.covariance)
 
-    def values(self, block: Block, *, new: bool) -> tuple[Floats, Sequence[str] | None]:
+    def values(
+        self, block: Block, fitted: Callable[[Block], Predictors] | None = None
+    ) -> tuple[Floats, Sequence[str] | None]:
         """An array of measures × quantities × rows, and the quantities' names."""
-        family, pieces = self.predictor.likelihood.family, []
+        family, pieces, new = self.predictor.likelihood.family, [], fitted is None
+        predictors = fitted or self.predictor.predictors
+        sequential = family.categories and family.categories.sequential
         for chunk in block._replace(origin=None).chunks(len(family.equations)):
-            eta = self.predictor.predictors(chunk)
+            eta = predictors(chunk)
             prediction = family.predict(
                 "response" if self.kind == "class" else self.kind, eta, self.at
             )
             measures = np.array(self._measures(chunk, eta, prediction))
-            if new or (family.sequential and self.predictor.separation):
+            if new or (sequential and self.predictor.separation):
                 self._blank(measures, self.predictor.undetermined(chunk, eta))
             if self.kind == "class":
                 likeliest = measures.argmax(axis=1, keepdims=True)
@@ -151,7 +155,7 @@ class _Request:
     def table(self, values: Floats, labels: Sequence[str] | None, index: Any) -> Any:
         if self.kind == "class":
             codes = np.nan_to_num(values[0, 0], nan=-1).astype(int)
-            ordered = self.predictor.likelihood.family.has_thresholds
+            ordered = bool(self.predictor.likelihood.family.ordered)
             categories = pd.Categorical.from_codes(codes, self._categories, ordered)
             return pd.Series(categories, index)
         if self.interval is None:
@@ -159,7 +163,7 @@ class _Request:
                 return pd.Series(values[0, 0], index)
             return pd.DataFrame(values[0].T, index, list(labels), copy=False)
         if labels is not None:
-            name = "category" if self.predictor.likelihood.family.categorical else "at"
+            name = "category" if self.predictor.likelihood.family.categories else "at"
             rows = np.arange(len(index)).repeat(len(labels))
             repeated = [index.get_level_values(k)[rows] for k in range(index.nlevels)]
             inner = pd.Categorical.from_codes(
@@ -173,14 +177,12 @@ class _Request:
         categories: pd.Index[Any] = pd.Index(self.predictor.likelihood.family.classes)
         return categories
 
-    def fitted(self, block: Block) -> Any:
-        return self.table(*self.values(block, new=False), block.origin.index)
+    def fitted(self, predictors: Callable[[Block], Predictors], block: Block) -> Any:
+        return self.table(*self.values(block, predictors), block.origin.index)
 
     def new(self, frame: Frame) -> Any:
         rows = self.predictor.encoder.spec.apply(frame)
-        pieces = [
-            self.values(block, new=True) for block in new_blocks(self.predictor.encoder, rows)
-        ]
+        pieces = [self.values(block) for block in new_blocks(self.predictor.encoder, rows)]
         values = np.concatenate([piece for piece, _ in pieces], axis=2)
         if rows.nrows < frame.nrows:
             found, values = values, np.full((*values.shape[:2], frame.nrows), np.nan)
@@ -214,18 +216,21 @@ def predict(
             interval=interval,
             level=level,
             covariance=model.covariance,
-            dispersion=model.dispersion,
-            df=model.wald_df,
+            dispersion=model.stats.dispersion,
+            df=model.variance.df,
         )
         critical_value(level)
+        model.covariance.require(np.ones(len(model.params)))
     if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
-        rows = model.problem.rows if data is None else data.sum(lambda frame: frame.nrows)
+        rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
         if rows * len(family.equations) * (4 if interval else 1) > MAX_TABLE:
             raise LimitError(
                 f"A table of {rows:,} rows by {len(family.equations) + 1:,} categories is past the "
                 f"limit of {MAX_TABLE:,} numbers. Predict fewer rows, or use type='mean'."
             )
-    return model.blocks.gather(request.fitted) if data is None else data.gather(request.new)
+    if data is None:
+        return model.blocks.gather(partial(request.fitted, model.predictors))
+    return data.gather(request.new)
 
 
 def prediction_points(model: Model, kind: str, at: Any) -> Floats | None:

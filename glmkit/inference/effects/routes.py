@@ -10,21 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
+from glmkit.design.basis import part_names
+from glmkit.design.likelihood import Block
 from glmkit.families.base import Prediction
-from glmkit.families.slots import SCALE, SHARED, Part, Predictors, Slot
+from glmkit.families.slots import CATEGORY, SHARED, Predictors, Slot
 from glmkit.formula import ModelFrame
 from glmkit.formula.rows import parts_of
 from glmkit.frames import Frame
-from glmkit.frames.readers import read_values
 from glmkit.inference.effects import condensed
-from glmkit.inference.effects.averages import WIDTH, Average, Averager
+from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.variables import Variable, evaluated, with_values
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
+from glmkit.solve.penalties import WIDTH
 
 
-class Estimates(NamedTuple):
+class Effects(NamedTuple):
     #: Cases × quantities.
     values: Floats
     #: Cases × quantities × θ.
@@ -33,18 +34,17 @@ class Estimates(NamedTuple):
 
 def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
     layout = model.likelihood.layout
-    slots = [
-        Slot(Part.CATEGORY, k) for k in range(model.likelihood.equations * layout.has_specific)
-    ]
-    slots += [SHARED] * bool(layout.parts[Part.SHARED].size or model.spec.has_offset)
-    slots += [SCALE] * any(term.role == "scale" for term in model.spec.terms)
-    return Averager(Predictor.of(model), kind, times, model.problem.unit, slots)
+    slots = [Slot(CATEGORY, k) for k in range(model.likelihood.equations * layout.has_specific)]
+    slots += [SHARED] * bool(layout.shared.size or model.spec.has_offset)
+    slots += [Slot(predictor.name) for predictor in model.family.predictors if predictor.formula]
+    return Averager(Predictor.of(model), kind, times, model.objective.unit, slots)
 
 
 @np.errstate(all="ignore")
 def blank_prediction(model: Model, kind: str, times: Floats | None = None) -> Prediction:
     """A prediction for no rows, which still has its labels and its valid range."""
-    no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), np.zeros(1))
+    named = dict.fromkeys(model.likelihood.layout.named, np.zeros(1))
+    no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), named)
     return model.family.predict(kind, no_rows, times)
 
 
@@ -61,30 +61,30 @@ class Population:
         return replace(self, setting=[*others, (variable, value)])
 
     @np.errstate(all="ignore")
-    def means(self, variable: Variable, values: Sequence[Any]) -> Estimates:
+    def means(self, variable: Variable, values: Sequence[Any]) -> Effects:
         """The average prediction with the variable set to each value in turn."""
         if not self._shifts_alike(variable):
             cases = self._each([self.with_value(variable, value) for value in values])
-            return Estimates(
+            return Effects(
                 np.concatenate([case.values for case in cases]),
                 np.concatenate([case.gradients for case in cases]),
             )
         moves, shifts = self._moves(variable, values)
         average = self.with_value(variable, values[0])._shifted(shifts)
-        return Estimates(average.values, self._plus_moves(average.gradients, average.slopes, moves))
+        return Effects(average.values, self._plus_moves(average.gradients, average.slopes, moves))
 
     @np.errstate(all="ignore")
-    def slopes(self, continuous: Sequence[tuple[Variable, float]]) -> dict[str, Estimates]:
+    def slopes(self, continuous: Sequence[tuple[Variable, float]]) -> dict[str, Effects]:
         """The average derivative of the prediction in each variable, given with its range."""
         linear = [v for v, _ in continuous if v.linear and self._shifts_alike(v)]
         found = self._linear_slopes(linear) if linear else {}
         for variable, spread in continuous:
             if variable.name not in found:
                 average = self._reduce(partial(self.averager.slope, variable, spread), Average.plus)
-                found[variable.name] = Estimates(*average.finished()[1:3])
+                found[variable.name] = Effects(*average.finished()[1:3])
         return found
 
-    def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Estimates]:
+    def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Effects]:
         """For variables that move all rows' slots at constant rates, in one pass."""
         moves = [self._moves(variable, [0.0, 1.0]) for variable in variables]
         rates, count = np.array([shifts[1] for _, shifts in moves]), len(self.averager.slots)
@@ -100,7 +100,7 @@ class Population:
         ahead, behind = np.split(average.gradients[1:], 2)
         via_slots = np.tensordot(mixes, (ahead - behind) / (2 * width), 1)
         return {
-            variable.name: Estimates(
+            variable.name: Effects(
                 (slopes @ shifts[1])[None],
                 self._plus_moves(gradients[None], slopes[None], [move[1:] for move in columns]),
             )
@@ -111,7 +111,7 @@ class Population:
 
     def _shifts_alike(self, variable: Variable) -> bool:
         """Whether changing it moves all rows' slots by the same, determined, amounts."""
-        if not variable.additive or self.model.maximum.separation:
+        if not variable.additive or self.model.separation:
             return False
         aliases = self.model.encoder.design.aliases
         return aliases is None or not aliases[self._columns(variable)].any()
@@ -130,10 +130,11 @@ class Population:
         rows = ModelFrame(frame, range(frame.nrows), found, parts_of(found))
         columns = replace(spec, terms=terms).matrix(rows)
         working = (columns - columns[0]) @ design.basis[self._columns(variable)]
-        by_part = [working[:, design.parts[design.kept] == part] for part in Part]
-        layout, theta = self.model.likelihood.layout, self.model.maximum.theta
+        parts = np.array(part_names(self.model.family))[design.parts[design.kept]]
+        by_part = {slot.part: working[:, parts == slot.part] for slot in self.averager.slots}
+        layout, params = self.model.likelihood.layout, self.model.params
         slots = self.averager.slots
-        shifts = [by_part[slot.part] @ theta[layout.positions(slot)] for slot in slots]
+        shifts = [by_part[slot.part] @ params[layout.positions(slot)] for slot in slots]
         return [by_part[slot.part] for slot in slots], np.reshape(shifts, (-1, len(values))).T
 
     def _plus_moves(self, gradients: Floats, slopes: Floats, moves: list[Floats]) -> Floats:
@@ -168,5 +169,5 @@ class Population:
 
     def _setter(self) -> Callable[[Block], Block]:
         """Gives a block the setting. Each value is read once, and not for every block."""
-        setting = [(variable, read_values([value])) for variable, value in self.setting]
+        setting = [(variable, variable.stored(value)) for variable, value in self.setting]
         return partial(with_values, self.model.encoder, setting=setting)

@@ -11,22 +11,20 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
+from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.formula.values import numbers
 from glmkit.frames import Column, Factor, Frame, read_frame
 from glmkit.frames.labels import date_label
-from glmkit.inference.checks.outcomes import weights_of
 from glmkit.inference.effects.prediction import new_blocks, predict
 from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
-    frame_of,
     look_up,
     survey,
     variables_in,
 )
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 #: The most curves or panels, and the most levels along an axis, that can be told apart.
 MAX_GROUPS, MAX_LEVELS = 12, 60
@@ -70,10 +68,10 @@ def variables(model: Model) -> list[str]:
 
 def distributions(model: Model) -> dict[str, Any]:
     """For each predictor column, a Series of the weight of each value among the rows fitted."""
-    names, rate = model.spec.predictor_columns, _SAMPLE / model.problem.rows
+    names, rate = model.spec.predictor_columns, _SAMPLE / model.objective.rows
 
     def by_value(block: Block) -> list[Any]:
-        frame, weights = frame_of(block), weights_of(block)
+        frame, weights = frame_of(block), block.all_weights
         drawn = np.flatnonzero(np.random.default_rng(block.first).random(block.rows) < rate)
         return [_weights_by_value(frame.column(name), weights, drawn) for name in names]
 
@@ -121,7 +119,7 @@ def grid(
     known = variables_in(model.spec)
     for name in [*given, *(name for name in (along, by) if name is not None)]:
         look_up(known, name)
-    if along in model.matched_on:
+    if along in model.objective.conditioned_on:
         raise GlmkitError(f"{along} does not vary within matched sets, so its effect is unknown.")
     if along is not None and along == by:
         raise GlmkitError(f"by must be another variable than {along!r}.")
@@ -133,7 +131,10 @@ def grid(
 
     def shown(name: str, values: list[Any]) -> list[Any]:
         """Dates as their ISO labels, which predictions accept too."""
-        return [date_label(v) if name in dates and isinstance(v, float) else v for v in values]
+        zone = known[name].read.zone or ""
+        return [
+            date_label(v, zone) if name in dates and isinstance(v, float) else v for v in values
+        ]
 
     def whole_range(name: str) -> Variable:
         weights = seen[name]
@@ -192,12 +193,12 @@ def predictions(model: Model, points: Grid, kind: str, level: float, at: Any = N
 
 def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Floats]:
     """The thresholds, and the latent centre and spread: groups × values along the axis."""
-    if not model.family.can_cross or model.likelihood.layout.has_specific:
+    if not model.family.latent or model.likelihood.layout.has_specific:
         raise GlmkitError(
             "Only a cumulative model whose slopes are all shared has one latent variable. "
             "Use plot.effect()."
         )
-    if model.maximum.separation:
+    if model.separation:
         raise GlmkitError("Under separation the latent variable is infinite. Use plot.effect().")
     rows = model.spec.apply(Frame.of(points.columns))
     if rows.nrows < rows.source.nrows:
@@ -207,6 +208,6 @@ def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Fl
     # Centring the columns moved the working thresholds and the predictor alike.
     centre = eta.shared + thresholds[0] - eta.category[0]
     centre = np.where(model.encoder.estimable(block), centre, np.nan)
-    spread = np.broadcast_to(np.exp(eta.scale), centre.shape)
+    spread = np.broadcast_to(model.family.latent.spread(eta), centre.shape)
     groups = len(points.by.values)
     return thresholds, centre.reshape(groups, -1), spread.reshape(groups, -1)

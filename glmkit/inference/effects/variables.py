@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.encoder import Encoder
+from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError, suggestion
 from glmkit.formula import ModelFrame, Spec
 from glmkit.formula.rows import Key
 from glmkit.formula.steps import Apply, Read, Step
-from glmkit.formula.values import Matrix, Value, categories, numbers
+from glmkit.formula.values import NO_NUMBERS, Matrix, Value, categories, numbers
 from glmkit.frames import Factor, Frame, Logical
-from glmkit.frames.columns import as_index
 from glmkit.frames.labels import number_label
 from glmkit.frames.levels import levels_present
+from glmkit.frames.readers import read_values
 from glmkit.inference.effects.derivatives import as_table, derivative
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import Encoder
+from glmkit.model import Model
 
 #: The most values of a number that only factors read, such as the x of I(x > z).
 _MAX_DISTINCT = 100
@@ -42,6 +42,12 @@ class Variable:
     @property
     def linear(self) -> bool:
         return self.additive and all(isinstance(step, Read) for step in self.steps.values())
+
+    def stored(self, value: Any) -> Value:
+        """One value as the column holds it. A time with no zone is in the column's."""
+        if self.read.zone is None:
+            return read_values([value])
+        return replace(self.read, kind=NO_NUMBERS)(Frame.of({self.name: [value]}))
 
 
 def variables_in(spec: Spec) -> dict[str, Variable]:
@@ -214,12 +220,6 @@ def _members(read: Read, key: Key, count: int, block: Block) -> Floats:
     members = np.full(count, np.nan)
     members[block.origin.value(key).codes] = numbers(read(frame_of(block)))
     return members
-
-
-def frame_of(block: Block) -> Frame:
-    """The data of a block's own rows."""
-    frame: Frame = block.origin.source.take(as_index(block.origin.rows))
-    return frame
 
 
 def evaluated(

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
-from glmkit.engine.maximise import Maximum
+from glmkit.arrays import Ints
+from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError, require_choice, warn
 from glmkit.inference.effects.prediction import MAX_TABLE
 from glmkit.inference.intervals.replicates import (
@@ -24,11 +22,10 @@ from glmkit.inference.intervals.replicates import (
     with_counts,
     with_outcome,
 )
-from glmkit.inference.models.model import Model
-from glmkit.inference.sandwich.clusters import find_clusters, read_groupings
-from glmkit.inference.sandwich.robust import Robust
-from glmkit.inference.testing.nesting import nesting
+from glmkit.model import Model
 from glmkit.progress import progress
+from glmkit.variances.clusters import find_clusters, read_groupings
+from glmkit.variances.sandwich import Estimator
 
 
 class Replicates(NamedTuple):
@@ -46,7 +43,7 @@ def bootstrap_coefficients(
 ) -> Replicates:
     require_count("n", count, 2)
     require_choice("kind", kind, ["case", "parametric"])
-    if kind == "case" and model.df_residual <= 0:
+    if kind == "case" and model.stats.df_residual <= 0:
         raise GlmkitError(
             "The model is saturated, so every resample of its rows gives the same estimates, or "
             "none. Use kind='parametric', or give the rows one by one or with freq=."
@@ -66,7 +63,7 @@ def bootstrap_coefficients(
             continue
         with np.errstate(all="ignore"):
             samples[k] = fitted.coef(model)
-        status[k] = "separated" if fitted.beyond.any() else fitted.maximum.status
+        status[k] = "separated" if fitted.beyond.any() else fitted.solution.status
         if status[k] != "separated" and np.isnan(samples[k, ~model.coefficients.aliased]).any():
             status[k] = "incomplete"
     if irregular := int((~np.isfinite(samples[:, ~model.coefficients.aliased])).any(axis=1).sum()):
@@ -92,7 +89,7 @@ def _scheme(
     if clusters is None:
         shares = freq / freq.sum()
         return "Case bootstrap", lambda: with_counts(
-            blocks, rng.multinomial(model.nobs, shares).astype(float)
+            blocks, rng.multinomial(model.stats.nobs, shares).astype(float)
         )
     size = int(clusters.max()) + 1
 
@@ -103,12 +100,14 @@ def _scheme(
     return f"Bootstrap of {size:,} clusters", by_cluster
 
 
-def cluster_codes(model: Model, cluster: Any, env: Mapping[str, Any] | None) -> Ints | None:
-    """The cluster of each row used: as given, or else as in a robust fit's covariance."""
+def cluster_codes(
+    model: Model, cluster: Any, estimator: Estimator | None, env: Mapping[str, Any] | None
+) -> Ints | None:
+    """The cluster of each row used: as given, or else as in a robust fit's estimator."""
     groupings = () if cluster is None else read_groupings(cluster)
-    if cluster is None and isinstance(model.sandwich, Robust):
-        groupings = model.sandwich.estimator.groupings
-        if model.sandwich.estimator.lags:
+    if cluster is None and estimator is not None:
+        groupings = estimator.groupings
+        if estimator.lags:
             raise GlmkitError(
                 "Drawing single rows would ignore the autocorrelation that this fit allows for. "
                 "Give cluster=, with one label for each run of consecutive rows."
@@ -120,46 +119,3 @@ def cluster_codes(model: Model, cluster: Any, env: Mapping[str, Any] | None) -> 
     refittable_blocks(model)
     coded = find_clusters(model.blocks, groupings, env)[0].blocks.collect(lambda pair: pair[1])
     return np.unique(np.concatenate(coded), return_inverse=True)[1]
-
-
-def bootstrap_p_value(
-    smaller: Model, larger: Model, count: int, rng: np.random.Generator
-) -> tuple[float, int]:
-    """(1 + replicates as extreme) / (1 + replicates), and how many failed and so count as extreme.
-
-    The responses are drawn from the smaller fit, and the statistic is the likelihood ratio over
-    the larger fit's dispersion.
-    """
-    small, large = observations(smaller), observations(larger)
-    penalised = larger.method != "ml"
-    restriction = nesting(smaller, larger, ("", "")).restriction() if penalised else None
-
-    def statistic(full: Maximum, null: Callable[[], Maximum]) -> float:
-        gain = full.value - (null() if restriction is None else full.refit(restriction)).value
-        return gain / (_pearson(full) if larger.family.estimates_dispersion else 1.0)
-
-    def replicated() -> float:
-        outcome = drawn(smaller, small, rng)
-        try:
-            full = replicate(larger, with_outcome(large, outcome)).maximum
-            return statistic(full, lambda: replicate(smaller, with_outcome(small, outcome)).maximum)
-        except ConvergenceError:
-            return math.nan
-
-    with np.errstate(all="ignore"):
-        observed = statistic(larger.maximum, lambda: smaller.maximum)
-        statistics: Floats = np.array([replicated() for _ in progress(range(count), "bootstrap")])
-    # Discrete data tie, and rounding must not break the tie.
-    below = np.count_nonzero(statistics < observed - 1e-8 * max(observed, 1 / larger.nobs))
-    return (1 + count - below) / (1 + count), int(np.isnan(statistics).sum())
-
-
-def _pearson(maximum: Maximum) -> np.float64:
-    family, predictors = (
-        maximum.problem.likelihood.family,
-        maximum.problem.likelihood.at(maximum.theta),
-    )
-    total = maximum.problem.blocks.sum(
-        lambda b: b.total(family.pearson(b.outcome.y, predictors(b)))
-    )
-    return np.float64(total)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.engine.information import Inverse
-from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
+from glmkit.design.information import Inverse
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice, warn
-from glmkit.inference.models.model import Model
 from glmkit.inference.wald import critical_value
+from glmkit.model import Model
 from glmkit.progress import progress
+from glmkit.solve.maximise import NoValidModel, Restriction, Solution
 
 #: Each limit takes a pass over the rows or more, so further thresholds get Wald limits.
 MAX_PROFILED_THRESHOLDS = 100
@@ -42,7 +42,7 @@ class Profile:
         self._name = model.coefficients.names[position]
         self._gradient = model.coefficients.gradients([position])[0]
         self._length = float(np.linalg.norm(self._gradient))
-        self._near: Maximum = model.maximum
+        self._near: Solution = model.solution
 
     def at(self, value: float) -> _Level:
         """The root is infinite where no model is valid."""
@@ -53,20 +53,20 @@ class Profile:
             )
         except NoValidModel:
             return _Level(math.inf, math.nan)
-        root = math.sqrt(max(2 * (model.maximum.value - near.value) / model.dispersion, 0.0))
+        root = math.sqrt(max(2 * (model.solution.value - near.value) / model.stats.dispersion, 0.0))
         # The score is a mix of the constraints, and the restriction's share is the profile's slope.
         forces = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
-        return _Level(root, -forces[0] / (self._length * model.dispersion * root))
+        return _Level(root, -forces[0] / (self._length * model.stats.dispersion * root))
 
     def limit(self, side: int, critical: float) -> float:
         """The value below (`side` −1) or above (1) the estimate where the root is `critical`."""
         if math.isnan(self._estimate) or self._estimate == side * math.inf:
             return side * math.inf
-        if math.isfinite(self._estimate) and not len(self._model.maximum.tight):
+        if math.isfinite(self._estimate) and not len(self._model.solution.tight):
             found = self._by_joint_steps(side, critical)
             if found is not None:
                 return found
-        self._near = self._model.maximum
+        self._near = self._model.solution
         return self._by_refits(side, critical)
 
     def _by_joint_steps(self, side: int, critical: float) -> float | None:
@@ -76,43 +76,43 @@ class Profile:
         only a pass or two. None if it does not settle.
         """
         model, gradient = self._model, self._gradient
-        maximum, inverse = model.maximum, model.inverse
-        depth = critical**2 * model.dispersion
-        theta, value, score = maximum.theta, maximum.value, np.zeros(len(gradient))
+        solution, inverse = model.solution, model.inverse
+        depth = critical**2 * model.stats.dispersion
+        params, value, score = solution.params, solution.value, np.zeros(len(gradient))
         last_size = 0.0
         for _ in range(_MAX_STEPS):
             uphill, along = inverse.solve(score), inverse.solve(gradient)
-            room = depth - 2 * (maximum.value - value) + score @ uphill
+            room = depth - 2 * (solution.value - value) + score @ uphill
             if room <= 0 or inverse.singular:
                 return None
             push = side * np.sqrt(room / (gradient @ along))
             step = uphill + push * along
-            theta, size = theta + step, abs(step @ (score + push * gradient)) / depth
+            params, size = params + step, abs(step @ (score + push * gradient)) / depth
             contraction = math.sqrt(size / last_size) if last_size else math.nan
             if size * contraction < _TOLERANCE / 100 or size < _TOLERANCE**2:
-                return float(gradient @ theta)
+                return float(gradient @ params)
             if contraction > 1:
                 return None
             wanted = "observed" if contraction > _GOOD_CONTRACTION else None
-            point = maximum.problem.evaluate(theta, wanted)
+            point = solution.problem.evaluate(params, wanted)
             if not np.isfinite(point.value):
                 return None
             if point.information is not None:
-                inverse = Inverse(point.information, maximum.held)
+                inverse = Inverse(point.information, solution.held)
             value, score, last_size = point.value, point.score, size
         return None
 
     def _by_refits(self, side: int, critical: float) -> float:
         """Newton's method on the root, inside a bracket. Values are mirrored so that it rises."""
         model = self._model
-        stride = self._length * model.problem.unit
+        stride = self._length * model.objective.unit
         inner, outer, inner_root = side * self._estimate, math.inf, 0.0
         if math.isfinite(inner):
             error = math.sqrt(model.covariance.variances(self._gradient[None])[0])
             stride = critical * error if error > 1e-6 * stride else stride / 8
             value = inner + stride
         else:
-            value = side * float(self._gradient @ model.maximum.theta)
+            value = side * float(self._gradient @ model.params)
         tolerance, failed = _TOLERANCE * stride, False
         for _ in range(_MAX_REFITS):
             try:
@@ -157,14 +157,14 @@ def confidence_limits(
 ) -> pd.DataFrame:
     """`conf_low` and `conf_high`, by coefficient."""
     require_choice("method", method, ["profile", "wald"])
-    coefficients, critical = model.coefficients, critical_value(level, model.wald_df)
+    coefficients, critical = model.coefficients, critical_value(level, model.variance.df)
     chosen = coefficients.chosen(terms)
     limits = model.coef[chosen, None] + critical * np.outer(model.se[chosen], [-1, 1])
     # A quadratic likelihood has the Wald limits as its roots.
-    quadratic = model.family.least_squares or not model.dispersion > 0
-    if method == "profile" and not model.sandwich and not quadratic:
+    quadratic = model.family.least_squares or not model.stats.dispersion > 0
+    if method == "profile" and not model.variance.description and not quadratic:
         profiled = ~coefficients.aliased[chosen]
-        thresholds = coefficients.is_intercept[chosen] & model.family.has_thresholds
+        thresholds = coefficients.is_threshold[chosen]
         if thresholds.sum() > MAX_PROFILED_THRESHOLDS:
             profiled &= ~thresholds
             warn(
@@ -187,12 +187,12 @@ def profile_curve(
     by the dispersion, and is infinite where no model is valid.
     """
     name = model.coefficients.names[position]
-    if model.sandwich:
+    if model.variance.description:
         raise GlmkitError(
             f"A profile assumes the model's own variance, which this fit's "
-            f"{model.sandwich.description} sets aside. Profile the plain fit."
+            f"{model.variance.description} sets aside. Profile the plain fit."
         )
-    if np.isnan(model.coef[position]) or not model.dispersion > 0:
+    if np.isnan(model.coef[position]) or not model.stats.dispersion > 0:
         raise GlmkitError(f"{name} has no profile: it is aliased, or the data do not limit it.")
     if isinstance(points, int | np.integer):
         values = np.linspace(*_span(model, position), points)
@@ -208,7 +208,7 @@ def profile_curve(
 
 def _span(model: Model, position: int) -> tuple[float, float]:
     """The 99.9% interval. An open end is closed well past the bend of the curve."""
-    profile, critical = Profile(model, position), critical_value(0.999, model.wald_df)
+    profile, critical = Profile(model, position), critical_value(0.999, model.variance.df)
     ends = {side: profile.limit(side, critical) for side in (-1, 1)}
     closed = [side for side, end in ends.items() if math.isfinite(end)]
     if not closed:

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
-from glmkit.engine.constraints import independent, split_space
-from glmkit.engine.information import Inverse
-from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.maximise import Maximum, maximise
-from glmkit.engine.problem import Problem
+from glmkit.design.information import Inverse
+from glmkit.design.layout import Layout
+from glmkit.design.likelihood import Block, Likelihood
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
-from glmkit.families.slots import Outcome, Part, product
+from glmkit.families.slots import CATEGORY, Outcome, product
 from glmkit.frames.blocks import LocalBlocks
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
+from glmkit.solve.constraints import independent, split_space
+from glmkit.solve.maximise import Solution, maximise
+from glmkit.solve.problem import Problem
 
 #: The most rows that `freq` is written out to.
 MAX_REPEATED_ROWS = 20_000_000
@@ -41,18 +42,15 @@ def local_blocks(model: Model, what: str) -> list[Block]:
     """The blocks, to be worked on in order so that a seed fixes the result."""
     if not model.blocks.in_memory:
         raise GlmkitError(f"{what} needs the rows in memory. Call .compute() on the data first.")
-    model.require_independent_rows(what)
+    model.objective.require("independent rows", what)
     return model.blocks.collect(lambda block: block)
 
 
 def refittable_blocks(model: Model) -> list[Block]:
     """The blocks, for a bootstrap."""
-    if model.spec.absorbed:
-        raise GlmkitError(
-            "The bootstrap is not available with absorbed factors. Use robust(cluster=...), "
-            "or write them as factor() terms."
-        )
-    return local_blocks(model, "The bootstrap")
+    blocks = local_blocks(model, "The bootstrap")
+    model.objective.require("resampling", "The bootstrap")
+    return blocks
 
 
 def written_out(blocks: Sequence[Block], *, weights_too: bool = False) -> list[Block]:
@@ -88,11 +86,12 @@ def observations(model: Model) -> list[Block]:
 @np.errstate(all="ignore")
 def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Outcome:
     """A new response from the fitted model, for all the rows of some blocks."""
-    if not model.dispersion > 0:
+    if not model.stats.dispersion > 0:
         raise GlmkitError("The model fits exactly, so it has no variance to simulate from.")
     predictors, simulate = model.predictors, model.family.simulate
-    outcomes = [simulate(b.outcome, predictors(b), model.dispersion, rng) for b in blocks]
-    return model.family.as_observed(_joined(outcomes), [b.outcome for b in blocks], rng)
+    outcomes = [simulate(b.outcome, predictors(b), model.stats.dispersion, rng) for b in blocks]
+    outcome, censored = _joined(outcomes), model.family.censored
+    return censored.as_observed(outcome, [b.outcome for b in blocks], rng) if censored else outcome
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:
@@ -125,7 +124,7 @@ def with_counts(blocks: Sequence[Block], counts: Floats) -> list[Block]:
 class Replicate(NamedTuple):
     """A maximum for other data, which may lack some categories and so some thresholds."""
 
-    maximum: Maximum
+    solution: Solution
     #: For each entry of the model's θ, its position in this maximum's.
     source: Ints
     #: ∓inf for the thresholds beyond the categories that are left, and otherwise 0.
@@ -133,22 +132,22 @@ class Replicate(NamedTuple):
 
     def coef(self, model: Model) -> Floats:
         """±inf under separation, and NaN where the rows do not determine a coefficient."""
-        coefficients, maximum = model.coefficients, self.maximum
-        coef = coefficients.of(maximum.theta[self.source])
-        if maximum.separation:
-            gradients = np.zeros((len(coef), len(maximum.theta)))
+        coefficients, solution = model.coefficients, self.solution
+        coef = coefficients.of(solution.params[self.source])
+        if solution.separation:
+            gradients = np.zeros((len(coef), len(solution.params)))
             np.add.at(gradients.T, self.source, coefficients.gradients().T)
-            coef += maximum.separation.limits(gradients)
+            coef += solution.separation.limits(gradients)
         coef[: len(self.beyond)] = np.where(self.beyond, self.beyond, coef[: len(self.beyond)])
         coef[coefficients.aliased | self._undetermined(model)] = np.nan
         return coef
 
     def _undetermined(self, model: Model) -> Bools:
         """The coefficients that move along a flat direction, as when a level has no rows."""
-        maximum, of = self.maximum, model.coefficients.of
-        held = np.vstack([maximum.held, maximum.tight])
+        solution, of = self.solution, model.coefficients.of
+        held = np.vstack([solution.held, solution.tight])
         # Across an edge, the likelihood may curve upwards, and that is no flat direction.
-        guide = maximum.guide.on_face(independent(held)) if len(maximum.tight) else maximum.guide
+        guide = solution.guide.on_face(independent(held)) if len(solution.tight) else solution.guide
         information = guide.stiffened(held)
         if not Inverse(information).singular:
             return np.zeros(len(model.coefficients), bool)
@@ -166,14 +165,14 @@ class Replicate(NamedTuple):
 @np.errstate(all="ignore")
 def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
-    problem = model.problem.with_drift(None)
-    start = model.maximum.theta if model.status == "converged" else problem.start
+    problem: Problem = model.objective.with_drift(None)
+    start = model.params if model.status == "converged" else problem.start
     rows = sum(block.rows for block in blocks)
     problem = replace(problem, blocks=LocalBlocks(blocks), rows=rows, start=start, sample=None)
     source: Ints = np.arange(len(start))
     beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood
-    if family.windowed and not family.grouped and not likelihood.layout.has_specific:
+    if family.latent and not family.grouped and not likelihood.layout.has_specific:
         seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
         if not seen.all():
             problem, source, beyond = _without_empty_categories(problem, blocks, seen)
@@ -193,10 +192,8 @@ def _without_empty_categories(
     levels = family.response.levels[: equations + 1]
     response = replace(family.response, levels=levels, values=np.arange(equations + 1.0))
     family = family.learn(response, lambda: np.ones(equations + 1))
-    category, shared, scale = layout.parts
-    shared, scale = (part._replace(start=part.start - lost) for part in (shared, scale))
-    layout = replace(layout, parts=(category._replace(equations=equations), shared, scale))
-    others = np.arange(layout.parts[Part.SHARED].start, layout.size)
+    layout = Layout.of({**layout.parts, CATEGORY: layout.category._replace(equations=equations)})
+    others = np.arange(layout.shared.start, layout.size)
     start = problem.start[np.concatenate([np.flatnonzero(seen)[:-1], others + lost])]
     recoded = [b._replace(outcome=replace(b.outcome, y=codes[b.outcome.y])) for b in blocks]
     return (

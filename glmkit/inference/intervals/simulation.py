@@ -18,7 +18,7 @@ from glmkit.inference.intervals.replicates import (
     require_count,
     written_out,
 )
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 
 def simulations(model: Model, count: int, seed: Any) -> pd.DataFrame:
@@ -26,10 +26,10 @@ def simulations(model: Model, count: int, seed: Any) -> pd.DataFrame:
     require_count("n", count, 1)
     rng, blocks = generator(seed), local_blocks(model, "simulate()")
     width = len(np.atleast_2d(blocks[0].outcome.y))
-    if model.nobs * count * width > MAX_TABLE:
+    if model.stats.nobs * count * width > MAX_TABLE:
         raise LimitError(
-            f"{count:,} simulations of {model.nobs:,} rows are past the limit of {MAX_TABLE:,} "
-            "numbers. Ask for fewer at a time."
+            f"{count:,} simulations of {model.stats.nobs:,} rows are past the limit of "
+            f"{MAX_TABLE:,} numbers. Ask for fewer at a time."
         )
     blocks = written_out(blocks)
     labels = _labels(model)
@@ -47,10 +47,10 @@ def simulations(model: Model, count: int, seed: Any) -> pd.DataFrame:
 def _labels(model: Model) -> pd.CategoricalDtype | None:
     """The labels of a response that is not a number, in the order of its codes."""
     family, response = model.family, model.spec.response
-    if response.kind != "factor" or (family.categorical and response.values is not None):
+    if response.kind != "factor" or (family.categories and response.values is not None):
         return None
-    if family.categorical:
-        return pd.CategoricalDtype(list(family.classes), response.ordered or family.has_thresholds)
+    if family.categories:
+        return pd.CategoricalDtype(list(family.classes), response.ordered or bool(family.ordered))
     # A binary response: the family's own coding says which label is the event.
     found: dict[bool, Any] = {}
     for block in local_blocks(model, "simulate()"):
@@ -71,6 +71,6 @@ def _decoded(model: Model, outcome: Outcome, labels: pd.CategoricalDtype | None)
     values = family.decode(outcome)
     if isinstance(values, dict):
         return {k: v.astype(np.int64) for k, v in values.items()} if family.grouped else values
-    if family.categorical or not family.discrete or outcome.trials is not None:
+    if family.categories or not family.discrete or outcome.trials is not None:
         return values
     return values.astype(bool if model.spec.response.kind == "logical" else np.int64)

@@ -15,18 +15,20 @@ import numpy as np
 from scipy import linalg
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.constraints import independent
-from glmkit.engine.design.layout import Layout
-from glmkit.engine.information import Information, Inverse
-from glmkit.engine.likelihood import Block, Likelihood
-from glmkit.engine.maximise import Maximum, maximise
-from glmkit.engine.problem import Problem
-from glmkit.engine.sums import Sums
+from glmkit.design.information import Information, Inverse
+from glmkit.design.layout import Layout, PartLayout
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.sums import Sums
 from glmkit.errors import GlmkitError
 from glmkit.families.binomial import binomial
 from glmkit.families.links import DistributionLink
 from glmkit.families.slots import FAR, SHARED, Outcome
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
+from glmkit.solve.constraints import independent
+from glmkit.solve.maximise import Solution, maximise
+from glmkit.solve.problem import Problem
+from glmkit.solve.rows import RowSum
+from glmkit.solve.separation import in_the_limit
 
 #: An eigenvalue of a correlation matrix below this is taken for zero.
 _SINGULAR = 1e-12
@@ -37,7 +39,7 @@ class BinaryFits:
     """The fits of Y ≤ k, for every cut k, with the signs of the ordinal fit."""
 
     model: Model
-    maxima: list[Maximum]
+    maxima: list[Solution]
     #: Of every fit's θ, one fit after another.
     covariance: Floats
 
@@ -45,26 +47,25 @@ class BinaryFits:
     @np.errstate(all="ignore")
     def of(cls, model: Model) -> BinaryFits:
         link, design = _link(model), model.encoder.design
-        nothing = [np.ones((1, 0))]
-        layout = Layout.of([nothing, design.maps, nothing], 0)
+        layout = Layout.of({SHARED.part: PartLayout.of(design.maps)})
         likelihood = Likelihood(binomial(link.name), layout)
         maxima = []
-        for cut, threshold in enumerate(model.start.category):
+        for cut, threshold in enumerate(model.objective.constants.category):
             start = np.eye(1, layout.size)[0] * threshold
-            maxima.append(maximise(_binary(model.problem, likelihood, cut, start)))
+            maxima.append(maximise(_binary(model.objective, likelihood, cut, start)))
 
         scores = _score_covariance(model, maxima, link)
         own = np.split(np.arange(len(scores)), len(maxima))
         inverses = [
-            Inverse(Information(scores[np.ix_(at, at)]), maximum.held).covariance().core
-            for maximum, at in zip(maxima, own, strict=True)
+            Inverse(Information(scores[np.ix_(at, at)]), solution.held).covariance().core
+            for solution, at in zip(maxima, own, strict=True)
         ]
         bread = linalg.block_diag(*inverses)
         return cls(model, maxima, bread @ scores @ bread)
 
     @property
     def separated(self) -> bool:
-        return any(maximum.separation for maximum in self.maxima)
+        return any(solution.separation for solution in self.maxima)
 
     def _gradients(self, positions: Ints) -> Floats:
         """Of some of the ordinal fit's coefficients, in one binary fit's θ."""
@@ -105,7 +106,7 @@ class BinaryFits:
         """
         likelihood, link = self.maxima[0].problem.likelihood, _link(self.model)
         before, after = (
-            [likelihood.at(theta) for theta in self._pooled(equal)]
+            [likelihood.at(params) for params in self._pooled(equal)]
             for equal in (shared, np.setdiff1d(shared, freed))
         )
 
@@ -119,18 +120,18 @@ class BinaryFits:
 
     def _pooled(self, positions: Ints) -> Floats:
         """Each fit's θ, moved as little as its covariance allows to make some slopes equal."""
-        thetas = np.array([maximum.theta for maximum in self.maxima])
+        params = np.array([solution.params for solution in self.maxima])
         equal = np.kron(
-            np.diff(np.eye(len(thetas)), axis=0), independent(self._gradients(positions))
+            np.diff(np.eye(len(params)), axis=0), independent(self._gradients(positions))
         )
         cross_covariance = self.covariance @ equal.T
-        multipliers = np.linalg.lstsq(equal @ cross_covariance, equal @ thetas.ravel())[0]
-        return np.asarray(thetas - (cross_covariance @ multipliers).reshape(thetas.shape))
+        multipliers = np.linalg.lstsq(equal @ cross_covariance, equal @ params.ravel())[0]
+        return np.asarray(params - (cross_covariance @ multipliers).reshape(params.shape))
 
 
 def _link(model: Model) -> DistributionLink:
     family: Any = model.family
-    if not family.can_cross or family.scale_formula:
+    if not family.latent or family.predictors:
         raise GlmkitError(
             "Brant's test compares binary fits of P(Y <= k), so it serves cumulative models "
             "with no scale=. Use method='wald' or 'lrt'."
@@ -140,9 +141,11 @@ def _link(model: Model) -> DistributionLink:
 
 
 def _binary(problem: Problem, likelihood: Likelihood, cut: int, start: Floats) -> Problem:
-    sample = problem.sample and _binary(problem.sample, likelihood, cut, start)
-    blocks = problem.blocks.map(partial(_dichotomised, cut))
-    return Problem(likelihood, blocks, problem.rows, start, sample=sample)
+    blocks, sample = problem.blocks.map(split := partial(_dichotomised, cut)), problem.sample
+    sample = sample and sample.map(split)
+    return RowSum(
+        likelihood=likelihood, blocks=blocks, rows=problem.rows, start=start, sample=sample
+    )
 
 
 def _dichotomised(cut: int, block: Block) -> Block:
@@ -156,18 +159,14 @@ def _with_offset_negated(block: Block) -> Block:
     return block if block.offset is None else block._replace(offset=-block.offset)
 
 
-def _limits(maximum: Maximum, gradients: Floats) -> Floats:
-    values = gradients @ maximum.theta
-    if maximum.separation is None:
-        return values
-    limits = maximum.separation.limits(gradients)
-    return np.where(limits == 0, values, limits)
+def _limits(solution: Solution, gradients: Floats) -> Floats:
+    return in_the_limit(gradients @ solution.params, gradients, solution.separation)
 
 
-def _score_covariance(model: Model, maxima: list[Maximum], link: DistributionLink) -> Floats:
+def _score_covariance(model: Model, maxima: list[Solution], link: DistributionLink) -> Floats:
     """Between the scores of cuts j ≤ k it is Σ w x x′ f_j f_k / ((1 − F_j) F_k)."""
     likelihood = maxima[0].problem.likelihood
-    predictors = [maximum.problem.likelihood.at(maximum.theta) for maximum in maxima]
+    predictors = [solution.problem.likelihood.at(solution.params) for solution in maxima]
     pairs = list(combinations_with_replacement(range(len(maxima)), 2))
 
     def products(block: Block) -> Sums:

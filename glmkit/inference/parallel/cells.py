@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
-from glmkit.engine.sums import Sums
+from glmkit.design.likelihood import Block
+from glmkit.design.sums import Sums
 from glmkit.families.slots import weighted
-from glmkit.inference.models.model import Model
+from glmkit.model import Model
 
 
 def expected_counts(model: Model, terms: Sequence[int]) -> dict[int, Floats]:

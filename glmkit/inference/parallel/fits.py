@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
-from glmkit.engine.likelihood import Block
-from glmkit.engine.maximise import Maximum, Restriction, maximise
-from glmkit.engine.peaks import highest_peak
+from glmkit.design.coefficients import Coefficients
+from glmkit.design.encoder import part_of
+from glmkit.design.likelihood import Block
+from glmkit.design.preparation import prepare
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
-from glmkit.families.slots import Part
+from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.inference.effects.prediction import Predictor
-from glmkit.inference.models.coefficients import Coefficients
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import part_of, prepare
-from glmkit.inference.sandwich.robust import Robust
 from glmkit.inference.testing.restricted import wald_statistic
+from glmkit.model import Model
+from glmkit.objectives.base import Options
+from glmkit.solve.maximise import Restriction, Solution, maximise
 
 #: The most categories for which every cut is given slopes of its own.
 MAX_LEVELS = 50
@@ -29,7 +29,7 @@ MAX_LEVELS = 50
 def shared_terms(model: Model) -> list[int]:
     """The positions of the terms whose slopes the fit takes to be the same at every cut."""
     family = model.family
-    if not family.has_thresholds:
+    if not family.ordered:
         raise GlmkitError(
             f"The {family.name} family has no parallel slopes to check. They belong to the "
             "cumulative, adjacent_category and continuation_ratio families."
@@ -43,7 +43,7 @@ def shared_terms(model: Model) -> list[int]:
             f"{MAX_LEVELS}. Check a fit to a grouped response, such as "
             f"cut({name}, quantile({name}), include.lowest=TRUE)."
         )
-    terms = [k for k, term in enumerate(model.spec.terms) if part_of(term, family) == Part.SHARED]
+    terms = [k for k, term in enumerate(model.spec.terms) if part_of(term, family) == SHARED.part]
     if not terms:
         raise GlmkitError(
             f"{model.spec.formula} has no slopes that the cuts share. Check a fit with "
@@ -76,23 +76,19 @@ class Freed:
         ]
         rows = shared.blocks.map(lambda block: block.origin)
         spec = replace(shared.spec, terms=tuple(roles))
-        encoder, problem, reporting, start, nobs = prepare(spec, rows, shared.family)
-        coefficients = Coefficients(encoder, reporting)
+        prepared = prepare(spec, rows, shared.family)
+        objective = type(shared.objective).of(prepared, Options(shared.information))
         if shared.status == "converged":
-            problem = replace(problem, start=_embedded(shared, coefficients))
+            objective = replace(objective, start=_embedded(shared, objective.coefficients))
         try:
-            maximum = highest_peak(maximise(problem, finish=shared.information))
-            model = Model(coefficients, maximum, start, nobs, shared.information)
-            _ = model.inverse
+            model = Model.of(objective.solve(finish=shared.information), shared.information)
         except ConvergenceError:
             return None
-        if isinstance(shared.sandwich, Robust):
-            model = model.changed(sandwich=shared.sandwich.apply(model))
-        return cls(shared, model, terms)
+        return cls(shared, replace(model, variance=shared.variance.of(model)), terms)
 
     @property
     def df(self) -> int:
-        return self.model.rank - self.shared.rank
+        return self.model.stats.rank - self.shared.stats.rank
 
     @property
     def restriction(self) -> Restriction:
@@ -102,33 +98,32 @@ class Freed:
         contrasts = np.kron(np.eye(len(positions) // cuts), np.diff(np.eye(cuts), axis=0))
         return Restriction.of(coefficients.testable(positions, contrasts.astype(float)))
 
-    def null_maximum(self) -> Maximum:
+    def null_maximum(self) -> Solution:
         """The shared fit, as a point of the alternative."""
-        problem = replace(self.model.problem.with_drift(None), sample=None)
-        restriction, shared = self.restriction, self.shared.maximum
+        problem = replace(self.model.objective.with_drift(None), sample=None)
+        restriction, shared = self.restriction, self.shared.solution
         if shared.status != "converged":
             return maximise(problem, restriction)
         # The freed fit started from that point, so there is nothing to climb.
         held = restriction.rows
-        return Maximum(
-            problem, problem.evaluate(problem.start), 0, self.model.maximum.guide, held, held[:0]
+        return Solution(
+            problem, problem.evaluate(problem.start), 0, self.model.solution.guide, held, held[:0]
         )
 
     @np.errstate(all="ignore")
-    def robust_score(self, sandwich: Robust) -> float:
+    def robust_score(self) -> float:
         """The generalised score statistic of Boos (1992), The American Statistician 46, 327-333.
 
         It is the Wald statistic of one scoring step away from the shared fit, with the sandwich
         taken at the shared fit, where the freed slopes have not used up the clusters' scores.
         """
         null, (rows, targets) = self.null_maximum(), self.restriction
-        released = replace(null, held=null.tight)
-        model = replace(self.model, maximum=released, information="expected", sandwich=None)
         try:
-            step = model.inverse.solve(null.problem.evaluate(null.theta).score)
+            model = Model.of(replace(null, held=null.tight), "expected")
         except ConvergenceError:
             return math.nan
-        model = model.changed(sandwich=sandwich.apply(model))
+        step = model.inverse.solve(null.problem.evaluate(null.params).score)
+        model = replace(model, variance=self.shared.variance.of(model))
         return wald_statistic(model, Restriction(rows, targets - rows @ step))
 
     def largest_change(self) -> float:
@@ -155,8 +150,8 @@ def _embedded(shared: Model, freed: Coefficients) -> Floats:
     """The freed θ that repeats each shared slope at every cut."""
     old = shared.coefficients
     firsts = old.column.searchsorted(freed.column)
-    sources = firsts + np.where(old.part[firsts] == Part.CATEGORY, freed.equation, 0)
-    values, kept = old.of(shared.maximum.theta)[sources], ~freed.aliased
+    sources = firsts + np.where(old.part[firsts] == CATEGORY, freed.equation, 0)
+    values, kept = old.of(shared.params)[sources], ~freed.aliased
     return np.asarray(np.linalg.solve(freed.gradients(kept), values[kept]), float)
 
 

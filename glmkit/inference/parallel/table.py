@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,15 +13,13 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Ints
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.inference.models.model import Model
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
-from glmkit.inference.sandwich.capacity import largest_df, within_capacity
-from glmkit.inference.sandwich.robust import Robust
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.anova import Tests, within_capacity
 from glmkit.inference.testing.restricted import score_statistic, wald_statistic
 from glmkit.inference.wald import chi_square_tail
+from glmkit.model import Model
 from glmkit.progress import progress
 
 _TITLES = {"lrt": "Likelihood-ratio", "score": "Score", "wald": "Wald", "brant": "Brant"}
@@ -123,12 +122,12 @@ def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
 
 def _chosen(model: Model, method: str | None) -> str:
     if method is None:
-        return "score" if model.sandwich else "lrt"
+        return "score" if model.variance.description else "lrt"
     require_choice("method", method, _TITLES)
-    if model.sandwich and method not in ("score", "wald"):
+    if model.variance.description and method not in ("score", "wald"):
         raise GlmkitError(
             f"method={method!r} assumes the model's own variance, which this fit's "
-            f"{model.sandwich.description} sets aside. Use method='score'."
+            f"{model.variance.description} sets aside. Use method='score'."
         )
     return method
 
@@ -176,11 +175,11 @@ def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
 def _statistic(freed: Freed, method: str) -> float:
     if method == "wald":
         return wald_statistic(freed.model, freed.restriction)
-    if isinstance(freed.shared.sandwich, Robust):
-        return freed.robust_score(freed.shared.sandwich)
+    if freed.shared.variance.description:
+        return freed.robust_score()
     if method == "score":
-        return score_statistic(freed.shared.changed(information="observed"), freed.null_maximum())
-    return max(2 * (freed.model.maximum.value - freed.shared.maximum.value), 0.0)
+        return score_statistic(replace(freed.shared, information="observed"), freed.null_maximum())
+    return max(2 * (freed.model.solution.value - freed.shared.solution.value), 0.0)
 
 
 def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: str) -> list[str]:
@@ -201,10 +200,10 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         _NO_SCORE if method == "score" else _NO_WALD: [
             label
             for label in fitted
-            if math.isnan(rows[label].statistic) and rows[label].df <= largest_df(model)
+            if math.isnan(rows[label].statistic) and rows[label].df <= model.variance.largest_test
         ],
         "The data do not determine the freed model for {}."
-        + " A term that is also in scale= can cause this." * bool(model.family.scale_formula): (
+        + " A term that is also in scale= can cause this." * bool(model.family.predictors): (
             having("undetermined")
         ),
         "An interaction is freed together with the terms that leave out its factors: {}.": [
@@ -217,8 +216,8 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
     ]
     if method == "brant":
         notes[0] += " Brant's method approximates it from the binary fits."
-    if model.sandwich:
-        notes.append(f"The tests use the {model.sandwich.description}.")
-    if model.sandwich and method == "wald":
+    if model.variance.description:
+        notes.append(f"The tests use the {model.variance.description}.")
+    if model.variance.description and method == "wald":
         notes.append("With a sandwich, Wald tests on many degrees of freedom reject too often.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

@@ -11,13 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmkit.engine.maximise import Maximum, NoValidModel, Restriction
+from glmkit.design.coefficients import term_label
 from glmkit.errors import GlmkitError
 from glmkit.formula import Term
-from glmkit.inference.intervals.bootstrap import bootstrap_p_value
 from glmkit.inference.intervals.replicates import generator, require_count
-from glmkit.inference.models.coefficients import term_label
-from glmkit.inference.models.model import Model
 from glmkit.inference.testing.balanced import balanced_rows
 from glmkit.inference.testing.nesting import nesting
 from glmkit.inference.testing.restricted import (
@@ -30,8 +27,11 @@ from glmkit.inference.testing.restricted import (
     score_statistic,
     wald_statistic,
 )
+from glmkit.inference.testing.simulated import bootstrap_p_value
 from glmkit.inference.wald import chi_square_tail
+from glmkit.model import Model
 from glmkit.progress import progress
+from glmkit.solve.maximise import NoValidModel, Restriction, Solution
 
 _BASELINE = Tested(math.nan, math.nan, math.nan)
 
@@ -49,7 +49,7 @@ class Tests(NamedTuple):
 
 def contains(outer: Term, inner: Term) -> bool:
     """Whether `outer` is an interaction that `inner` is marginal to."""
-    return inner.variables < outer.variables and (outer.role == "scale") == (inner.role == "scale")
+    return inner.variables < outer.variables and outer.predictor == inner.predictor
 
 
 class Submodels:
@@ -65,13 +65,13 @@ class Submodels:
         positions = np.flatnonzero(np.isin(coefficients.term, list(dropped)))
         return Restriction.of(coefficients.testable(positions))
 
-    def _maximum(self, dropped: frozenset[int]) -> Maximum:
+    def _maximum(self, dropped: frozenset[int]) -> Solution:
         return refit(self.model, self.restriction(dropped))
 
     def loss(self, dropped: frozenset[int]) -> float:
         """Twice the fall in log-likelihood, at unit dispersion: infinite if no model is valid."""
         try:
-            return 2 * (self.model.maximum.value - self.maximum(dropped).value)
+            return 2 * (self.model.solution.value - self.maximum(dropped).value)
         except NoValidModel:
             return math.inf
 
@@ -90,8 +90,7 @@ class Submodels:
     @property
     def shows_deviance(self) -> bool:
         """Whether a submodel's deviance is the model's plus its loss."""
-        family = self.model.family
-        moves = family.has_variance_function and family.ancillary is not None
+        moves = any(predictor.defines_deviance for predictor in self.model.family.predictors)
         return self.test != "wald" and self.model.method == "ml" and not moves
 
     def table(self, title: str, frame: pd.DataFrame, *heading: str) -> Tests:
@@ -114,9 +113,9 @@ def sequential(model: Model, test: str | None) -> Tests:
     results = [fits.tested(order[k], absent[k + 1]) for k in progress(range(len(order)), "anova")]
     frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
     if fits.shows_deviance:
-        deviance = model.deviance + np.array([fits.loss(terms) for terms in absent])
+        deviance = model.stats.deviance + np.array([fits.loss(terms) for terms in absent])
         freed = [len(fits.restriction(terms).rows) for terms in absent]
-        frame.insert(1, "df_residual", model.df_residual + np.array(freed))
+        frame.insert(1, "df_residual", model.stats.df_residual + np.array(freed))
         frame.insert(2, "deviance", deviance)
         if model.family.estimates_dispersion:
             frame.insert(1, "deviance_change", -frame["deviance"].diff())
@@ -156,26 +155,28 @@ def single_deletions(model: Model, test: str | None) -> Tests:
     frame = tests_frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
     if fits.test != "wald" and model.method == "ml":
         losses = np.array([0.0, *(fits.loss(frozenset([k])) for k in outer)])
-        if model.has_likelihood and not model.family.estimates_dispersion:
-            frame.insert(1, "aic", model.criterion(2) + losses - 2 * frame["df"].fillna(0))
+        if model.stats.has_likelihood and not model.family.estimates_dispersion:
+            frame.insert(1, "aic", model.stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
         if fits.shows_deviance:
-            frame.insert(1, "deviance", model.deviance + losses)
+            frame.insert(1, "deviance", model.stats.deviance + losses)
     return fits.table("Single term deletions", frame)
 
 
 def between(models: Sequence[Model], test: str | None) -> Tests:
     """Each fit against the one before it. The dispersion is the largest model's."""
-    largest = max(models, key=lambda model: model.rank)
-    test = choose_test(next((model for model in models if model.sandwich), largest), test)
+    largest = max(models, key=lambda model: model.stats.rank)
+    test = choose_test(
+        next((model for model in models if model.variance.description), largest), test
+    )
     results, notes = [_BASELINE], cautions(models, test)
     for number, pair in enumerate(pairwise(models), 1):
-        smaller, larger = sorted(pair, key=lambda model: model.rank)
+        smaller, larger = sorted(pair, key=lambda model: model.stats.rank)
         nested = nesting(smaller, larger, (f"Model {number}", f"model {number + 1}"))
-        df = larger.rank - smaller.rank
+        df = larger.stats.rank - smaller.stats.rank
         if test != "lrt" and nested.on_edge:
             raise GlmkitError("A parameter on the edge of its range needs test='lrt'.")
         if test == "wald":
-            if smaller.sandwich and not larger.sandwich:
+            if smaller.variance.description and not larger.variance.description:
                 raise GlmkitError(
                     "The Wald test uses the larger fit's covariance, and only the smaller fit is "
                     "robust. Call robust() on the larger one."
@@ -185,8 +186,10 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
             statistic = score_statistic(larger, refit(larger, nested.restriction()))
         else:
             # A penalty depends on the design, so both maxima must use the larger one's.
-            null = smaller.maximum if larger.method == "ml" else refit(larger, nested.restriction())
-            statistic = 2 * (larger.maximum.value - null.value)
+            null = (
+                smaller.solution if larger.method == "ml" else refit(larger, nested.restriction())
+            )
+            statistic = 2 * (larger.solution.value - null.value)
         result = judged(larger if test == "wald" else largest, test, statistic, df)
         if nested.on_edge:
             result = result._replace(p_value=_mixture_tail(result.statistic, df))
@@ -196,13 +199,13 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
             )
         results.append(result)
     frame = tests_frame(results, range(1, len(models) + 1))
-    frame.insert(0, "df_residual", [model.df_residual for model in models])
+    frame.insert(0, "df_residual", [model.stats.df_residual for model in models])
     if test != "wald":
-        frame.insert(1, "deviance", [model.deviance for model in models])
+        frame.insert(1, "deviance", [model.stats.deviance for model in models])
         if largest.family.estimates_dispersion:
             frame.insert(3, "deviance_change", frame["deviance"].diff().abs())
-        elif largest.has_likelihood:
-            frame.insert(2, "loglik", [model.loglik for model in models])
+        elif largest.stats.has_likelihood:
+            frame.insert(2, "loglik", [model.stats.loglik for model in models])
     alike = len({repr(model.family) for model in models}) == 1
     heading = [
         f"Model {number}: {model.spec.formula}" + ("" if alike else f", {model.family!r}")
@@ -214,15 +217,18 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
 def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: Any) -> Tests:
     """`between`, with a p-value from responses drawn from the smaller fit of each pair."""
     require_count("bootstrap", count, 1)
-    if any(model.sandwich for model in models) or choose_test(models[-1], test) not in ("lrt", "f"):
+    if any(model.variance.description for model in models) or choose_test(models[-1], test) not in (
+        "lrt",
+        "f",
+    ):
         raise GlmkitError(
             "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
             "neither robust nor GEE."
         )
     table, rng, p_values, failed = between(models, test), generator(seed), [math.nan], 0
     for pair in pairwise(models):
-        smaller, larger = sorted(pair, key=lambda model: model.rank)
-        alike = smaller.rank == larger.rank
+        smaller, larger = sorted(pair, key=lambda model: model.stats.rank)
+        alike = smaller.stats.rank == larger.stats.rank
         p_value, lost = (math.nan, 0) if alike else bootstrap_p_value(smaller, larger, count, rng)
         p_values.append(p_value)
         failed += lost
@@ -245,7 +251,7 @@ def _mixture_tail(statistic: float, df: int) -> float:
 
 def cautions(models: Sequence[Model], test: str) -> list[str]:
     """What a reader of a test table should know about the fits behind it."""
-    notes, statuses = [], {model.maximum.status for model in models}
+    notes, statuses = [], {model.status for model in models}
     if "separated" in statuses and test == "wald":
         notes.append(
             "An infinite estimate has no Wald test. The likelihood-ratio test still exists."
@@ -256,6 +262,22 @@ def cautions(models: Sequence[Model], test: str) -> list[str]:
         notes.append("A maximum lies on the edge of the valid region, so p-values are approximate.")
     if models[-1].method == "firth" and test == "lrt":
         notes.append("The likelihood ratios are penalised.")
-    if test == "wald" and (sandwich := max(models, key=lambda model: model.rank).sandwich):
-        notes.append(f"Wald tests with the {sandwich.description}.")
+    variance = max(models, key=lambda model: model.stats.rank).variance
+    if test == "wald" and variance.description:
+        notes.append(f"Wald tests with the {variance.description}.")
     return notes
+
+
+def within_capacity(tests: Tests, model: Model) -> Tests:
+    """The table, with NaN and a note for each test that has too few clusters."""
+    most = model.variance.largest_test
+    beyond = tests.frame["df"] > most
+    if not beyond.any():
+        return tests
+    frame = tests.frame.copy()
+    frame.loc[beyond, ["statistic", "p_value"]] = np.nan
+    note = (
+        f"Too few clusters: {most + 2:,} clusters give no test on {most + 1:,} or more degrees of "
+        "freedom. Test fewer coefficients at once, or cluster by smaller units."
+    )
+    return tests._replace(frame=frame, notes=[*tests.notes, note])

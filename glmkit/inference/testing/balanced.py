@@ -12,13 +12,13 @@ import math
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.engine.likelihood import Block
+from glmkit.design.encoder import part_of
+from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import Part, weighted
+from glmkit.families.slots import CATEGORY
 from glmkit.formula import Term
 from glmkit.inference.effects.derivatives import as_table
-from glmkit.inference.models.model import Model
-from glmkit.inference.models.preparation import part_of
+from glmkit.model import Model
 
 
 def balanced_rows(model: Model, position: int) -> Floats:
@@ -29,26 +29,25 @@ def balanced_rows(model: Model, position: int) -> Floats:
     peers = {
         k: other
         for k, other in enumerate(model.spec.terms)
-        if set(term.covariates) <= set(other.covariates)
-        and (other.role == "scale") == (part == Part.SCALE)
+        if set(term.covariates) <= set(other.covariates) and other.predictor == term.predictor
     }
     wider = [other for other in peers.values() if term.variables < other.variables]
     if not wider:
         return coefficients.testable(np.flatnonzero(coefficients.term == position))
     for other in wider:
-        if part_of(other, family) < part and other.covariates == term.covariates:
+        if part != CATEGORY == part_of(other, family) and other.covariates == term.covariates:
             raise GlmkitError(
                 f"{term.label} is shared and cs({other.label}) is not, so the model itself depends "
                 f"on the contrasts and has no type 3 tests. Write cs({term.label}), or use type=2."
             )
-    peers = {k: other for k, other in peers.items() if part_of(other, family) >= part}
+    peers = {k: other for k, other in peers.items() if part in (CATEGORY, part_of(other, family))}
     contrasted = _contrasted(model, term)
     specific, shared = family.slope_signs
-    equations = len(family.equations) if part == Part.CATEGORY else 1
+    equations = len(family.equations) if part == CATEGORY else 1
     blocks = []
     for other in peers.values():
         effects = _average_effects(model, other, term, contrasted)
-        if part_of(other, family) == Part.CATEGORY:
+        if part_of(other, family) == CATEGORY:
             blocks.append(
                 np.kron(effects, np.eye(equations)) * (specific if other.variables else 1)
             )
@@ -74,13 +73,13 @@ def _over_rows(model: Model, source: Term, term: Term) -> Floats:
 
     def totals(block: Block) -> Floats:
         """An axis for each numeric variable, over its columns."""
-        product = weighted(block.weights, np.ones(block.rows))
+        product = block.all_weights
         for name in names:
             columns = np.atleast_2d(as_table(block.origin.value(("predictor", name))))
             product = product[..., None, :] * (np.ones_like(columns) if name in kept else columns)
         return np.asarray(product.sum(axis=-1))
 
-    means, levels = model.blocks.sum(totals) / model.cases, coding.shape[:-2]
+    means, levels = model.blocks.sum(totals) / model.stats.cases, coding.shape[:-2]
     by_column = coding.reshape([*levels, *means.shape, -1], order="F") * means[..., None]
     averaged = tuple(len(levels) + k for k, name in enumerate(names) if name not in kept)
     return np.asarray(by_column.sum(averaged).reshape([*levels, -1, coding.shape[-1]], order="F"))

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.engine.maximise import Restriction
 from glmkit.errors import GlmkitError
 from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
-from glmkit.inference.models.model import Model
 from glmkit.inference.testing.anova import Tests, cautions, tests_frame
 from glmkit.inference.testing.expressions import Reader, evaluate
 from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
 from glmkit.inference.testing.restricted import Tested, headers, judged, wald_statistic
 from glmkit.inference.wald import wald_table
+from glmkit.model import Model
+from glmkit.solve.maximise import Restriction
 
 #: Values on an inner scale at which two outer functions are compared.
 _PROBES = np.linspace(-3, 3, 7)
@@ -27,7 +27,7 @@ _PROBES = np.linspace(-3, 3, 7)
 
 def _limit(model: Model, linear: Dual) -> Dual:
     """Under separation an infinite value no longer changes with θ."""
-    separation = model.maximum.separation
+    separation = model.separation
     if separation and (limit := separation.limits(linear.gradient[None])[0]) != 0:
         return Dual(limit, np.zeros_like(linear.gradient))
     return linear
@@ -39,12 +39,11 @@ def _algebra(model: Model) -> Algebra:
 
 def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
     """The coefficients, and any ancillary parameter, that an expression names."""
-    coefficients, theta, named = model.coefficients, model.maximum.theta, {}
-    coef, ancillary = coefficients.of(theta), model.family.ancillary
+    coefficients, params, named = model.coefficients, model.params, {}
+    coef = coefficients.of(params)
     for name in dict.fromkeys(names_in(node)):
-        if ancillary and name == ancillary.name and name not in coefficients.names:
-            value, slope = ancillary.report(float(theta[-1]))
-            gradient = slope * np.eye(1, len(theta), len(theta) - 1)[0]
+        if name in model.ancillary and name not in coefficients.names:
+            value, (gradient,) = model.ancillary[name]
             logarithm = Quantity(Dual(np.log(value), gradient / value))
             named[name] = _algebra(model).call("exp", logarithm)
             continue
@@ -64,7 +63,7 @@ def _linearised(model: Model, quantity: Quantity, label: str) -> Dual:
     """The value and its gradient in θ, which is NaN if separation leaves it no error."""
     value, gradient = _algebra(model).dual(quantity)
     finite = np.isfinite(value) and np.isfinite(gradient).all()
-    if model.maximum.separation and not (finite and gradient.any()):
+    if model.separation and not (finite and gradient.any()):
         return Dual(value, gradient * np.nan)
     if not finite:
         raise GlmkitError(
@@ -93,7 +92,7 @@ def _stacked(duals: Iterable[Dual]) -> tuple[Floats, Floats]:
 
 def _wald_rows(model: Model, duals: Iterable[Dual], texts: list[str], level: float) -> pd.DataFrame:
     values, gradients = _stacked(duals)
-    return wald_table(values, _errors(model, gradients), texts, level, model.wald_df)
+    return wald_table(values, _errors(model, gradients), texts, level, model.variance.df)
 
 
 @np.errstate(all="ignore")
@@ -178,7 +177,7 @@ def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
             "The equations contradict each other, or say one thing in two nonlinear forms. "
             "Leave one out."
         )
-    statistic = wald_statistic(model, Restriction(rows, rows @ model.maximum.theta + step))
+    statistic = wald_statistic(model, Restriction(rows, rows @ model.params + step))
     return judged(model, "wald", statistic, len(rows))
 
 

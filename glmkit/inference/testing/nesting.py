@@ -13,15 +13,14 @@ import numpy as np
 from scipy import linalg
 
 from glmkit.arrays import Floats
-from glmkit.engine.design.pieces import Constant, Dense, Indexed, cross_products
-from glmkit.engine.information import Inverse
-from glmkit.engine.likelihood import Block
-from glmkit.engine.maximise import Restriction
-from glmkit.engine.sums import Sums
+from glmkit.design.information import Inverse
+from glmkit.design.likelihood import Block, stacked
+from glmkit.design.pieces import Constant, Dense, Indexed, cross_products
+from glmkit.design.sums import Sums
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import FAR, SHARED, Part
-from glmkit.inference.models.dependent import stacked
-from glmkit.inference.models.model import Model
+from glmkit.families.slots import CATEGORY, FAR, SHARED
+from glmkit.model import Model
+from glmkit.solve.maximise import Restriction
 
 _TOLERANCE = 1e-6
 
@@ -29,7 +28,7 @@ _TOLERANCE = 1e-6
 class _Sketch(NamedTuple):
     """Buckets × columns."""
 
-    parts: list[Floats]
+    parts: dict[str, Floats]
     constant: Floats
     offset: Floats
     #: The response and the weights.
@@ -49,20 +48,20 @@ def _sketch(model: Model, buckets: int) -> _Sketch:
         extras = [
             _offset(block),
             y if y.ndim == 1 else np.cos(np.arange(len(y))) @ y,
-            np.ones(block.rows) if block.weights is None else block.weights,
+            block.all_weights,
         ]
         pieces = [Dense(np.array(extras, float)), Constant(), *block.pieces[1:]]
         products = cross_products([bucket], pieces, mixed / 2.0**52 - 1, symmetric=False)
         return Sums((j - 1, product) for _, j, product in products)
 
     sums = model.blocks.sum(totals)
-    designs = [
-        sum(
+    designs = {
+        name: sum(
             (sums[i] @ m for i, m in zip(p.pieces, p.maps, strict=True)),
             np.zeros((buckets, p.size)),
         )
-        for p in parts
-    ]
+        for name, p in parts.items()
+    }
     return _Sketch(designs, sums[0], sums[-1][:, :1], sums[-1][:, 1:])
 
 
@@ -78,8 +77,8 @@ def _spans(larger: Model, smaller: Model) -> bool:
     """Whether least squares on one model's columns and absorbed effects, of which there are too
     many to sketch, reproduces a random predictor of the other."""
     likelihood, blocks, fitted = larger.likelihood, larger.blocks, larger.predictors
-    theta = np.random.default_rng(0).uniform(0.5, 1, smaller.likelihood.layout.size)
-    drawn = smaller.likelihood.along(theta)
+    params = np.random.default_rng(0).uniform(0.5, 1, smaller.likelihood.layout.size)
+    drawn = smaller.likelihood.along(params)
     target = stacked(smaller.blocks, lambda block: drawn(block).shared + _offset(block))
 
     def present(block: Block) -> Floats:
@@ -106,10 +105,10 @@ class Nesting(NamedTuple):
 
     larger: Model
     #: By-category columns from by-category ones; then shared columns and the difference in offset,
-    #: from by-category and shared ones; then scale columns from scale ones.
+    #: from by-category and shared ones; then each named predictor's columns from its own.
     specific: Floats
     shared: Floats
-    scale: Floats
+    named: list[Floats]
     #: The number of parameters that the smaller model puts on the edge of their range.
     on_edge: int
     same_effects: bool
@@ -117,7 +116,7 @@ class Nesting(NamedTuple):
     def restriction(self) -> Restriction:
         """The smaller model, as a restriction on the larger one's θ."""
         layout = self.larger.likelihood.layout
-        category, shared, _ = layout.parts
+        category, shared = layout.category, layout.shared
         self.larger.require_dense("This test", "Use test='lrt'")
         if not self.same_effects:
             raise GlmkitError("With absorbed factors, these two fits need test='lrt' or test='f'.")
@@ -127,7 +126,7 @@ class Nesting(NamedTuple):
         common[: category.stop] = -np.tile(self.shared[: category.size], (category.equations, 1))
         common[category.stop : shared.stop - effects] = self.shared[category.size :]
         specific = np.kron(np.eye(category.equations), self.specific)
-        apart = linalg.block_diag(specific, np.zeros((shared.size, 0)), self.scale)
+        apart = linalg.block_diag(specific, np.zeros((shared.size, 0)), *self.named)
         rows = linalg.null_space(np.hstack([apart, common[:, :-1]]).T, rcond=1e-9).T
         return Restriction(np.pad(rows, [(0, 0), (effects, 0)]), rows @ common[:, -1])
 
@@ -135,9 +134,9 @@ class Nesting(NamedTuple):
 def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     """Refuse, with the reason, unless `smaller` is a case of `larger`."""
     both = f"{names[0]} and {names[1]}"
-    if smaller.problem.rows != larger.problem.rows:
+    if smaller.objective.rows != larger.objective.rows:
         raise GlmkitError(
-            f"{both} used different rows: {smaller.problem.rows} and {larger.problem.rows}. "
+            f"{both} used different rows: {smaller.objective.rows} and {larger.objective.rows}. "
             "Missing values in a variable that only one of them uses are the usual cause. "
             "Fit both to the complete rows."
         )
@@ -151,7 +150,7 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
             "Compare their AIC instead."
         )
     in_memory = smaller.blocks.in_memory and larger.blocks.in_memory
-    columns = sum(part.size for part in larger.likelihood.layout.parts)
+    columns = sum(part.size for part in larger.likelihood.layout.parts.values())
     small, large = (_sketch(model, 8 * columns + 1009) for model in (smaller, larger))
     if (np.abs(small.rows - large.rows) > 1e-9 * np.abs(large.rows).max(axis=0)).any():
         raise GlmkitError(
@@ -159,25 +158,29 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
             "Fit both to one data frame with no missing values in the variables used"
             + ("." if in_memory else ", and on Dask with the same partitions.")
         )
-    implicit = [large.constant] if larger.spec.absorbed or larger.spec.strata else []
-    location = np.hstack([*large.parts[: Part.SCALE], *implicit])
+    implicit = [large.constant] if larger.spec.conditioned else []
+    location = np.hstack([large.parts[CATEGORY], large.parts[SHARED.part], *implicit])
     offsets = small.offset - large.offset
     if np.abs(offsets).max() <= 1e-12 * np.abs(large.offset).max():
         offsets[:] = 0.0
-    specific = _within(small.parts[Part.CATEGORY], large.parts[Part.CATEGORY])
-    shared = _within(np.hstack([small.parts[Part.SHARED], offsets]), location)
-    scale = _within(small.parts[Part.SCALE], large.parts[Part.SCALE])
+    specific = _within(small.parts[CATEGORY], large.parts[CATEGORY])
+    shared = _within(np.hstack([small.parts[SHARED.part], offsets]), location)
+    mixes = [
+        _within(small.parts.get(name, offsets[:, :0]), large.parts.get(name, offsets[:, :0]))
+        for name in {**larger.likelihood.layout.named, **smaller.likelihood.layout.named}
+    ]
+    named = [mix for mix in mixes if mix is not None]
     same_groups = set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
     same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)
-    if specific is None or shared is None or scale is None or not same_groups:
+    if specific is None or shared is None or len(named) < len(mixes) or not same_groups:
         absorbing = smaller.spec.absorbed or larger.spec.absorbed
         if absorbing and in_memory and _spans(larger, smaller):
             unknown = np.zeros((0, 0))
-            return Nesting(larger, unknown, unknown, unknown, on_edge, same_effects=False)
+            return Nesting(larger, unknown, unknown, [], on_edge, same_effects=False)
         raise GlmkitError(
             f"{both} are not nested: each can fit something that the other cannot, or their rows "
             "differ. Compare their AIC, or test each against a model that holds them both."
         )
     return Nesting(
-        larger, specific, shared[: len(shared) - len(implicit)], scale, on_edge, same_effects
+        larger, specific, shared[: len(shared) - len(implicit)], named, on_edge, same_effects
     )

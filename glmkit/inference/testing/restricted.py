@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from functools import singledispatch
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from glmkit.arrays import Floats
-from glmkit.engine.constraints import independent
-from glmkit.engine.information import Information, Inverse
-from glmkit.engine.maximise import Maximum, Restriction
-from glmkit.engine.peaks import highest_peak
+from glmkit.design.information import Information, Inverse
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.inference.models.model import Model
 from glmkit.inference.wald import chi_square_tail, f_tail
+from glmkit.model import Model
+from glmkit.solve.constraints import independent
+from glmkit.solve.maximise import Restriction, Solution
 
 TESTS = ("lrt", "f", "score", "wald")
 
@@ -29,14 +29,20 @@ class Tested(NamedTuple):
 def choose_test(model: Model, test: str | None) -> str:
     """The test asked for, if it suits the model, or else the model's default."""
     if test is None:
-        return "wald" if model.sandwich else "f" if model.family.estimates_dispersion else "lrt"
+        return (
+            "wald"
+            if model.variance.description
+            else "f"
+            if model.family.estimates_dispersion
+            else "lrt"
+        )
     # R's own names are understood too.
     test = {"chisq": "lrt", "rao": "score"}.get(str(test).lower(), str(test).lower())
     require_choice("test", test, TESTS)
-    if test != "wald" and model.sandwich:
+    if test != "wald" and model.variance.description:
         raise GlmkitError(
             f"test={test!r} assumes the model's own variance, which this fit's "
-            f"{model.sandwich.description} sets aside. Use test='wald'."
+            f"{model.variance.description} sets aside. Use test='wald'."
         )
     if test == "f" and not model.family.estimates_dispersion:
         raise GlmkitError(
@@ -46,27 +52,36 @@ def choose_test(model: Model, test: str | None) -> str:
     return test
 
 
-def refit(model: Model, restriction: Restriction) -> Maximum:
+def refit(model: Model, restriction: Restriction) -> Solution:
     """The maximum under a restriction, on the same rows and from a warm start."""
     if not len(restriction.rows):
-        return model.maximum
-    return highest_peak(model.maximum.refit(restriction), restriction)
+        return model.solution
+    return model.objective.solve(restriction, model.solution)
 
 
-@singledispatch
 def wald_statistic(model: Model, restriction: Restriction, given: Floats | None = None) -> float:
     """The chi-square for a restriction, beyond that for the rows `given`, which it includes.
 
     NaN if it involves an infinite estimate, or if the covariance is too poor in rank to test it.
     """
-    rows, separation = restriction.rows, model.maximum.separation
+    if (
+        given is not None
+        and 0 < len(given) < len(restriction.rows)
+        and not model.stats.has_deviance
+    ):
+        # As in geepack's anova, equations are solved again, with their own working correlation.
+        smaller = Model.of(refit(model, Restriction.of(given)), model.information)
+        within = linalg.null_space(given @ restriction.rows.T).T
+        beyond = Restriction(within @ restriction.rows, within @ restriction.targets)
+        return wald_statistic(replace(smaller, variance=model.variance.of(smaller)), beyond)
+    rows, separation = restriction.rows, model.separation
     if not len(rows):
         return 0.0
     if separation and np.abs(rows @ separation.flat).max() > 1e-7:
         return math.nan
     covariance, distance = (
         model.covariance.of(rows),
-        rows @ model.maximum.theta - restriction.targets,
+        rows @ model.params - restriction.targets,
     )
     with np.errstate(all="ignore"):
         errors = np.sqrt(covariance.diagonal())
@@ -81,7 +96,7 @@ def wald_statistic(model: Model, restriction: Restriction, given: Floats | None 
 
 
 @np.errstate(all="ignore")
-def score_statistic(model: Model, null: Maximum, given: Floats | None = None) -> float:
+def score_statistic(model: Model, null: Solution, given: Floats | None = None) -> float:
     """Rao's statistic at a restricted maximum, at unit dispersion, against the model that keeps
     only the rows `given`.
 
@@ -90,10 +105,10 @@ def score_statistic(model: Model, null: Maximum, given: Floats | None = None) ->
     """
     held = independent(np.vstack([null.tight, *([] if given is None else [given])]))
     # Near an edge the observed information misses much of the score's variance.
-    near_edge = model.maximum.rows_on_edge or null.rows_on_edge
-    point = null.problem.evaluate(null.theta, "expected" if near_edge else model.information)
-    if model.family.categorical and not null.separation and _is_indefinite(point.information, held):
-        point = null.problem.evaluate(null.theta, "expected")
+    near_edge = model.solution.rows_on_edge or null.rows_on_edge
+    point = null.problem.evaluate(null.params, "expected" if near_edge else model.information)
+    if model.family.categories and not null.separation and _is_indefinite(point.information, held):
+        point = null.problem.evaluate(null.params, "expected")
     if point.information is None:
         return math.nan
     return float(point.score @ Inverse(point.information, held).solve(point.score))
@@ -114,7 +129,7 @@ def restriction_test(model: Model, test: str, restriction: Restriction) -> Teste
     elif test == "score":
         statistic = score_statistic(model, refit(model, restriction))
     else:
-        statistic = 2 * (model.maximum.value - refit(model, restriction).value)
+        statistic = 2 * (model.solution.value - refit(model, restriction).value)
     return judged(model, test, statistic, len(restriction.rows))
 
 
@@ -124,15 +139,15 @@ def judged(model: Model, test: str, chi_square: float, df: float) -> Tested:
         return Tested(math.nan, 0, math.nan)
     with np.errstate(all="ignore"):
         scaled = np.maximum(chi_square, 0.0) / (
-            1.0 if test == "wald" else np.float64(model.dispersion)
+            1.0 if test == "wald" else np.float64(model.stats.dispersion)
         )
     if uses_f(model, test):
-        return Tested(scaled / df, df, f_tail(scaled / df, df, model.wald_df))
+        return Tested(scaled / df, df, f_tail(scaled / df, df, model.variance.df))
     return Tested(scaled, df, chi_square_tail(scaled, df))
 
 
 def uses_f(model: Model, test: str) -> bool:
-    return test == "f" or (test == "wald" and math.isfinite(model.wald_df))
+    return test == "f" or (test == "wald" and math.isfinite(model.variance.df))
 
 
 def headers(model: Model, test: str) -> dict[str, str]:

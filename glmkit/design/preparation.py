@@ -1,0 +1,194 @@
+"""From a learnt formula and its rows to blocks of a design of full rank."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.basis import Design, Ranges, first_design
+from glmkit.design.encoder import BLOCK_ROWS, Encoder, runs, term_codings
+from glmkit.design.layout import Layout
+from glmkit.design.likelihood import Block
+from glmkit.design.rank import full_rank, is_strong
+from glmkit.design.storage import TermCoding
+from glmkit.errors import DataError, LimitError
+from glmkit.families.base import Family, Start
+from glmkit.formula import Counts, ModelFrame, Spec
+from glmkit.frames import Blocks
+
+#: The most coefficients whose information is held as a dense matrix.
+MAX_COEFFICIENTS = 5_000
+#: The most categories in a family whose rows involve every equation.
+MAX_CATEGORIES = 250
+
+#: With fewer dense columns than this, a second thread only gets in the way.
+_THREADED_FROM = 8
+#: A sample saves time from this many rows on, if it has enough of them for each coefficient.
+#: A numeric column needs half as many as a level, which may be rare.
+_SAMPLED_FROM = 40_000
+_SAMPLE_ROWS_PER_COEFFICIENT = 50
+_LARGEST_SAMPLE = 250_000
+_NEIGHBOURS = 4
+#: A sample's extremes scale each column to within ±1. A mean square above this means outliers.
+_MISSED_OUTLIERS = 10.0
+
+
+class Prepared(NamedTuple):
+    encoder: Encoder
+    blocks: Blocks[Block]
+    #: Some of the rows, if there are enough for a first fit to them to save time.
+    sample: Blocks[Block] | None
+    #: The constant predictors from which the fit starts.
+    constants: Start
+    #: The number of rows, each counted `freq` times.
+    nobs: int
+
+
+def prepare(
+    spec: Spec, frames: Blocks[ModelFrame], family: Family, *, sampling: bool = True
+) -> Prepared:
+    """Learn the response and a design of full rank, and build the blocks."""
+    if spec.response.kind == "counts":
+        spec, frames = _without_empty_counts(spec, frames)
+    levels = len(spec.response.levels)
+    family = family.learn(spec.response, lambda: frames.sum(partial(_level_totals, levels)))
+    terms = term_codings(spec, family)
+    equations, rows = len(family.equations), spec.rows_used
+    size = _check_size(spec, terms, family)
+
+    numeric = sum(term.width for term in terms if not term.factors)
+    needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
+    step = _sample_step(rows, needed, family) if sampling and not spec.absorbed else 0
+    sampled = frames.map(partial(_every, step)) if step else None
+    ranges = (sampled or frames).reduce(partial(_ranges, spec, 8 if step else 1), Ranges.merge)
+    if sampled and ranges.constant.any():
+        # The rows sampled missed the rare values of a column, which are what set its scale.
+        ranges = frames.reduce(partial(_ranges, spec, 1), Ranges.merge)
+    design = first_design(terms, ranges, rows, absorbing=bool(spec.absorbed))
+    encoder = Encoder(spec, family, design)
+    blocks = frames.split(encoder.blocks)
+    sample = sampled.split(encoder.blocks) if sampled else None
+    if design.storage.dense_columns >= _THREADED_FROM:
+        blocks, sample = blocks.threaded(), sample and sample.threaded()
+    if sample and _has_outliers(design, blocks, rows):
+        return prepare(spec, frames, family, sampling=False)
+    if not is_strong(design, sample or blocks):
+        design = full_rank(design, blocks, rows)
+        encoder = replace(encoder, design=design)
+        if design.residuals:
+            blocks = blocks.map(design.completed)
+            sample = sample and sample.map(design.completed)
+
+    totals = blocks.sum(partial(_totals, family))
+    start, mean_offset = family.start(totals[2:]), totals[1] / rows
+    start = start._replace(shared=start.shared - mean_offset, category=start.category + mean_offset)
+    if start.unit != family.unit:
+        encoder = replace(encoder, family=replace(family, unit=start.unit))
+    return Prepared(encoder, blocks, sample, start, int(totals[0]))
+
+
+def start_vector(layout: Layout, start: Start) -> Floats:
+    """The parameters with the intercepts, which lead their parts, and zero slopes."""
+    params, category = np.zeros(layout.size), layout.category
+    if category.size:
+        params[: category.stop : category.size] = start.category
+    elif layout.shared.size:
+        params[layout.shared.start] = start.shared
+    for name, part in layout.named.items():
+        params[part.start : part.stop][:1] = start.named.get(name, 0.0)
+    return params
+
+
+def _check_size(spec: Spec, terms: list[TermCoding], family: Family) -> int:
+    """The number of coefficients other than banded thresholds, if that is within the limits."""
+    equations = len(family.equations)
+    sizes = [t.coding.shape[1] * (equations if t.part == 0 else 1) for t in terms]
+    specific = any(t.part == 0 and not t.is_intercept for t in terms)
+    if family.latent and not family.grouped and not specific:
+        return sum(sizes) - equations
+    if equations >= MAX_CATEGORIES:
+        raise LimitError(
+            f"{spec.response.name} has {equations + 1:,} categories, and this model allows "
+            f"{MAX_CATEGORIES}. Group them, or use the cumulative family with parallel slopes, "
+            "which has no limit."
+        )
+    if sum(sizes) > MAX_COEFFICIENTS:
+        raise LimitError(
+            f"The model has {sum(sizes):,} coefficients, {max(sizes):,} of them for "
+            f"{spec.terms[int(np.argmax(sizes))].label}, and the limit is {MAX_COEFFICIENTS:,}. "
+            "Merge levels, or let that term's slopes be shared."
+        )
+    return sum(sizes)
+
+
+def _sample_step(rows: int, needed: int, family: Family) -> int:
+    """One row in how many makes a useful sample, or 0 if none does."""
+    # Least squares needs no start, so its sample has only to show that the design has full rank.
+    share = min(rows // (64 if family.least_squares else 16), _LARGEST_SAMPLE)
+    wanted = max(share, needed, 8000)
+    return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
+
+
+def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
+    """Whether some rows lie so far beyond the sample that it misjudged the design."""
+    squares = blocks.sum(lambda block: np.concatenate([piece.squares() for piece in block.pieces]))
+    scales = np.concatenate([np.abs(m).max(axis=1, initial=0) for m in design.maps])
+    return bool((squares * scales**2 > _MISSED_OUTLIERS * rows).any())
+
+
+def _every(step: int, rows: ModelFrame) -> ModelFrame:
+    """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
+
+    Neighbours share a line of the cache, so they are read for the price of one.
+    """
+    stretches = rows.nrows // (step * _NEIGHBOURS)
+    chosen = step * np.arange(stretches) + np.random.default_rng(0).integers(step, size=stretches)
+    return rows.slice((_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel())
+
+
+def _ranges(spec: Spec, step: int, rows: ModelFrame) -> Ranges:
+    some = runs(rows if step == 1 else rows.slice(slice(None, None, step)), BLOCK_ROWS // 4)
+    return reduce(Ranges.merge, (Ranges.of(spec.encode(run), run.nrows) for run, _ in some))
+
+
+def _level_totals(levels: int, rows: ModelFrame) -> Floats:
+    response: Any = rows.response
+    if isinstance(response, Counts):
+        return np.asarray(np.abs(response.columns).sum(axis=1))
+    totals = np.zeros(levels)
+    for first in range(0, rows.nrows, 8 * BLOCK_ROWS):
+        totals += np.bincount(response.codes[first : first + 8 * BLOCK_ROWS], minlength=levels)
+    return totals
+
+
+def _totals(family: Family, block: Block) -> Floats:
+    nobs = block.rows if block.freq is None else block.freq.sum()
+    offset = 0.0 if block.offset is None else block.offset.sum()
+    return np.concatenate([[nobs, offset], family.tally(block.outcome, block.weights)])
+
+
+def _without_empty_counts(
+    spec: Spec, frames: Blocks[ModelFrame]
+) -> tuple[Spec, Blocks[ModelFrame]]:
+    """A row of counts that are all zero has no weight."""
+
+    def with_counts(rows: ModelFrame) -> ModelFrame:
+        response = rows.response
+        assert isinstance(response, Counts)
+        counted = response.columns.any(axis=0)
+        return rows if counted.all() else rows.slice(np.flatnonzero(counted))
+
+    frames = frames.map(with_counts)
+    used = frames.sum(lambda rows: rows.nrows)
+    if not used:
+        raise DataError(
+            f"Every count in {spec.response.name} is zero, so there are no rows to fit."
+        )
+    if used == spec.rows_used:
+        return spec, frames
+    empty = spec.dropped.get("zero weight", 0) + spec.rows_used - used
+    return replace(spec, rows_used=used, dropped={**spec.dropped, "zero weight": empty}), frames

@@ -1,0 +1,83 @@
+"""Zero counts that absorbed effects can fit exactly, by going to infinity.
+
+For one factor these are the levels with only zeros. For two, the positive counts tie levels into
+components, within which one factor's effects can rise as the other's fall. A zero between two
+components orders their shifts, and can be fitted exactly unless it lies on a cycle of such orders.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Bools, Ints
+from glmkit.design.pieces import Indexed
+
+
+class _Split(NamedTuple):
+    """For two factors: a label for each level, and the pairs of labels whose rows vanish."""
+
+    factors: tuple[int, int]
+    labels: tuple[Ints, Ints]
+    pairs: Ints
+
+    def keys(self, groups: Sequence[Indexed]) -> Ints:
+        first, second = (
+            own[groups[k].codes] for k, own in zip(self.factors, self.labels, strict=True)
+        )
+        return np.asarray(first.astype(np.int64) * 2**31 + second)
+
+
+class Vanishing(NamedTuple):
+    #: For each factor, the levels with only zeros.
+    levels: Sequence[Bools]
+    splits: Sequence[_Split]
+
+    def rows(self, groups: Sequence[Indexed]) -> Bools:
+        """The rows whose mean is zero in the limit."""
+        gone = np.zeros(len(groups[0].codes), bool)
+        for empty, group in zip(self.levels, groups, strict=True):
+            if empty.any():
+                gone |= empty.take(group.codes)
+        for split in self.splits:
+            gone |= np.isin(split.keys(groups), split.pairs)
+        return gone
+
+
+def find_vanishing(groups: Sequence[Indexed], positive: Bools) -> Vanishing | None:
+    """Exact for one or two factors. More are taken in pairs."""
+    levels = [np.bincount(group.codes, positive, group.size) == 0 for group in groups]
+    found, searched = Vanishing(levels, []), -1
+    while searched < len(found.splits):
+        searched = len(found.splits)
+        for i, j in combinations(range(len(groups)), 2):
+            if split := _split(groups, (i, j), positive, ~positive & ~found.rows(groups)):
+                found = Vanishing(levels, [*found.splits, split])
+    return found if found.splits or any(empty.any() for empty in levels) else None
+
+
+def _split(
+    groups: Sequence[Indexed], factors: tuple[int, int], positive: Bools, zero: Bools
+) -> _Split | None:
+    from scipy.sparse.csgraph import connected_components
+
+    first, second = (groups[k] for k in factors)
+    size = first.size + second.size
+
+    def components(sources: Ints, targets: Ints, connection: Literal["weak", "strong"]) -> Ints:
+        links = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=(size, size))
+        return connected_components(links, connection=connection)[1]
+
+    ends = first.codes.astype(np.int32), second.codes.astype(np.int32) + first.size
+    tied = components(ends[0][positive], ends[1][positive], "weak")
+    sources, targets = tied[ends[0][zero]], tied[ends[1][zero]]
+    if not (apart := sources != targets).any():
+        return None
+    cycles = components(sources[apart], targets[apart], "strong")
+    gone = np.flatnonzero(zero)[cycles[sources] != cycles[targets]]
+    split = _Split(factors, (cycles[tied[: first.size]], cycles[tied[first.size :]]), gone)
+    return split._replace(pairs=np.unique(split.keys(groups)[gone])) if len(gone) else None

@@ -1,1 +1,0 @@
-"""How a design is stored, conditioned and laid out in θ."""

@@ -1,1 +1,0 @@
-"""Likelihoods and equations whose rows belong to groups: absorbed factors, sets and clusters."""

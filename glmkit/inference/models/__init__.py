@@ -1,1 +1,0 @@
-"""How each kind of model is prepared, fitted and held."""

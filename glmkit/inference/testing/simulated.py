@@ -1,0 +1,50 @@
+"""The parametric bootstrap of a test between nested fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import ConvergenceError
+from glmkit.inference.intervals.replicates import drawn, observations, replicate, with_outcome
+from glmkit.inference.testing.nesting import nesting
+from glmkit.model import Model
+from glmkit.progress import progress
+from glmkit.solve.maximise import Solution
+
+
+def bootstrap_p_value(
+    smaller: Model, larger: Model, count: int, rng: np.random.Generator
+) -> tuple[float, int]:
+    """(1 + replicates as extreme) / (1 + replicates), and how many failed and so count as extreme.
+
+    The responses are drawn from the smaller fit, and the statistic is the likelihood ratio over
+    the larger fit's dispersion.
+    """
+    small, large = observations(smaller), observations(larger)
+    penalised, family = larger.method != "ml", larger.family
+    restriction = nesting(smaller, larger, ("", "")).restriction() if penalised else None
+
+    def statistic(full: Solution, null: Callable[[], Solution]) -> float:
+        gain = full.value - (null() if restriction is None else full.refit(restriction)).value
+        return gain / np.float64(full.total(family.pearson) if family.estimates_dispersion else 1.0)
+
+    def replicated() -> float:
+        outcome = drawn(smaller, small, rng)
+        try:
+            full = replicate(larger, with_outcome(large, outcome)).solution
+            return statistic(
+                full, lambda: replicate(smaller, with_outcome(small, outcome)).solution
+            )
+        except ConvergenceError:
+            return math.nan
+
+    with np.errstate(all="ignore"):
+        observed = statistic(larger.solution, lambda: smaller.solution)
+        statistics: Floats = np.array([replicated() for _ in progress(range(count), "bootstrap")])
+    # Discrete data tie, and rounding must not break the tie.
+    below = np.count_nonzero(statistics < observed - 1e-8 * max(observed, 1 / larger.stats.nobs))
+    return (1 + count - below) / (1 + count), int(np.isnan(statistics).sum())

@@ -1,0 +1,190 @@
+"""A fitted model as plain values: what every test, interval and prediction starts from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Bools, Floats
+from glmkit.design.coefficients import Coefficients
+from glmkit.design.encoder import Encoder
+from glmkit.design.information import Covariance, Inverse
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.preparation import MAX_COEFFICIENTS
+from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.families.base import Family
+from glmkit.families.slots import Predictors
+from glmkit.formula import Spec
+from glmkit.frames import Blocks
+from glmkit.objectives.base import Objective
+from glmkit.objectives.statistics import Statistics
+from glmkit.solve.maximise import Solution, remedy_for
+from glmkit.solve.separation import Separation, in_the_limit
+
+
+@dataclass(frozen=True)
+class Variance:
+    """How the parameters vary. This one is the model's own, and others derive from it."""
+
+    covariance: Covariance
+    #: The degrees of freedom of a Wald statistic's t distribution: infinite for a z.
+    df: float = math.inf
+    #: None for the model's own. Likelihood-ratio tests and profiles hold only for that.
+    description: str | None = None
+    #: The most degrees of freedom that a joint test may have.
+    largest_test: float = math.inf
+
+    def of(self, model: Model) -> Variance:
+        """The same kind of variance, for another model of the same rows."""
+        return model.variance
+
+    def variances(self, model: Model, gradients: Floats) -> Floats:
+        """Of linear functions of the parameters, even those that `covariance` leaves out."""
+        return self.covariance.variances(gradients)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A result that needs no rows. It predicts new ones, gives Wald results, and is saved."""
+
+    coefficients: Coefficients
+    likelihood: Likelihood
+    params: Floats
+    separation: Separation | None
+    variance: Variance
+    stats: Statistics
+    #: The kind of information that gives standard errors.
+    information: str
+    method: str
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.coefficients.encoder
+
+    @property
+    def spec(self) -> Spec:
+        return self.encoder.spec
+
+    @property
+    def family(self) -> Family:
+        return self.encoder.family
+
+    @property
+    def status(self) -> str:
+        return self.stats.status
+
+    @property
+    def covariance(self) -> Covariance:
+        return self.variance.covariance
+
+    @cached_property
+    def coef(self) -> Floats:
+        """NaN if aliased. Under separation, ±inf, or NaN if the data leave even the sign open."""
+        coef = self.coefficients.of(self.params)
+        if self.separation:
+            coef = in_the_limit(coef, self.coefficients.gradients(), self.separation)
+        if self.encoder.design.aliases is not None:
+            coef[self.coefficients.aliased] = np.nan
+        return coef
+
+    @property
+    def finite(self) -> Bools:
+        return np.isfinite(self.coef)
+
+    @cached_property
+    def se(self) -> Floats:
+        return np.where(self.finite, np.sqrt(self.coefficients.variances(self.covariance)), np.nan)
+
+    def vcov(self) -> Floats:
+        self.require_dense("The whole covariance matrix", "Use se, hypothesis() or estimate()")
+        matrix = self.covariance.of(self.coefficients.gradients())
+        return np.where(np.outer(self.finite, self.finite), (matrix + matrix.T) / 2, np.nan)
+
+    @cached_property
+    def ancillary(self) -> dict[str, tuple[float, Floats]]:
+        """Each ancillary parameter's estimate, and its gradient as a matrix of one row."""
+        found = {}
+        for constant in self.family.ancillary:
+            row = self.likelihood.layout.unit_row(constant.name)
+            estimate, slope = constant.inverse_link(float(row[0] @ self.params))
+            found[constant.name] = estimate, slope * row
+        return found
+
+    def ancillary_table(self) -> pd.DataFrame:
+        rows = [
+            (estimate, math.sqrt(self.covariance.variances(gradient)[0]))
+            for estimate, gradient in self.ancillary.values()
+        ]
+        return pd.DataFrame(rows, list(self.ancillary), ["estimate", "std_error"], float)
+
+    def require_dense(self, what: str, remedy: str) -> None:
+        if len(self.coefficients) > MAX_COEFFICIENTS:
+            raise LimitError(
+                f"{what} is available for up to {MAX_COEFFICIENTS:,} coefficients, and this model "
+                f"has {len(self.coefficients):,}. {remedy}."
+            )
+
+
+@dataclass(frozen=True)
+class Model(Estimates):
+    """Estimates and, while the rows are at hand, the solved objective."""
+
+    fitted: Solution | None = None
+
+    @classmethod
+    def of(cls, solution: Solution, information: str, method: str = "ml") -> Model:
+        """With the model's own variance. A solution that leaves parameters open is refused."""
+        objective = cast(Objective, solution.problem)
+        if (inverse := solution.inverse(information)).singular:
+            raise ConvergenceError(
+                "The data do not determine every parameter: the likelihood is flat at its maximum. "
+                "Too many parameters for the data, or a group whose responses are all alike, can "
+                f"cause this. {remedy_for(objective)}"
+            )
+        stats = objective.statistics(solution)
+        df = stats.df_dispersion if stats.estimates_dispersion and objective.maximised else math.inf
+        variance = Variance(inverse.covariance().scaled(stats.dispersion), df)
+        fields = objective.coefficients, objective.likelihood, solution.params, solution.separation
+        return cls(*fields, variance, stats, information, method, solution)
+
+    @property
+    def solution(self) -> Solution:
+        if self.fitted is None:
+            raise GlmkitError(
+                "This needs the rows fitted, and a saved fit holds none. Fit it again with "
+                "update(data=...), or to predict, pass new data."
+            )
+        return self.fitted
+
+    @property
+    def objective(self) -> Objective:
+        return cast(Objective, self.solution.problem)
+
+    @property
+    def blocks(self) -> Blocks[Block]:
+        return self.objective.blocks
+
+    @property
+    def inverse(self) -> Inverse:
+        return self.solution.inverse(self.information)
+
+    @property
+    def predictors(self) -> Callable[[Block], Predictors]:
+        """Gives a block's fitted predictors. It holds no blocks, so it can be sent to them."""
+        return self.objective.predictors(self.params)
+
+    def by_row(self, columns: Callable[[Block], Any]) -> Any:
+        """Row results: a Series if the function gives an array, a DataFrame if it gives a dict."""
+
+        def labelled(block: Block) -> Any:
+            values = columns(block)
+            table = pd.DataFrame if isinstance(values, dict) else pd.Series
+            return table(values, block.origin.index)
+
+        return self.blocks.gather(labelled)

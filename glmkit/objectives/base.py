@@ -1,0 +1,170 @@
+"""The interface of an objective: all that the rest of glmkit knows about how a model is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from glmkit.arrays import Floats, Ints
+from glmkit.design.coefficients import Coefficients
+from glmkit.design.encoder import Encoder
+from glmkit.design.layout import Layout, PartLayout
+from glmkit.design.likelihood import Block, Likelihood, stacked
+from glmkit.design.preparation import Prepared, start_vector
+from glmkit.errors import GlmkitError, LimitError
+from glmkit.families.base import Family, Start
+from glmkit.families.slots import CATEGORY, SHARED, Predictors
+from glmkit.formula import Spec
+from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.statistics import Statistics
+from glmkit.solve.maximise import Restriction, Solution, maximise
+from glmkit.solve.peaks import highest_peak
+from glmkit.solve.problem import Problem
+from glmkit.solve.rows import RowSum
+
+#: The most numbers in a design that is held whole.
+MAX_DESIGN = 400_000_000
+
+Capability: TypeAlias = Literal["independent rows", "resampling", "penalties", "partitions"]
+_LACKING: Mapping[Capability, str] = {
+    "independent rows": "{what} treats rows as independent, and with {name} they are not. {advice}",
+    "resampling": "{what} is not available with {name}. {advice}",
+    "penalties": "{what} is not available with {name}.",
+    "partitions": "{what} with {name} needs the rows in memory, because a group's rows may lie in "
+    "different partitions. Call .compute() on the columns needed.",
+}
+
+
+class Options(NamedTuple):
+    """The arguments of `fit` that say how to estimate."""
+
+    information: str
+    method: str = "ml"
+    correlation: Correlation | None = None
+
+
+class Units(NamedTuple):
+    """Groups of rows that are independent of each other, though their own rows are not."""
+
+    #: The expression that groups the rows.
+    name: str
+    #: The unit of each row fitted, numbered without gaps.
+    codes: Ints
+    #: Units × parameters.
+    scores: Floats
+    #: Yields some units, and for each a matrix R whose R′R is its information, if that is known.
+    roots: Callable[[], Iterator[tuple[Ints, Floats]]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Problem):
+    """What is maximised or solved, with the rows and the design that it is made from."""
+
+    #: What a message calls it, as in "with absorbed factors", and what to use for what it lacks.
+    name: ClassVar[str]
+    advice: ClassVar[str] = "Use confint() or robust() instead."
+    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+    #: False for equations that are the score of no function. Their errors are always a sandwich's.
+    maximised: ClassVar[bool] = True
+
+    coefficients: Coefficients
+    #: The constant predictors that suit the response.
+    constants: Start
+    #: The number of rows, each counted `freq` times.
+    nobs: int
+
+    @classmethod
+    def is_wanted(cls, spec: Spec, family: Family, options: Options) -> bool:
+        """Whether a call asks for this objective."""
+        return False
+
+    @classmethod
+    def suited(cls, family: Family, options: Options) -> Family:
+        """The family to fit with. One that does not suit is refused, before any work is done."""
+        return family
+
+    @classmethod
+    def of(cls, prepared: Prepared, options: Options) -> Self:
+        return cls(**cls.fields(prepared))
+
+    @staticmethod
+    def fields(prepared: Prepared, lead: int = 0, **changes: Any) -> dict[str, Any]:
+        """Those that every objective has. `lead` leaves room for absorbed effects."""
+        encoder = prepared.encoder
+        reporting = encoder.design.arrange(encoder.family, lead)
+        return {
+            "likelihood": Likelihood(encoder.family, reporting.layout),
+            "blocks": prepared.blocks,
+            "rows": encoder.spec.rows_used,
+            "start": start_vector(reporting.layout, prepared.constants),
+            "coefficients": Coefficients(encoder, reporting),
+            "constants": prepared.constants,
+            "nobs": prepared.nobs,
+            **changes,
+        }
+
+    @classmethod
+    def require(cls, capability: Capability, what: str) -> None:
+        if capability not in cls.capabilities:
+            message = _LACKING[capability].format(what=what, name=cls.name, advice=cls.advice)
+            raise GlmkitError(message)
+
+    @classmethod
+    def whole_design(cls, prepared: Prepared, rows: int) -> Floats:
+        """The shared working columns × rows, for an objective that will hold this many rows."""
+        shared = prepared.encoder.design.arrange(prepared.encoder.family).layout.shared
+        if rows * shared.size > MAX_DESIGN:
+            raise LimitError(
+                f"With {cls.name}, rows times coefficients may be up to {MAX_DESIGN:,}, and this "
+                f"model has {rows:,} by {shared.size:,}. Merge levels, or use fewer terms."
+            )
+        x: Floats = stacked(prepared.blocks, lambda block: shared.columns(block.pieces, block.rows))
+        return x
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.coefficients.encoder
+
+    def solve(
+        self,
+        restriction: Restriction | None = None,
+        near: Solution | None = None,
+        finish: str | None = None,
+    ) -> Solution:
+        """The estimates, from a solution `near` by, ending with the information `finish`."""
+        found = maximise(self.with_drift(None), restriction, near, finish)
+        return highest_peak(found, restriction, finish)
+
+    def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
+        """Gives the predictors of the rows fitted, which may have more than new rows do."""
+        return self.likelihood.at(params)
+
+    def units(self, solution: Solution) -> Units | None:
+        """None if every row is a unit of its own."""
+        return None
+
+    @property
+    def conditioned_on(self) -> frozenset[str]:
+        """The data columns whose effects it removes."""
+        return frozenset()
+
+    def without_predictors(self) -> RowSum:
+        """The same rows with only the intercepts that the model has, and its constants."""
+        spec, family = self.encoder.spec, self.likelihood.family
+        equations, located = len(family.equations), spec.has_intercept or bool(spec.absorbed)
+        present = {CATEGORY: located and equations, SHARED.part: located and not equations}
+        present |= {predictor.name: predictor.intercept for predictor in family.predictors}
+        layout = Layout.of(
+            {
+                name: PartLayout.of([np.ones((1, int(bool(has))))], equations if k == 0 else 1)
+                for k, (name, has) in enumerate(present.items())
+            }
+        )
+        likelihood, start = Likelihood(family, layout), start_vector(layout, self.constants)
+        return RowSum(likelihood=likelihood, blocks=self.blocks, rows=self.rows, start=start)
+
+    def statistics(self, solution: Solution) -> Statistics:
+        return Statistics(self, solution)

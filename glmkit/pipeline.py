@@ -1,0 +1,71 @@
+"""The one way from the rows that a formula has chosen to a model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.design.preparation import MAX_COEFFICIENTS, prepare
+from glmkit.errors import GlmkitError, LimitError
+from glmkit.families.base import Family
+from glmkit.formula import ModelFrame, Spec
+from glmkit.frames import Blocks
+from glmkit.model import Model
+from glmkit.objectives.absorbed import AbsorbedFactors
+from glmkit.objectives.base import Objective, Options
+from glmkit.objectives.gee import EstimatingEquations
+from glmkit.objectives.matched import MatchedSets
+from glmkit.objectives.rows import IndependentRows
+from glmkit.solve.penalties import Firth
+from glmkit.variances.sandwich import Estimator
+
+#: A call that asks for none of these has independent rows.
+OBJECTIVES: list[type[Objective]] = [AbsorbedFactors, MatchedSets, EstimatingEquations]
+
+
+@np.errstate(all="ignore")
+def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Options) -> Model:
+    """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
+    kind = _chosen(spec, family, options)
+    family, information, penalised = (
+        kind.suited(family, options),
+        options.information,
+        options.method != "ml",
+    )
+    if penalised:
+        kind.require("penalties", f"method={options.method!r}")
+        _require_firth(family)
+    if not rows.in_memory:
+        kind.require("partitions", "A fit")
+    objective = kind.of(prepare(spec, rows, family), options)
+    if information == "expected" and objective.likelihood.equations > MAX_COEFFICIENTS:
+        raise LimitError(
+            f"Expected information is formed for up to {MAX_COEFFICIENTS:,} thresholds, and "
+            f"{spec.response.name} has {objective.likelihood.equations:,}. Use the observed one."
+        )
+    if penalised:
+        objective = replace(objective, penalties=(*objective.penalties, Firth()), sample=None)
+    solution = objective.solve(finish=information)
+    # A mean on the edge of its range has no variance, so its expected information is infinite.
+    model = Model.of(solution, "observed" if solution.rows_on_edge else information, options.method)
+    return model if objective.maximised else replace(model, variance=Estimator().apply(model))
+
+
+def _chosen(spec: Spec, family: Family, options: Options) -> type[Objective]:
+    wanted = [kind for kind in OBJECTIVES if kind.is_wanted(spec, family, options)]
+    if len(wanted) > 1:
+        raise GlmkitError(
+            f"A model cannot have both {wanted[0].name} and {wanted[1].name}. Keep one, and allow "
+            "for further clustering with robust(cluster=...)."
+        )
+    return wanted[0] if wanted else IndependentRows
+
+
+def _require_firth(family: Family) -> None:
+    if not family.allows_firth:
+        raise GlmkitError(
+            f"method='firth' is not available for {family!r}. It serves binomial models with a "
+            "logit, probit, cloglog, loglog or cauchit link, Poisson models with a log link, and "
+            "multinomial models."
+        )

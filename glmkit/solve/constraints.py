@@ -1,0 +1,164 @@
+"""Linear constraints on the slots, of which there are as many as rows and only a few matter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Bools, Floats, Ints
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.sums import Sums
+from glmkit.errors import ConvergenceError
+from glmkit.families.slots import STILL, Constraint, Curvature, Predictors
+from glmkit.frames.blocks import Blocks
+
+#: How far rounding may take a predictor past an edge, in units of a typical predictor.
+SLACK = 1e-10
+#: How far inside a barrier a predictor must stay, so that it is not there by rounding alone.
+CLEARANCE = 1e-13
+#: An eigenvalue of a cross-product below this share of the largest is zero.
+_NULL = 1e-13
+
+#: Yields a block's constraints, each with the rows chosen and every row's slack.
+Chooser = Callable[[Block], Iterable[tuple[Constraint, Bools, Floats]]]
+
+
+def combine(constraint: Constraint, eta: Predictors, y: Any) -> Floats:
+    """Σ weight × slot, for every row."""
+    terms = (weight * eta.at(slot, y) for slot, weight in constraint.weights.items())
+    return np.broadcast_to(sum(terms), eta.shared.shape)
+
+
+def applies(constraint: Constraint, chosen: Bools) -> Bools:
+    return chosen if constraint.rows is None else chosen & constraint.rows
+
+
+def slacks(
+    bounds: Iterable[Constraint], eta: Predictors, y: Any
+) -> Iterator[tuple[Constraint, Floats]]:
+    """How far inside each bound the rows lie: infinitely far, if they drift away from it."""
+    for bound in bounds:
+        slack = combine(bound, eta, y) - bound.bound
+        if eta.drift is not None:
+            slack = np.where(combine(bound, eta.drift, y) > STILL, np.inf, slack)
+        yield bound, slack
+
+
+def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
+    """Whether some row has crossed a bound."""
+    return any(
+        applies(
+            bound, slack < -SLACK * unit if bound.attainable else slack < CLEARANCE * unit
+        ).any()
+        for bound, slack in slacks(bounds, eta, y)
+    )
+
+
+class Selection(NamedTuple):
+    """Constraints written out as rows over θ."""
+
+    rows: Floats
+    slack: Floats
+    #: A random projection of each row, which finds duplicates and orders the rest at random.
+    keys: Floats
+
+    def take(self, chosen: Ints) -> Selection:
+        return Selection(self.rows[chosen], self.slack[chosen], self.keys[chosen])
+
+
+def _shortlist(slack: Floats, keys: Floats, count: int) -> Ints:
+    """Distinct constraints: the tightest, and some at random lest those all be alike."""
+    by_slack = np.argsort(slack, kind="stable")
+    distinct = by_slack[np.sort(np.unique(keys[by_slack].round(11), return_index=True)[1])]
+    if len(distinct) <= count:
+        return distinct
+    tightest, rest = np.split(distinct, [count // 2])
+    return np.concatenate([tightest, rest[np.argsort(keys[rest] * 1e5 % 1)[: count // 2]]])
+
+
+def select(
+    likelihood: Likelihood,
+    blocks: Blocks[Block],
+    chooser: Chooser,
+    count: int,
+    within: Floats | None = None,
+) -> Selection:
+    """Up to `count` of the chosen constraints, which differ within the span of `within`."""
+    size, rng = likelihood.layout.size, np.random.default_rng(0)
+    probe = rng.random(size) if within is None else within @ rng.random(within.shape[1])
+    projected = likelihood.along(probe)
+    empty = Selection(np.zeros((0, size)), np.zeros(0), np.zeros(0))
+
+    def merge(first: Selection, second: Selection) -> Selection:
+        both = Selection(*map(np.concatenate, zip(first, second, strict=True)))
+        return both.take(_shortlist(both.slack, both.keys, count))
+
+    def from_block(block: Block) -> Selection:
+        found, eta = empty, None
+        for constraint, chosen, slack in chooser(block):
+            if not len(rows := np.flatnonzero(applies(constraint, chosen))):
+                continue
+            eta = eta or projected(block)
+            keys = combine(constraint, eta, block.outcome.y)
+            rows = rows[_shortlist(slack[rows], keys[rows], count)]
+            gradient = {slot: np.full(len(rows), w) for slot, w in constraint.weights.items()}
+            matrix = likelihood.jacobian(block._replace(origin=None).take(rows), gradient)
+            found = merge(found, Selection(matrix, slack[rows], keys[rows]))
+        return found
+
+    return blocks.reduce(from_block, merge)
+
+
+def cross_product(likelihood: Likelihood, blocks: Blocks[Block], chooser: Chooser) -> Floats:
+    """A′A for all the chosen constraints."""
+
+    def outer_products(block: Block) -> Curvature:
+        for constraint, chosen, _ in chooser(block):
+            if (rows := applies(constraint, chosen).astype(np.float64)).any():
+                weights = list(constraint.weights.items())
+                for k, (slot, weight) in enumerate(weights):
+                    yield from ((slot, other, weight * w * rows) for other, w in weights[k:])
+
+    sums: Sums = blocks.sum(lambda b: likelihood.second_sums(b, outer_products(b), None))
+    return likelihood.matrix(sums, dense=True).dense
+
+
+def split_space(cross: Floats) -> tuple[Floats, Floats]:
+    """Orthonormal rows that span the constraints, and columns that span what they leave free."""
+    # A column can be tiny in these rows because it is huge in another, so sizes are evened out.
+    sizes = np.sqrt(np.abs(cross.diagonal()))
+    used = sizes > 1e-14 * sizes.max(initial=0)
+    values, vectors = np.linalg.eigh(cross[used][:, used] / sizes[used] / sizes[used, None])
+    null = vectors[:, values <= _NULL * values.max(initial=0)] / sizes[used, None]
+    basis, free = np.eye(len(cross)), ~used
+    basis[np.ix_(used, used)] = np.linalg.qr(null, mode="complete").Q
+    free[np.flatnonzero(used)[: null.shape[1]]] = True
+    return basis[:, ~free].T, basis[:, free]
+
+
+def best_mix(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The non-negative weights that bring the columns nearest to the target, and what is left."""
+    from scipy.optimize import lsq_linear, nnls
+
+    # On degenerate columns nnls can give up, or stop short without a word.
+    with suppress(RuntimeError):
+        weights = nnls(columns, target, maxiter=30 * columns.shape[1])[0]
+        slopes = (left := target - columns @ weights) @ columns
+        if max(slopes.max(), abs(slopes @ weights)) <= 1e-9:
+            return weights, left
+    solution = lsq_linear(columns, target, (0, np.inf), method="bvls", tol=1e-13)
+    if solution.status < 0:
+        raise ConvergenceError("The constraints on the maximum are degenerate. Simplify the model.")
+    return solution.x, target - columns @ solution.x
+
+
+def independent(rows: Floats) -> Floats:
+    """Orthonormal rows with the same span."""
+    lengths = np.linalg.norm(rows, axis=1)
+    if not lengths.any():
+        return rows[:0]
+    _, values, vectors = np.linalg.svd(rows[lengths > 0] / lengths[lengths > 0, None], False)
+    return np.asarray(vectors[values > 1e-9 * values[0]])

@@ -1,0 +1,231 @@
+"""Find the maximum, wherever it is: inside the valid region, on its edge, or at infinity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.information import Information, Inverse
+from glmkit.errors import ConvergenceError
+from glmkit.families.base import NamedPredictor
+from glmkit.families.slots import Predictors
+from glmkit.frames.threads import holding_threads_for
+from glmkit.solve.constraints import independent
+from glmkit.solve.edges import interior_points, tight_bounds
+from glmkit.solve.newton import newton
+from glmkit.solve.penalties import Ridge
+from glmkit.solve.problem import Point, Problem
+from glmkit.solve.separation import MAX_SEPARATED, Separation
+
+
+class Restriction(NamedTuple):
+    """rows @ θ = targets, with orthonormal rows."""
+
+    rows: Floats
+    targets: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, targets: Floats | None = None) -> Restriction:
+        """From any consistent equations. The targets default to zero."""
+        basis = independent(rows)
+        if targets is None or not len(basis):
+            return cls(basis, np.zeros(len(basis)))
+        lengths = np.linalg.norm(rows, axis=1)
+        lengths[lengths == 0] = 1.0
+        return cls(basis, np.linalg.lstsq(rows @ basis.T / lengths[:, None], targets / lengths)[0])
+
+    def nearest(self, params: Floats) -> Floats:
+        return params + (self.targets - self.rows @ params) @ self.rows
+
+
+@dataclass(frozen=True)
+class Solution:
+    #: Under separation, the limiting problem.
+    problem: Problem
+    point: Point
+    iterations: int
+    #: The last information that Newton used, which may be rough.
+    guide: Information
+    #: The directions in which θ was not free: the restriction, and the flat ones of a limit.
+    held: Floats
+    #: The edges of the valid region on which θ rests.
+    tight: Floats
+    separation: Separation | None = None
+    _inverses: dict[str, Inverse] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def params(self) -> Floats:
+        return self.point.params
+
+    @property
+    def value(self) -> float:
+        return self.point.value
+
+    @property
+    def status(self) -> str:
+        return "separated" if self.separation else "boundary" if len(self.tight) else "converged"
+
+    def information(self, kind: str) -> Information:
+        point = self.point
+        suitable = point.kind == kind or self.problem.likelihood.family.canonical
+        if point.information is None or not suitable:
+            with np.errstate(all="ignore"):
+                point = self.problem.evaluate(self.params, kind)
+        if point.information is None:
+            raise ConvergenceError(f"The {kind} information is not finite at the maximum.")
+        return point.information
+
+    @property
+    def rows_on_edge(self) -> bool:
+        """Whether a fitted value is on an edge, and not only an ancillary parameter."""
+        return bool(
+            (np.abs(self.tight[:, : self.problem.likelihood.layout.shared.stop]) > 1e-6).any()
+        )
+
+    @property
+    def constants_on_edge(self) -> list[tuple[NamedPredictor, Floats]]:
+        """The ancillary parameters that rest on an edge, each with its gradient."""
+        likelihood = self.problem.likelihood
+        constants = likelihood.family.ancillary if len(self.tight) else []
+        rows = [(constant, likelihood.layout.unit_row(constant.name)) for constant in constants]
+        return [
+            (constant, row) for constant, row in rows if ((self.tight @ row.T) ** 2).sum() > 0.5
+        ]
+
+    def inverse(self, kind: str) -> Inverse:
+        """The inverse information. An ancillary parameter on its edge is held there.
+
+        Other edges are held only if nothing else determines the maximum: an estimate that rests
+        on one could have fallen well inside it, and holding it would hide that.
+        """
+        if kind not in self._inverses:
+            self._inverses[kind] = self._inverted(self.information(kind))
+        return self._inverses[kind]
+
+    def _inverted(self, information: Information) -> Inverse:
+        if not len(self.tight):
+            return Inverse(information, self.held)
+        for edges in ([row for _, row in self.constants_on_edge], [self.tight]):
+            held = independent(np.vstack([self.held, *edges]))
+            if not (inverse := Inverse(information.on_face(held), held)).singular:
+                break
+        return inverse
+
+    def total(self, per_row: Callable[[Any, Predictors], Floats]) -> float:
+        """The weighted sum of a function of the response and the fitted predictors."""
+        predictors = self.problem.likelihood.at(self.params)
+        return self.problem.blocks.sum(lambda b: b.total(per_row(b.outcome.y, predictors(b))))
+
+    def refit(self, restriction: Restriction, finish: str | None = None) -> Solution:
+        """The maximum under a restriction, from a warm start."""
+        return maximise(self.problem.with_drift(None), restriction, self, finish)
+
+
+@np.errstate(all="ignore")
+def maximise(
+    problem: Problem,
+    restriction: Restriction | None = None,
+    near: Solution | None = None,
+    finish: str | None = None,
+) -> Solution:
+    """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
+    with holding_threads_for(problem.rows):
+        if (table := problem.pooled()) is None:
+            return _maximise(problem, restriction, near, finish)
+        solution = _maximise(table, restriction, near, finish)
+        return replace(solution, problem=problem.with_drift(solution.problem.likelihood.drift))
+
+
+def _maximise(
+    problem: Problem, restriction: Restriction | None, near: Solution | None, finish: str | None
+) -> Solution:
+    nothing = np.zeros((0, len(problem.start)))
+    restriction = restriction or Restriction(nothing, np.zeros(0))
+    held = restriction.rows
+    point, guide = _first_point(problem, restriction, near)
+    climb = newton(problem, point, held, guide, finish=finish, watchful=problem.separable)
+    iterations, separation = climb.iterations, None
+    if not climb.converged and problem.separable:
+        point, separation = climb.point, problem.separation(held)
+        if separation:
+            problem, flat = problem.with_drift(separation.direction), separation.flat
+            held = np.vstack([held, separation.pivots])
+            point = problem.evaluate(point.params - flat @ (point.params @ flat), "observed")
+        if np.isfinite(point.value):
+            climb = newton(problem, point, held, climb.guide, finish=finish)
+            iterations += climb.iterations
+    if not climb.converged:
+        raise ConvergenceError(
+            f"The fit did not converge in {iterations} iterations: the likelihood seems to have no "
+            "maximum. Too many parameters for the data, a group whose responses are all alike, or "
+            f"a link that does not suit the response can cause this. {remedy_for(problem)}"
+        )
+    tight = tight_bounds(problem, climb.point.params) if problem.likelihood.bounded else nothing
+    return Solution(problem, climb.point, iterations, climb.guide, held, tight, separation)
+
+
+def remedy_for(problem: Problem) -> str:
+    """What to try when no maximum was found."""
+    layout = problem.likelihood.layout
+    if not all(predictor.intercept for predictor in problem.likelihood.family.predictors):
+        return (
+            "The thresholds are those where the variables of scale= are 0, so centre any that lies "
+            "far from 0, as in I(year - 2000). Otherwise try a simpler model."
+        )
+    if problem.separable and layout.size > MAX_SEPARATED:
+        return (
+            "Such a group is separated, and the limiting model is found for up to "
+            f"{MAX_SEPARATED:,} parameters, and this model has {layout.size:,}. Leave out the "
+            "group, or round a continuous response to fewer values."
+        )
+    return "Try a simpler model."
+
+
+def _first_point(
+    problem: Problem, restriction: Restriction, near: Solution | None
+) -> tuple[Point, Information | None]:
+    """A valid point to start from, and a rough information if that saves forming the exact one."""
+    cold = restriction.nearest(problem.start) if len(restriction.rows) else problem.start
+    warm, guide = None, None
+    if near is not None and near.separation is None and len(restriction.rows):
+        shortfall = restriction.targets - restriction.rows @ near.params
+        warm = near.params + Inverse(near.guide, restriction.rows).onto_face(shortfall)
+        guide = near.guide if problem.sample or problem.likelihood.family.least_squares else None
+        # The quadratic approximation is not to be trusted far from home.
+        if np.abs(warm - near.params).max() > 10 * max(problem.unit, np.abs(near.params).max()):
+            warm = None
+    elif problem.sample is not None and not problem.likelihood.family.least_squares:
+        warm, guide = _from_sample(problem, problem.on_rows(problem.sample), cold, restriction.rows)
+    for first, rough in [(cold, None)] if warm is None else [(warm, guide), (cold, None)]:
+        for params in chain([first], interior_points(problem, first, restriction.rows)):
+            point = problem.evaluate(params, None if rough else "observed")
+            if np.isfinite(point.value):
+                return point, rough
+    raise NoValidModel(
+        "No coefficients give every row a valid distribution under this link. "
+        "Add an intercept, check the offset, or use the family's default link."
+    )
+
+
+class NoValidModel(ConvergenceError):
+    """No coefficients that keep the restriction give every row a positive likelihood."""
+
+
+def _from_sample(
+    problem: Problem, sample: Problem | None, start: Floats, held: Floats
+) -> tuple[Floats | None, Information | None]:
+    """A rough maximum and information from a sample of the rows."""
+    assert sample is not None
+    point = sample.unpenalised(start, "observed")
+    if point.information is None:
+        return None, None
+    # A ridge worth one row keeps a level that is rare in the sample from running off.
+    ridge = Ridge(start, np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows)
+    ridged = replace(sample, penalties=(ridge,))
+    climb = newton(ridged, ridge.added(point, point, ridged), held, rough=True)
+    return climb.point.params, climb.guide.scaled(problem.rows / sample.rows)

@@ -1,0 +1,227 @@
+"""The one solver: Newton's method with a line search, inside the valid region.
+
+On many rows the information costs several times the score. A rough information, from a sample or
+a neighbouring fit, then serves for as long as secant corrections keep the steps shrinking fast.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas
+
+from glmkit.arrays import Floats
+from glmkit.design.information import Information, Inverse
+from glmkit.solve.edges import WorkingSet
+from glmkit.solve.problem import Point, Problem
+
+MAX_ITERATIONS = 200
+#: Converged: the next step moves no coefficient by this much of a typical predictor, and the
+#: Newton decrement, which is twice the log-likelihood left to gain, is below its own limit.
+_STEP_TOLERANCE = 1e-7
+_DECREMENT_TOLERANCE = 1e-7
+_ROUGH_TOLERANCE = 0.1
+#: A step this small is taken on trust: its gain could be lost in the rounding of the sum.
+_TRUSTED_STEP = 1e-5
+_LONGEST_STEP = 20.0
+#: A rough information is kept while each decrement is below this share of the last.
+_GOOD_CONTRACTION = 0.15
+_MAX_SECANTS = 12
+
+
+class Climb(NamedTuple):
+    """Where Newton stopped. Unless it converged, the iterates seem to have no finite limit."""
+
+    point: Point
+    iterations: int
+    converged: bool
+    #: The last information used, which may be rough.
+    guide: Information
+
+
+class _Stride(NamedTuple):
+    """How big a step is."""
+
+    #: The largest change in a coefficient, in units of a typical predictor.
+    size: float
+    decrement: float
+
+
+@dataclass
+class _Metric:
+    """An inverse information, with a BFGS update for each step and change in score since."""
+
+    inverse: Inverse
+    secants: list[tuple[Floats, Floats]] = field(default_factory=list)
+
+    def learn(self, before: Point, after: Point) -> None:
+        moved, change = after.params - before.params, before.score - after.score
+        if moved @ change > 0:
+            self.secants = [*self.secants[-_MAX_SECANTS:], (moved, change)]
+
+    def solve(self, values: Floats) -> Floats:
+        shares = []
+        for moved, change in reversed(self.secants):
+            shares.append(moved @ values / (moved @ change))
+            values = values - np.multiply.outer(change, shares[-1])
+        solution = self.inverse.solve(values)
+        for (moved, change), share in zip(self.secants, reversed(shares), strict=True):
+            solution += np.multiply.outer(moved, share - change @ solution / (moved @ change))
+        return solution
+
+
+def newton(
+    problem: Problem,
+    point: Point,
+    held: Floats,
+    guide: Information | None = None,
+    *,
+    finish: str | None = None,
+    watchful: bool = False,
+    rough: bool = False,
+) -> Climb:
+    """Climb from a valid point, keeping `held @ θ` as it is.
+
+    `finish` names the information that the caller wants at the maximum, so that the last pass can
+    form it. A `watchful` climb gives up as soon as the iterates look like those of separation.
+    A `rough` one stops when a further step would change less than sampling error does.
+    """
+    quadratic, working = problem.likelihood.family.least_squares, WorkingSet(held)
+    guide, tolerance = point.information or guide, _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE
+    assert guide is not None
+    metric = _Metric(_inverse(problem, point, guide, held, working))
+    last, formed = _Stride(np.inf, np.inf), int(point.information is not None)
+    for iteration in range(1, MAX_ITERATIONS + 1):
+        fresh = point.information is not None or (quadratic and formed > 0)
+        resting = len(working.active)
+        step = _step(point, metric, working)
+        # A step that leaves an edge is damped by the curvature put across it, and may look small.
+        hindered = working.braking or len(working.active) < resting
+        # A huge coefficient cannot be placed more finely than its own rounding allows.
+        unit = max(problem.unit, _largest(point.params) * (1e-5 if problem.unit == 1 else 1))
+        stride = _Stride(_largest(step) / unit, float(step.dot(point.score)))
+        if watchful and fresh and _diverging(problem, guide, metric.inverse, formed, stride):
+            return Climb(point, iteration, False, guide)
+
+        small = stride.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
+        # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
+        noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
+        stalled = (fresh or quadratic) and last.decrement / 2 <= stride.decrement <= noise
+        # Where the likelihood is almost flat, the score's rounding error alone makes a longer step.
+        blurred = stalled and stride.decrement <= 1e-18 * abs(point.value)
+        short = stride.size <= (100 * _TRUSTED_STEP if blurred else tolerance)
+        converged = short and (small or stalled or rough) and not hindered
+        if converged and problem.exact and not problem.likelihood.bounded:
+            point = point._replace(information=guide, kind="observed") if quadratic else point
+            gained = point.value + stride.decrement / 2
+            return Climb(
+                point._replace(params=point.params + step, value=gained), iteration, True, guide
+            )
+
+        keep = quadratic or (converged and fresh)
+        wanted = None if keep else _next_information(problem, stride, last, fresh, finish)
+        trial = _search(problem, point, step, metric, working, wanted, unit)
+        if trial is None:
+            if fresh and not metric.secants:
+                return Climb(point, iteration, converged, guide)
+            trial, metric.secants = problem.evaluate(point.params, "observed"), []
+        elif converged and _largest(trial.params - point.params) <= tolerance * unit:
+            if trial.information is None:
+                trial = trial._replace(information=point.information, kind=point.kind)
+            return Climb(trial, iteration, True, guide)
+        if not quadratic and (trial.information is None or not problem.exact):
+            metric.learn(point, trial)
+        if trial.information is not None:
+            guide, formed = trial.information, formed + 1
+            secants = [] if problem.exact else metric.secants
+            metric = _Metric(_inverse(problem, trial, guide, held, working), secants)
+        point, last = trial, stride
+    return Climb(point, MAX_ITERATIONS, False, guide)
+
+
+def _largest(values: Floats) -> float:
+    return abs(float(values[blas.idamax(values)])) if len(values) else 0.0
+
+
+def _next_information(
+    problem: Problem, stride: _Stride, last: _Stride, fresh: bool, finish: str | None
+) -> str | None:
+    """Which information the next pass should form, if any."""
+    if problem.sample is None:
+        return "observed"
+    if last.size == np.inf:
+        return "observed" if fresh and stride.size > 1 else None
+    if stride.size > 1 or (stride.decrement > _GOOD_CONTRACTION * last.decrement and not fresh):
+        return "observed"
+    # One pass too many costs much less than forming the information twice.
+    expected_size = 2 * stride.size**2 / (last.size or np.inf)
+    return finish if min(expected_size, stride.size) <= _STEP_TOLERANCE else None
+
+
+def _inverse(
+    problem: Problem, point: Point, information: Information, held: Floats, working: WorkingSet
+) -> Inverse:
+    """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
+    across the edges in use, and failing that a little everywhere, keeps the step accurate."""
+    if len(working.active):
+        lengths = np.linalg.norm(working.active, axis=1, keepdims=True)
+        information = information.stiffened(working.active / lengths)
+    inverse = Inverse(information, held)
+    if inverse.singular and problem.likelihood.bounded:
+        typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)
+        inverse = Inverse(information.plus_ridge(1e-6 * typical), held)
+        inverse.singular = True
+    return inverse
+
+
+def _diverging(
+    problem: Problem, information: Information, inverse: Inverse, formed: int, stride: _Stride
+) -> bool:
+    """Under separation the steps stay long while the gain dies away.
+
+    Patience is short where a pass costs more than the linear programme, and long where it is less.
+    """
+    dear_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
+    patience = 30 if information.lead else 2 if dear_pass and stride.size >= 0.1 else 10
+    no_gain = stride.decrement < 1e-3 and (stride.size > 0.05 or inverse.singular)
+    return formed > patience or no_gain
+
+
+def _step(point: Point, metric: _Metric, working: WorkingSet) -> Floats:
+    step = metric.solve(point.score)
+    if not len(working.rows):
+        return step
+    restrained = working.restrain(point.params, step, metric.solve)
+    return step if restrained is None else restrained
+
+
+def _search(
+    problem: Problem,
+    point: Point,
+    step: Floats,
+    metric: _Metric,
+    working: WorkingSet,
+    information: str | None,
+    unit: float,
+) -> Point | None:
+    """The first point along the step that is valid and no worse, or None."""
+    share, length = 1.0, _largest(step)
+    for _ in range(100):
+        if share * length > _LONGEST_STEP * unit and not problem.likelihood.family.least_squares:
+            share = min(share, max(_LONGEST_STEP * unit, _largest(point.params)) / length)
+        trial = problem.evaluate(point.params + share * step, information)
+        if trial.crossed and working.add_violated(problem, trial.params):
+            step = _step(point, metric, working)
+            length = _largest(step)
+            continue
+        gain = trial.value - point.value
+        if gain >= 1e-4 * share * step.dot(point.score) - 1e-13 * abs(point.value):
+            return trial
+        if gain > -np.inf and length <= _TRUSTED_STEP * unit:
+            return trial
+        share /= 2
+        if share * length < 1e-14 * unit:
+            break
+    return None

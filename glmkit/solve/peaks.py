@@ -1,0 +1,92 @@
+"""A likelihood that is not concave can have several peaks. Climb from other starts for a higher.
+
+No search is sure to find the highest. Where rows are many and a climb is dear, the starts are first
+climbed on a sample, and only the further peaks of that are climbed on all the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.likelihood import Block
+from glmkit.errors import ConvergenceError
+from glmkit.frames.blocks import LocalBlocks
+from glmkit.solve.maximise import Restriction, Solution, maximise
+from glmkit.solve.problem import Problem
+
+_SAMPLE_ROWS = 2_000
+#: Climbs × rows × coefficients, in one round of the search.
+_WORK = 500_000
+_MAX_CLIMBS = 30
+#: Multiples of the way from the model with no predictors to the peak in hand.
+_STRETCHES = (3.0, 10.0, -1.0, -5.0, 0.0)
+#: How far one coefficient is pushed, in units of a typical predictor.
+_PUSH = 6.0
+
+
+@np.errstate(all="ignore")
+def highest_peak(
+    solution: Solution, restriction: Restriction | None = None, finish: str | None = None
+) -> Solution:
+    """The highest peak found, starting from one that was climbed under the same restriction."""
+    if solution.problem.likelihood.family.one_peak and not solution.constants_on_edge:
+        return solution
+    problem = solution.problem.with_drift(None)
+    for start in chain(_off_the_edge(solution, restriction), _elsewhere(solution, restriction)):
+        with suppress(ConvergenceError):
+            found = maximise(replace(problem, start=start), restriction, finish=finish)
+            higher = found.value - solution.value > 1e-7 * abs(solution.value)
+            if higher and not found.inverse("observed").singular:
+                found = replace(found, problem=replace(found.problem, start=problem.start))
+                return highest_peak(found, restriction, finish)
+    return solution
+
+
+def _off_the_edge(solution: Solution, restriction: Restriction | None) -> Iterator[Floats]:
+    """An edge of an ancillary parameter can be a peak of its own."""
+    rows, targets = restriction or (solution.held[:0], np.zeros(0))
+    for constant, row in solution.constants_on_edge:
+        for inside in () if (rows @ row.T).any() else constant.inside:
+            with suppress(ConvergenceError):
+                yield solution.refit(Restriction(np.r_[rows, row], np.r_[targets, inside])).params
+
+
+def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[Floats]:
+    problem = solution.problem.with_drift(None)
+    if problem.likelihood.family.one_peak:
+        return
+    climbs = _WORK // max(min(problem.rows, _SAMPLE_ROWS) * len(solution.params), 1)
+    starts = islice(_starts(problem, solution.params), min(max(climbs, 2), _MAX_CLIMBS))
+    share = _SAMPLE_ROWS / problem.rows
+
+    def some_rows(block: Block) -> Block:
+        draws = np.random.default_rng(block.first).random(block.rows)
+        return block._replace(origin=None).take(np.flatnonzero(draws < share))
+
+    many = problem.rows > 5 * _SAMPLE_ROWS
+    if not (sample := many and problem.on_rows(LocalBlocks(problem.blocks.collect(some_rows)))):
+        yield from starts
+        return
+    heights: list[float] = []
+    for start in chain([solution.params], starts):
+        with suppress(ConvergenceError):
+            found = maximise(replace(sample, start=start), restriction)
+            if heights and not np.isclose(found.value, heights, rtol=1e-6).any():
+                yield found.params
+            heights.append(found.value)
+
+
+def _starts(problem: Problem, params: Floats) -> Iterator[Floats]:
+    for stretch in _STRETCHES:
+        yield problem.start + stretch * (params - problem.start)
+    # Thresholds and absorbed effects, which lead θ and may be many, follow the slopes.
+    layout, size = problem.likelihood.layout, len(params)
+    for position in range(0 if layout.has_specific else layout.shared.start, size):
+        push = _PUSH * problem.unit * np.eye(1, size, position)[0]
+        yield from (params + push, params - push)

@@ -1,0 +1,94 @@
+"""What the solver needs of the function that it maximises."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+from glmkit.arrays import Floats
+from glmkit.design.information import Information
+from glmkit.design.likelihood import Block, Likelihood
+from glmkit.frames import Blocks
+from glmkit.solve.separation import Separation
+
+
+class Point(NamedTuple):
+    """The log-likelihood at some parameters, at unit dispersion and up to a constant."""
+
+    params: Floats
+    #: Minus infinity if the parameters give no valid model.
+    value: float
+    score: Floats
+    information: Information | None = None
+    #: "observed" or "expected".
+    kind: str | None = None
+    #: Whether the parameters lie beyond one of the family's bounds.
+    crossed: bool = False
+
+
+class Penalty(ABC):
+    """A term added to any problem, which keeps its maximum finite. Several may be added."""
+
+    #: The kind of information that it is computed from, if any.
+    needs: ClassVar[str | None] = None
+    #: Whether it adds its own curvature to the information.
+    exact: ClassVar[bool] = True
+
+    @abstractmethod
+    def added(self, total: Point, plain: Point, problem: Problem) -> Point:
+        """`total` with the penalty. `plain` is the same point without any."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(ABC):
+    likelihood: Likelihood
+    blocks: Blocks[Block]
+    rows: int
+    #: Valid parameters, or nearly, that use no predictor.
+    start: Floats
+    #: Some of the rows, if there are enough for a first fit to them to save time.
+    sample: Blocks[Block] | None = None
+    penalties: tuple[Penalty, ...] = ()
+
+    @abstractmethod
+    def unpenalised(self, params: Floats, information: str | None) -> Point:
+        """One pass over the rows, which also forms the information if its kind is given."""
+
+    def evaluate(self, params: Floats, information: str | None = None) -> Point:
+        for penalty in self.penalties:
+            information = penalty.needs or information
+        total = plain = self.unpenalised(params, information)
+        for penalty in self.penalties:
+            total = penalty.added(total, plain, self)
+        return total
+
+    @property
+    def unit(self) -> float:
+        """The size of a typical linear predictor."""
+        return self.likelihood.family.unit
+
+    @property
+    def exact(self) -> bool:
+        """Whether the information is the Hessian, so that Newton converges quadratically."""
+        return all(penalty.exact for penalty in self.penalties)
+
+    @property
+    def separable(self) -> bool:
+        return self.likelihood.family.separable and not self.penalties
+
+    def separation(self, held: Floats) -> Separation | None:
+        """The directions of recession with `held @ d = 0`, or None if the maximum is finite."""
+        return None
+
+    def with_drift(self, drift: Floats | None) -> Self:
+        """The limit along a direction of recession."""
+        return replace(self, likelihood=self.likelihood.with_drift(drift))
+
+    def on_rows(self, blocks: Blocks[Block]) -> Self | None:
+        """The same problem on other rows, or None if it is not a sum over single rows."""
+        return None
+
+    def pooled(self) -> Self | None:
+        """The same function from far fewer rows, if there is such a shortcut."""
+        return None

@@ -1,0 +1,1 @@
+"""Covariances that do not rely on the model's own variance."""
