@@ -1,6 +1,6 @@
 """A likelihood whose shared predictor also holds one effect for each level of some large factors.
 
-The effects lead θ, so the information is an arrow, and Newton solves for them jointly.
+The effects lead the parameters, so the information is an arrow, and Newton solves for them jointly.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def _none() -> Ints:
 
 @dataclass(frozen=True, kw_only=True)
 class AbsorbedLikelihood(Likelihood):
-    #: Where each factor's effects start in θ, and where the last one's end.
+    #: Where each factor's effects start in the parameters, and where the last one's end.
     edges: Ints
     #: Effects that are held, because other effects can stand in for them or no row informs them.
     pinned: Ints = field(default_factory=_none)

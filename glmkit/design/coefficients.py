@@ -1,4 +1,4 @@
-"""The user's coefficients: their names and order, and their relation to the engine's θ."""
+"""The user's coefficients: their names and order, and their relation to the parameters."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class Coefficients:
 
     @cached_property
     def _reported(self) -> Ints:
-        """The position in the order of θ: by part, then by equation, then by column."""
+        """The position among the parameters: by part, then by equation, then by column."""
         if not self.encoder.family.equations:
             return np.arange(len(self.encoder.design.parts))
         return np.lexsort((self.equation, self.encoder.design.parts[self.column])).argsort()
@@ -147,11 +147,11 @@ class Coefficients:
         return np.array(list(dict.fromkeys(positions)), np.intp)
 
     def of(self, params: Floats) -> Floats:
-        """The coefficients for θ, or for each column of a matrix. Aliased ones are zero."""
+        """The coefficients for `params`, or for each column of a matrix. Aliased ones are zero."""
         return self.reporting(params).take(self._reported, axis=0)
 
     def gradients(self, positions: Any = slice(None)) -> Floats:
-        """The gradient in θ of the chosen coefficients, one to a row."""
+        """The gradient in the parameters of the chosen coefficients, one to a row."""
         return self.reporting.rows(self._reported[positions])
 
     def variances(self, covariance: Covariance) -> Floats:
@@ -166,7 +166,7 @@ class Coefficients:
         return np.maximum(variances, 0.0)
 
     def _unidentified(self, positions: Ints) -> Floats:
-        """Changes in the chosen coefficients that aliasing hides, one to a column."""
+        """The null vectors of the design, at the chosen coefficients, one to a column."""
         design, family = self.encoder.design, self.encoder.family
         assert design.aliases is not None
         columns, equation = self.column[positions], self.equation[positions]
@@ -184,7 +184,7 @@ class Coefficients:
         return np.transpose(changes)
 
     def testable(self, positions: Ints, combinations: Floats | None = None) -> Floats:
-        """Rows over θ for the hypothesis that some coefficients, or combinations of them, are zero.
+        """Gradients for the hypothesis that some coefficients, or combinations of them, are zero.
 
         Whatever aliased columns can make up for is left out, as if the model had been refitted
         without the others.

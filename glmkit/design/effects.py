@@ -108,18 +108,24 @@ class EffectsInformation:
         """All columns at once, so that each step reads the tables once."""
         diagonal, first = self.diagonal[self.edges[1] :, None], self._first[:, None]
         solution, direction = np.zeros_like(residual), residual / diagonal
-        energy = np.einsum("ij,ij->j", residual, direction)
+        squared_norm = np.einsum("ij,ij->j", residual, direction)
         for _ in range(_MAX_GRADIENT_STEPS):
-            going = np.abs(residual).max(axis=0) > 1e-11 * sizes
-            if not going.any():
+            unconverged = np.abs(residual).max(axis=0) > 1e-11 * sizes
+            if not unconverged.any():
                 return solution
             product = self._among @ direction - self._across.T @ (self._across @ direction / first)
             curvature = np.einsum("ij,ij->j", direction, product)
-            length = np.where(going, energy / curvature, 0.0)
+            length = np.where(unconverged, squared_norm / curvature, 0.0)
             solution += length * direction
             residual = residual - length * product
-            previous, energy = energy, np.einsum("ij,ij->j", residual, residual / diagonal)
-            direction = residual / diagonal + np.where(going, energy / previous, 0.0) * direction
+            previous, squared_norm = (
+                squared_norm,
+                np.einsum("ij,ij->j", residual, residual / diagonal),
+            )
+            direction = (
+                residual / diagonal
+                + np.where(unconverged, squared_norm / previous, 0.0) * direction
+            )
         raise ConvergenceError(
             "The absorbed factors are too weakly connected for their effects to be told apart. "
             "Absorb fewer factors, or merge rare levels."

@@ -44,7 +44,7 @@ class Encoder:
         return self.design.completed(block)
 
     def estimable(self, block: Block) -> Bools:
-        """The new rows whose predictions do not depend on which aliased columns gave way."""
+        """The new rows whose predictions do not depend on which aliased columns were dropped."""
         estimable = np.ones(block.rows, bool)
         for combinations in self.design.vanishing:
             estimable &= (np.abs(combinations.values(block)) < 1e-6).all(axis=0)

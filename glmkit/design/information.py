@@ -139,10 +139,11 @@ class Inverse:
             self._explained = self._leading.solve(border) if border.size else border
             schur = schur - border.T @ self._explained
         self._root = self._cholesky(schur) if len(schur) else schur
-        self._pushes = None
+        self._solved_held = None
         if held is not None:
-            self._pushes = self._unconstrained(held.T)
-            self._stiffness = np.linalg.inv(held @ self._pushes)
+            # I⁻¹A′ and (A I⁻¹A′)⁻¹, for the held rows A.
+            self._solved_held = self._unconstrained(held.T)
+            self._held_precision = np.linalg.inv(held @ self._solved_held)
 
     def _cholesky(self, matrix: Floats) -> Floats:
         root, failed = lapack.dpotrf(matrix)
@@ -176,14 +177,16 @@ class Inverse:
     def solve(self, values: Floats) -> Floats:
         """For a vector, or for each column of a matrix."""
         solution = self._unconstrained(values)
-        if self._pushes is None:
+        if self._solved_held is None:
             return solution
-        return solution - self._pushes @ (self._stiffness @ (self._pushes.T @ values))
+        return solution - self._solved_held @ (
+            self._held_precision @ (self._solved_held.T @ values)
+        )
 
     def onto_face(self, shortfall: Floats) -> Floats:
-        """The cheapest step with `held @ step = shortfall`."""
-        assert self._pushes is not None
-        return self._pushes @ (self._stiffness @ shortfall)
+        """The shortest step, in the metric of the information, with `held @ step = shortfall`."""
+        assert self._solved_held is not None
+        return self._solved_held @ (self._held_precision @ shortfall)
 
     def covariance(self) -> Covariance:
         identity = np.eye(len(self._root))
@@ -191,8 +194,11 @@ class Inverse:
             matrix = self.solve(identity)
             return Covariance((matrix + matrix.T) / 2)
         core, root = self._schur_solve(identity), np.vstack([-self._explained, identity])
-        if self._pushes is not None:
-            core, root = block_diag(core, -self._stiffness), np.hstack([root, self._pushes])
+        if self._solved_held is not None:
+            core, root = (
+                block_diag(core, -self._held_precision),
+                np.hstack([root, self._solved_held]),
+            )
         return Covariance(core, root, self._leading)
 
 
@@ -242,7 +248,7 @@ class Covariance:
         return product
 
     def of(self, gradients: Floats) -> Floats:
-        """The covariance of linear functions of θ, given one to a row."""
+        """The covariance of linear functions of the parameters, given one to a row."""
         return gradients @ self.times(gradients.T)
 
     def variances(self, gradients: Floats) -> Floats:

@@ -42,7 +42,7 @@ class Block(NamedTuple):
     #: Prior weights × trials × freq.
     weights: Floats | None = None
     freq: Floats | None = None
-    #: The caller's record of these rows. It has a `slice` method; the engine uses nothing else.
+    #: The caller's record of these rows. Fitting uses only its `slice` method.
     origin: Any = None
     #: How many of its partition's rows come before the block. `take` does not keep it.
     first: int = 0
@@ -100,7 +100,7 @@ class Likelihood:
 
     family: Family
     layout: Layout
-    #: Under separation: θ stands for the limit of θ + t × drift.
+    #: Under separation: `params` stands for the limit of params + t × drift.
     drift: Floats | None = None
 
     @property
@@ -219,7 +219,7 @@ class Likelihood:
         return Information(matrix, Tridiagonal(band[0], band[1, :-1]), half[:lead])
 
     def jacobian(self, block: Block, gradient: Gradient) -> Floats:
-        """Each row's gradient in θ, as a dense matrix of rows × θ. For few rows at a time."""
+        """Each row's gradient, as a dense matrix of rows × parameters. For few rows at a time."""
         jacobian = np.zeros((self.layout.size, block.rows))
         designs: dict[str, Floats] = {}
         for slot, values in gradient.items():

@@ -58,7 +58,8 @@ class DenseRecipe:
 class CellRecipe:
     """One code for the cells of several factor terms, or one value of a factor-by-numeric term."""
 
-    carriers: tuple[int, ...]
+    #: The terms whose cell codes are combined, the first varying fastest.
+    terms: tuple[int, ...]
     size: int
     value: int | None = None
 
@@ -109,7 +110,7 @@ class Storage:
 
     def _indexed(self, recipe: CellRecipe, data: Sequence[TermValues]) -> Indexed:
         dtype = np.min_scalar_type(-recipe.size - 1)
-        first, *others = reversed(recipe.carriers)
+        first, *others = reversed(recipe.terms)
         joint = np.array(data[first].codes, dtype=dtype)
         for index in others:
             joint *= self.terms[index].cells
@@ -150,13 +151,13 @@ def plan_storage(
                 coding = terms[i].coding[j * cells : (j + 1) * cells]
                 add(CellRecipe((i,), cells, j))[:, edges[i] : edges[i + 1]] = coding
         factor_terms = [i for i in coded if not terms[i].width]
-        for carriers, served in _groups(terms, factor_terms, len(columns), rows):
-            size = math.prod(terms[i].cells for i in carriers)
-            target = add(CellRecipe(carriers, size))
-            levels = _levels_of_cells([terms[i] for i in carriers], size)
-            for i, carrier in served.items():
+        for stored, sources in _groups(terms, factor_terms, len(columns), rows):
+            size = math.prod(terms[i].cells for i in stored)
+            target = add(CellRecipe(stored, size))
+            levels = _levels_of_cells([terms[i] for i in stored], size)
+            for i, source in sources.items():
                 names, counts = zip(*terms[i].factors, strict=True)
-                own = [levels[carriers.index(carrier)][name] for name in names]
+                own = [levels[stored.index(source)][name] for name in names]
                 cell = np.ravel_multi_index(own, counts, order="F")
                 target[:, edges[i] : edges[i + 1]] = terms[i].coding[cell]
     return recipes, maps
@@ -165,17 +166,16 @@ def plan_storage(
 def _groups(
     terms: Sequence[TermCoding], factor_terms: list[int], dense_columns: int, rows: int
 ) -> list[tuple[tuple[int, ...], dict[int, int]]]:
-    """Group factor terms under shared codes: the carriers, and the carrier of each term served.
-
-    A term needs no code of its own if its factors all lie in a larger term, its carrier.
+    """Group factor terms under shared codes. A term within a larger one, as `a` is in `a:b`, is
+    read from that one's code. Each group lists its stored terms, and maps every term to its own.
     """
-    carrier_of: dict[int, int] = {}
-    carriers: list[int] = []
+    source_of: dict[int, int] = {}
+    stored: list[int] = []
     for i in sorted(factor_terms, key=lambda i: -terms[i].cells):
-        holders = (c for c in carriers if set(terms[i].factors) <= set(terms[c].factors))
-        carrier_of[i] = next(holders, i)
-        if carrier_of[i] == i:
-            carriers.append(i)
+        larger = (c for c in stored if set(terms[i].factors) <= set(terms[c].factors))
+        source_of[i] = next(larger, i)
+        if source_of[i] == i:
+            stored.append(i)
 
     def cells(group: list[int]) -> int:
         return math.prod(terms[i].cells for i in group)
@@ -183,23 +183,23 @@ def _groups(
     # One code for them all pays until its totals, or its map to the columns, rival a block.
     columns = sum(terms[i].coding.shape[1] for i in factor_terms)
     room = min(2**14 // dense_columns if dense_columns else 2**21 // max(columns, 1), rows // 16)
-    limit = room if cells(carriers) <= room else _MERGED_CELLS
+    limit = room if cells(stored) <= room else _MERGED_CELLS
     groups: list[list[int]] = []
-    for i in carriers:
+    for i in stored:
         group = next((group for group in groups if cells([*group, i]) <= limit), None)
         if group is None:
             groups.append([i])
         else:
             group.append(i)
-    return [(tuple(g), {i: c for i, c in carrier_of.items() if c in g}) for g in groups]
+    return [(tuple(g), {i: c for i, c in source_of.items() if c in g}) for g in groups]
 
 
-def _levels_of_cells(carriers: Sequence[TermCoding], size: int) -> list[dict[str, Ints]]:
-    """For each carrier, the level of each of its factors in every joint cell."""
+def _levels_of_cells(stored: Sequence[TermCoding], size: int) -> list[dict[str, Ints]]:
+    """For each stored term, the level of each of its factors in every joint cell."""
     remainder, levels = np.arange(size), []
-    for carrier in carriers:
+    for source in stored:
         own = {}
-        for name, count in carrier.factors:
+        for name, count in source.factors:
             remainder, own[name] = np.divmod(remainder, count)
         levels.append(own)
     return levels

@@ -189,8 +189,8 @@ class Categorical(Family, Categories):
             return lambda: (self.mean_gradient(v * 1.0, eta, probabilities) for v in values)
 
         if kind == "mean":
-            mean, reach = self.scores @ probabilities, (self.scores.min(), self.scores.max())
-            return Prediction(mean[None], gradients([self.scores]), valid_range=reach)
+            mean, extremes = self.scores @ probabilities, (self.scores.min(), self.scores.max())
+            return Prediction(mean[None], gradients([self.scores]), valid_range=extremes)
         if kind == "cumulative":
             below = np.minimum(np.cumsum(probabilities[:-1], axis=0), 1.0)
             steps = _Indicators(np.less_equal, positions, len(below))

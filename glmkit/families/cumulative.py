@@ -34,7 +34,7 @@ from glmkit.families.slots import (
 #: Cuts that cross by less than this are touching, as they do on the edge of the valid region.
 _TOUCHING = 1e-8
 #: Beyond this the logistic's logarithm is a straight line to the last digit.
-_REACH = 300.0
+_LINEAR_FROM = 300.0
 
 
 class Window(NamedTuple):
@@ -79,13 +79,13 @@ def _either_tail(link: DistributionLink, flip: Any, cut: Floats, flipped_cut: Fl
 def _logistic_window(lower: Floats, upper: Floats) -> Window:
     """The logistic window factorises: F(upper) (1 − F(lower)) (1 − exp(lower − upper))."""
     # Underflow is slow, and the end categories would meet it in every row.
-    odds_above = np.exp((-upper).clip(-_REACH, _REACH))
-    odds_below = np.exp(lower.clip(-_REACH, _REACH))
-    odds = 1 / np.expm1((upper - lower).clip(-_REACH, _REACH))
+    odds_above = np.exp((-upper).clip(-_LINEAR_FROM, _LINEAR_FROM))
+    odds_below = np.exp(lower.clip(-_LINEAR_FROM, _LINEAR_FROM))
+    odds = 1 / np.expm1((upper - lower).clip(-_LINEAR_FROM, _LINEAR_FROM))
     over_above, over_below, over_gap = 1 + odds_above, 1 + odds_below, 1 + odds
     loglik = -np.log(over_above * over_below * over_gap)
-    if loglik.min(initial=0) <= -_REACH:
-        loglik -= np.maximum(-upper - _REACH, 0) + np.maximum(lower - _REACH, 0)
+    if loglik.min(initial=0) <= -_LINEAR_FROM:
+        loglik -= np.maximum(-upper - _LINEAR_FROM, 0) + np.maximum(lower - _LINEAR_FROM, 0)
     above, below = odds_above / over_above, odds_below / over_below
 
     def chain() -> Chain:

@@ -138,9 +138,11 @@ class GeneralizedLinear(Family, Moments):
         if kind == "link":
             return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
 
-        def limits(reach: Floats) -> tuple[Floats, Floats]:
-            reach = np.where(reach == 0, 0.0, reach / np.abs(self.link.mean(location).slope))
-            ends = np.clip([location - reach, location + reach], *self.valid_predictors)
+        def limits(half_width: Floats) -> tuple[Floats, Floats]:
+            half_width = np.where(
+                half_width == 0, 0.0, half_width / np.abs(self.link.mean(location).slope)
+            )
+            ends = np.clip([location - half_width, location + half_width], *self.valid_predictors)
             first, second = self.link.mean(ends).value
             return np.minimum(first, second), np.maximum(first, second)
 

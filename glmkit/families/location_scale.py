@@ -59,16 +59,16 @@ def through_cuts(
         if shrink is None:
             return
         # W z − score, which is how the score of each cut changes with the scale.
-        pulls = [total * cut - s for total, cut, s in zip(row_sums, z, scores, strict=True)]
-        shared, own = _total(pulls), _total([p * cut for p, cut in zip(pulls, z, strict=True)])
+        mixed = [total * cut - s for total, cut, s in zip(row_sums, z, scores, strict=True)]
+        shared, own = _total(mixed), _total([m * cut for m, cut in zip(mixed, z, strict=True)])
         for k, coupling in enumerate(couplings):
-            tension = coupling * (z[k + 1] - z[k])
-            pulls[k], pulls[k + 1] = pulls[k] - tension, pulls[k + 1] + tension
-            own = own + tension * (z[k + 1] - z[k])
+            from_gap = coupling * (z[k + 1] - z[k])
+            mixed[k], mixed[k + 1] = mixed[k] - from_gap, mixed[k + 1] + from_gap
+            own = own + from_gap * (z[k + 1] - z[k])
         yield SHARED, SCALE, scaled(shared)
         yield SCALE, SCALE, own
-        for slot, pull in zip(slots, pulls, strict=False):
-            yield slot, SCALE, -scaled(pull)
+        for slot, values in zip(slots, mixed, strict=False):
+            yield slot, SCALE, -scaled(values)
 
     return Derivatives(loglik, score, curvature())
 

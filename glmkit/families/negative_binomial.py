@@ -96,14 +96,14 @@ class NegativeBinomial(GeneralizedLinear):
         excess = alpha * mu.value
         shrink, ratio, rising = 1 / (1 + excess), _log_ratio(excess), _rising(y, alpha)
         damped = mu.value * shrink
-        pull = (1 + alpha * y) * shrink
+        variance_ratio = (1 + alpha * y) * shrink
         loglik = rising.value + times(y, log.value) - (y * excess + mu.value) * ratio.value
-        score = {SHARED: times(y, log.slope) - pull * mu.slope}
+        score = {SHARED: times(y, log.slope) - variance_ratio * mu.slope}
         if self.theta is None:
             score[_ALPHA] = rising.slope - y * damped - mu.value**2 * ratio.slope
 
         def curvature() -> Curvature:
-            bend = times(y, log.bend) - pull * (mu.bend + alpha * shrink * mu.slope**2)
+            bend = times(y, log.bend) - variance_ratio * (mu.bend + alpha * shrink * mu.slope**2)
             yield SHARED, SHARED, bend
             if self.theta is None:
                 yield SHARED, _ALPHA, (y - mu.value) * shrink**2 * mu.slope

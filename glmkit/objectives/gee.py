@@ -128,9 +128,9 @@ class EstimatingEquations(Objective):
         try:
             return equations._scoring(first)
         except ConvergenceError:
-            if (sturdier := self.structure.sturdier) is None:
+            if (fallback := self.structure.fallback) is None:
                 raise
-            return replace(equations, structure=sturdier)._scoring(first)
+            return replace(equations, structure=fallback)._scoring(first)
 
     @np.errstate(all="ignore")
     def _scoring(self, first: Solution) -> Solution:

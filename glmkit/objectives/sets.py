@@ -148,7 +148,7 @@ def _many_cases(sets: Sets, eta: Floats, information: bool) -> Moments:
 
     # The term for z = 1 starts each sum. The others come in conjugate pairs.
     mass, excess, bend = np.ones_like(cases), np.zeros_like(p), spread.copy()
-    turns = []
+    by_root = []
     for angle, counted in _angles(roots, variance):
         z = np.exp(1j * angle)
         factors = q + p * z
@@ -163,19 +163,19 @@ def _many_cases(sets: Sets, eta: Floats, information: bool) -> Moments:
         if information:
             bend += (ratio / factors * (weight * z)).real
             moved = weighted(sets.copies, ratio)
-            turns.append(
+            by_root.append(
                 (weight, (sets.by_set(moved.real) + 1j * sets.by_set(moved.imag)) * (z - 1))
             )
 
     # Written so that a row whose outcome is certain adds exactly nothing.
-    surprise = sets.events * np.maximum(-eta, 0) + (copies - sets.events) * np.maximum(eta, 0)
-    surprise += copies * np.log1p(np.exp(-np.abs(eta)))
-    loglik, excess = -float(surprise.sum() + np.log(mass / roots).sum()), excess / mass
+    neg_loglik = sets.events * np.maximum(-eta, 0) + (copies - sets.events) * np.maximum(eta, 0)
+    neg_loglik += copies * np.log1p(np.exp(-np.abs(eta)))
+    loglik, excess = -float(neg_loglik.sum() + np.log(mass / roots).sum()), excess / mass
     if not information:
         return Moments(loglik, p + excess, None)
     means = sets.by_set(copies * excess)
     matrix = sets.squares(copies * bend / mass) - means @ means.T
-    for weight, sums in turns:
+    for weight, sums in by_root:
         matrix += ((sums * (weight / mass)) @ sums.T).real
     return Moments(loglik, p + excess, matrix)
 
@@ -201,8 +201,8 @@ def _root_count(variance: Floats, cases: Floats, controls: Floats) -> Floats:
     """N roots of unity give P(K = k modulo N), so K = k ± N must be impossible, or negligible by
     Bernstein's inequality. An odd N keeps z from −1, where a factor could vanish."""
     third = _NEGLIGIBLE / 3
-    reach = third + np.sqrt(third**2 + 2 * _NEGLIGIBLE * variance)
-    return np.asarray(2 * np.ceil(np.minimum(reach + 1, np.maximum(cases, controls)) / 2) + 1)
+    half_width = third + np.sqrt(third**2 + 2 * _NEGLIGIBLE * variance)
+    return np.asarray(2 * np.ceil(np.minimum(half_width + 1, np.maximum(cases, controls)) / 2) + 1)
 
 
 def _angles(roots: Floats, variance: Floats) -> Iterator[tuple[Floats, Bools]]:

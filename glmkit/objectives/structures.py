@@ -66,7 +66,7 @@ class Structure(ABC):
         return {"alpha": float(alpha[0])} if len(alpha) else {}
 
     @property
-    def sturdier(self) -> Structure | None:
+    def fallback(self) -> Structure | None:
         """Another way to estimate the same structure, for when this one finds no valid solution."""
         return None
 
@@ -163,7 +163,7 @@ class Autoregressive(Structure):
 
         scaled, known = weights * residuals, dict[float, float]()
 
-        def rise(alpha: float) -> float:
+        def gradient_sign(alpha: float) -> float:
             """Has the sign of the slope of the sum of squares."""
             if alpha not in known:
                 links = self._links(alpha)
@@ -172,17 +172,17 @@ class Autoregressive(Structure):
             return known[alpha]
 
         lowest = _MARGIN - 1 if self._step else _MARGIN
-        near, stride = (0.3, 0.11) if last is None else (float(last[0]), 1e-3)
-        downhill = -np.copysign(1.0, rise(near))
+        near, width = (0.3, 0.11) if last is None else (float(last[0]), 1e-3)
+        downhill = -np.copysign(1.0, gradient_sign(near))
         while True:
-            far = float(np.clip(near + downhill * stride, lowest, 1 - _MARGIN))
-            if rise(far) * downhill >= 0:
-                return np.array([brentq(rise, near, far, xtol=1e-18, rtol=1e-11)])
+            far = float(np.clip(near + downhill * width, lowest, 1 - _MARGIN))
+            if gradient_sign(far) * downhill >= 0:
+                return np.array([brentq(gradient_sign, near, far, xtol=1e-18, rtol=1e-11)])
             if far == _MARGIN:
                 return np.array([far])
             if far == near:
                 raise _invalid(f"AR(1) correlation, {far:.0f} or beyond,")
-            near, stride = far, 3 * stride
+            near, width = far, 3 * width
 
     def whiten(self, values: Floats, alpha: Floats) -> Floats:
         links = self._links(alpha[0])
@@ -211,7 +211,7 @@ class Unstructured(Structure):
     own_variances: bool = False
 
     @property
-    def sturdier(self) -> Structure | None:
+    def fallback(self) -> Structure | None:
         return None if self.own_variances else replace(self, own_variances=True)
 
     @property

@@ -16,13 +16,13 @@ from glmkit.families.slots import STILL, Constraint, Curvature, Predictors
 from glmkit.frames.blocks import Blocks
 
 #: How far rounding may take a predictor past an edge, in units of a typical predictor.
-SLACK = 1e-10
+OVERSHOOT = 1e-10
 #: How far inside a barrier a predictor must stay, so that it is not there by rounding alone.
 CLEARANCE = 1e-13
 #: An eigenvalue of a cross-product below this share of the largest is zero.
 _NULL = 1e-13
 
-#: Yields a block's constraints, each with the rows chosen and every row's slack.
+#: Yields a block's constraints, each with the rows chosen and every row's distance inside it.
 Chooser = Callable[[Block], Iterable[tuple[Constraint, Bools, Floats]]]
 
 
@@ -36,43 +36,45 @@ def applies(constraint: Constraint, chosen: Bools) -> Bools:
     return chosen if constraint.rows is None else chosen & constraint.rows
 
 
-def slacks(
+def distances(
     bounds: Iterable[Constraint], eta: Predictors, y: Any
 ) -> Iterator[tuple[Constraint, Floats]]:
     """How far inside each bound the rows lie: infinitely far, if they drift away from it."""
     for bound in bounds:
-        slack = combine(bound, eta, y) - bound.bound
+        distance = combine(bound, eta, y) - bound.bound
         if eta.drift is not None:
-            slack = np.where(combine(bound, eta.drift, y) > STILL, np.inf, slack)
-        yield bound, slack
+            distance = np.where(combine(bound, eta.drift, y) > STILL, np.inf, distance)
+        yield bound, distance
 
 
 def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
     """Whether some row has crossed a bound."""
     return any(
         applies(
-            bound, slack < -SLACK * unit if bound.attainable else slack < CLEARANCE * unit
+            bound, distance < -OVERSHOOT * unit if bound.attainable else distance < CLEARANCE * unit
         ).any()
-        for bound, slack in slacks(bounds, eta, y)
+        for bound, distance in distances(bounds, eta, y)
     )
 
 
 class Selection(NamedTuple):
-    """Constraints written out as rows over θ."""
+    """Constraints written out as rows over the parameters."""
 
     rows: Floats
-    slack: Floats
+    distance: Floats
     #: A random projection of each row, which finds duplicates and orders the rest at random.
     keys: Floats
 
     def take(self, chosen: Ints) -> Selection:
-        return Selection(self.rows[chosen], self.slack[chosen], self.keys[chosen])
+        return Selection(self.rows[chosen], self.distance[chosen], self.keys[chosen])
 
 
-def _shortlist(slack: Floats, keys: Floats, count: int) -> Ints:
+def _shortlist(distance: Floats, keys: Floats, count: int) -> Ints:
     """Distinct constraints: the tightest, and some at random lest those all be alike."""
-    by_slack = np.argsort(slack, kind="stable")
-    distinct = by_slack[np.sort(np.unique(keys[by_slack].round(11), return_index=True)[1])]
+    nearest_first = np.argsort(distance, kind="stable")
+    distinct = nearest_first[
+        np.sort(np.unique(keys[nearest_first].round(11), return_index=True)[1])
+    ]
     if len(distinct) <= count:
         return distinct
     tightest, rest = np.split(distinct, [count // 2])
@@ -94,19 +96,19 @@ def select(
 
     def merge(first: Selection, second: Selection) -> Selection:
         both = Selection(*map(np.concatenate, zip(first, second, strict=True)))
-        return both.take(_shortlist(both.slack, both.keys, count))
+        return both.take(_shortlist(both.distance, both.keys, count))
 
     def from_block(block: Block) -> Selection:
         found, eta = empty, None
-        for constraint, chosen, slack in chooser(block):
+        for constraint, chosen, distance in chooser(block):
             if not len(rows := np.flatnonzero(applies(constraint, chosen))):
                 continue
             eta = eta or projected(block)
             keys = combine(constraint, eta, block.outcome.y)
-            rows = rows[_shortlist(slack[rows], keys[rows], count)]
+            rows = rows[_shortlist(distance[rows], keys[rows], count)]
             gradient = {slot: np.full(len(rows), w) for slot, w in constraint.weights.items()}
             matrix = likelihood.jacobian(block._replace(origin=None).take(rows), gradient)
-            found = merge(found, Selection(matrix, slack[rows], keys[rows]))
+            found = merge(found, Selection(matrix, distance[rows], keys[rows]))
         return found
 
     return blocks.reduce(from_block, merge)
@@ -139,7 +141,7 @@ def split_space(cross: Floats) -> tuple[Floats, Floats]:
     return basis[:, ~free].T, basis[:, free]
 
 
-def best_mix(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
+def nonnegative_fit(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
     """The non-negative weights that bring the columns nearest to the target, and what is left."""
     from scipy.optimize import lsq_linear, nnls
 

@@ -24,7 +24,7 @@ from glmkit.solve.separation import MAX_SEPARATED, Separation
 
 
 class Restriction(NamedTuple):
-    """rows @ θ = targets, with orthonormal rows."""
+    """rows @ params = targets, with orthonormal rows."""
 
     rows: Floats
     targets: Floats
@@ -50,10 +50,10 @@ class Solution:
     point: Point
     iterations: int
     #: The last information that Newton used, which may be rough.
-    guide: Information
-    #: The directions in which θ was not free: the restriction, and the flat ones of a limit.
+    last_information: Information
+    #: The directions that were held fixed: the restriction, and the flat ones of a limit.
     held: Floats
-    #: The edges of the valid region on which θ rests.
+    #: The edges of the valid region on which the parameters lie.
     tight: Floats
     separation: Separation | None = None
     _inverses: dict[str, Inverse] = field(default_factory=dict, init=False, repr=False)
@@ -147,26 +147,28 @@ def _maximise(
     nothing = np.zeros((0, len(problem.start)))
     restriction = restriction or Restriction(nothing, np.zeros(0))
     held = restriction.rows
-    point, guide = _first_point(problem, restriction, near)
-    climb = newton(problem, point, held, guide, finish=finish, watchful=problem.separable)
-    iterations, separation = climb.iterations, None
-    if not climb.converged and problem.separable:
-        point, separation = climb.point, problem.separation(held)
+    point, rough = _first_point(problem, restriction, near)
+    result = newton(problem, point, held, rough, finish=finish, stop_if_diverging=problem.separable)
+    iterations, separation = result.iterations, None
+    if not result.converged and problem.separable:
+        point, separation = result.point, problem.separation(held)
         if separation:
             problem, flat = problem.with_drift(separation.direction), separation.flat
             held = np.vstack([held, separation.pivots])
             point = problem.evaluate(point.params - flat @ (point.params @ flat), "observed")
         if np.isfinite(point.value):
-            climb = newton(problem, point, held, climb.guide, finish=finish)
-            iterations += climb.iterations
-    if not climb.converged:
+            result = newton(problem, point, held, result.last_information, finish=finish)
+            iterations += result.iterations
+    if not result.converged:
         raise ConvergenceError(
             f"The fit did not converge in {iterations} iterations: the likelihood seems to have no "
             "maximum. Too many parameters for the data, a group whose responses are all alike, or "
             f"a link that does not suit the response can cause this. {remedy_for(problem)}"
         )
-    tight = tight_bounds(problem, climb.point.params) if problem.likelihood.bounded else nothing
-    return Solution(problem, climb.point, iterations, climb.guide, held, tight, separation)
+    tight = tight_bounds(problem, result.point.params) if problem.likelihood.bounded else nothing
+    return Solution(
+        problem, result.point, iterations, result.last_information, held, tight, separation
+    )
 
 
 def remedy_for(problem: Problem) -> str:
@@ -191,21 +193,25 @@ def _first_point(
 ) -> tuple[Point, Information | None]:
     """A valid point to start from, and a rough information if that saves forming the exact one."""
     cold = restriction.nearest(problem.start) if len(restriction.rows) else problem.start
-    warm, guide = None, None
+    warm, rough = None, None
     if near is not None and near.separation is None and len(restriction.rows):
         shortfall = restriction.targets - restriction.rows @ near.params
-        warm = near.params + Inverse(near.guide, restriction.rows).onto_face(shortfall)
-        guide = near.guide if problem.sample or problem.likelihood.family.least_squares else None
-        # The quadratic approximation is not to be trusted far from home.
+        warm = near.params + Inverse(near.last_information, restriction.rows).onto_face(shortfall)
+        rough = (
+            near.last_information
+            if problem.sample or problem.likelihood.family.least_squares
+            else None
+        )
+        # The quadratic approximation is not to be trusted far from the maximum.
         if np.abs(warm - near.params).max() > 10 * max(problem.unit, np.abs(near.params).max()):
             warm = None
     elif problem.sample is not None and not problem.likelihood.family.least_squares:
-        warm, guide = _from_sample(problem, problem.on_rows(problem.sample), cold, restriction.rows)
-    for first, rough in [(cold, None)] if warm is None else [(warm, guide), (cold, None)]:
+        warm, rough = _from_sample(problem, problem.on_rows(problem.sample), cold, restriction.rows)
+    for first, information in [(cold, None)] if warm is None else [(warm, rough), (cold, None)]:
         for params in chain([first], interior_points(problem, first, restriction.rows)):
-            point = problem.evaluate(params, None if rough else "observed")
+            point = problem.evaluate(params, None if information else "observed")
             if np.isfinite(point.value):
-                return point, rough
+                return point, information
     raise NoValidModel(
         "No coefficients give every row a valid distribution under this link. "
         "Add an intercept, check the offset, or use the family's default link."
@@ -224,8 +230,8 @@ def _from_sample(
     point = sample.unpenalised(start, "observed")
     if point.information is None:
         return None, None
-    # A ridge worth one row keeps a level that is rare in the sample from running off.
+    # A ridge worth one row keeps a level that is rare in the sample from diverging.
     ridge = Ridge(start, np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows)
     ridged = replace(sample, penalties=(ridge,))
-    climb = newton(ridged, ridge.added(point, point, ridged), held, rough=True)
-    return climb.point.params, climb.guide.scaled(problem.rows / sample.rows)
+    result = newton(ridged, ridge.added(point, point, ridged), held, rough=True)
+    return result.point.params, result.last_information.scaled(problem.rows / sample.rows)

@@ -31,32 +31,31 @@ _GOOD_CONTRACTION = 0.15
 _MAX_SECANTS = 12
 
 
-class Climb(NamedTuple):
+class NewtonResult(NamedTuple):
     """Where Newton stopped. Unless it converged, the iterates seem to have no finite limit."""
 
     point: Point
     iterations: int
     converged: bool
     #: The last information used, which may be rough.
-    guide: Information
+    last_information: Information
 
 
-class _Stride(NamedTuple):
-    """How big a step is."""
-
+class _StepSize(NamedTuple):
     #: The largest change in a coefficient, in units of a typical predictor.
     size: float
+    #: The Newton decrement, step @ score.
     decrement: float
 
 
 @dataclass
-class _Metric:
+class _QuasiNewton:
     """An inverse information, with a BFGS update for each step and change in score since."""
 
     inverse: Inverse
     secants: list[tuple[Floats, Floats]] = field(default_factory=list)
 
-    def learn(self, before: Point, after: Point) -> None:
+    def update(self, before: Point, after: Point) -> None:
         moved, change = after.params - before.params, before.score - after.score
         if moved @ change > 0:
             self.secants = [*self.secants[-_MAX_SECANTS:], (moved, change)]
@@ -76,69 +75,79 @@ def newton(
     problem: Problem,
     point: Point,
     held: Floats,
-    guide: Information | None = None,
+    information: Information | None = None,
     *,
     finish: str | None = None,
-    watchful: bool = False,
+    stop_if_diverging: bool = False,
     rough: bool = False,
-) -> Climb:
-    """Climb from a valid point, keeping `held @ θ` as it is.
+) -> NewtonResult:
+    """Maximise from a valid point, keeping `held @ params` as it is.
 
-    `finish` names the information that the caller wants at the maximum, so that the last pass can
-    form it. A `watchful` climb gives up as soon as the iterates look like those of separation.
-    A `rough` one stops when a further step would change less than sampling error does.
+    `information` serves if the point has none. `finish` names the kind that the caller wants at the
+    maximum, so that the last pass can form it. `stop_if_diverging` gives up once the iterates look
+    like those of separation, and `rough` stops once a step is smaller than sampling error.
     """
     quadratic, working = problem.likelihood.family.least_squares, WorkingSet(held)
-    guide, tolerance = point.information or guide, _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE
-    assert guide is not None
-    metric = _Metric(_inverse(problem, point, guide, held, working))
-    last, formed = _Stride(np.inf, np.inf), int(point.information is not None)
+    information, tolerance = (
+        point.information or information,
+        _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE,
+    )
+    assert information is not None
+    metric = _QuasiNewton(_inverse(problem, point, information, held, working))
+    last, formed = _StepSize(np.inf, np.inf), int(point.information is not None)
     for iteration in range(1, MAX_ITERATIONS + 1):
-        fresh = point.information is not None or (quadratic and formed > 0)
-        resting = len(working.active)
+        up_to_date = point.information is not None or (quadratic and formed > 0)
+        were_active = len(working.active)
         step = _step(point, metric, working)
         # A step that leaves an edge is damped by the curvature put across it, and may look small.
-        hindered = working.braking or len(working.active) < resting
+        damped = working.at_barrier or len(working.active) < were_active
         # A huge coefficient cannot be placed more finely than its own rounding allows.
         unit = max(problem.unit, _largest(point.params) * (1e-5 if problem.unit == 1 else 1))
-        stride = _Stride(_largest(step) / unit, float(step.dot(point.score)))
-        if watchful and fresh and _diverging(problem, guide, metric.inverse, formed, stride):
-            return Climb(point, iteration, False, guide)
+        current = _StepSize(_largest(step) / unit, float(step.dot(point.score)))
+        if (
+            stop_if_diverging
+            and up_to_date
+            and _diverging(problem, information, metric.inverse, formed, current)
+        ):
+            return NewtonResult(point, iteration, False, information)
 
-        small = stride.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
+        small = current.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
         noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
-        stalled = (fresh or quadratic) and last.decrement / 2 <= stride.decrement <= noise
+        stalled = (up_to_date or quadratic) and last.decrement / 2 <= current.decrement <= noise
         # Where the likelihood is almost flat, the score's rounding error alone makes a longer step.
-        blurred = stalled and stride.decrement <= 1e-18 * abs(point.value)
-        short = stride.size <= (100 * _TRUSTED_STEP if blurred else tolerance)
-        converged = short and (small or stalled or rough) and not hindered
+        score_is_noise = stalled and current.decrement <= 1e-18 * abs(point.value)
+        short = current.size <= (100 * _TRUSTED_STEP if score_is_noise else tolerance)
+        converged = short and (small or stalled or rough) and not damped
         if converged and problem.exact and not problem.likelihood.bounded:
-            point = point._replace(information=guide, kind="observed") if quadratic else point
-            gained = point.value + stride.decrement / 2
-            return Climb(
-                point._replace(params=point.params + step, value=gained), iteration, True, guide
+            point = point._replace(information=information, kind="observed") if quadratic else point
+            gained = point.value + current.decrement / 2
+            return NewtonResult(
+                point._replace(params=point.params + step, value=gained),
+                iteration,
+                True,
+                information,
             )
 
-        keep = quadratic or (converged and fresh)
-        wanted = None if keep else _next_information(problem, stride, last, fresh, finish)
-        trial = _search(problem, point, step, metric, working, wanted, unit)
+        keep = quadratic or (converged and up_to_date)
+        wanted = None if keep else _next_information(problem, current, last, up_to_date, finish)
+        trial = _line_search(problem, point, step, metric, working, wanted, unit)
         if trial is None:
-            if fresh and not metric.secants:
-                return Climb(point, iteration, converged, guide)
+            if up_to_date and not metric.secants:
+                return NewtonResult(point, iteration, converged, information)
             trial, metric.secants = problem.evaluate(point.params, "observed"), []
         elif converged and _largest(trial.params - point.params) <= tolerance * unit:
             if trial.information is None:
                 trial = trial._replace(information=point.information, kind=point.kind)
-            return Climb(trial, iteration, True, guide)
+            return NewtonResult(trial, iteration, True, information)
         if not quadratic and (trial.information is None or not problem.exact):
-            metric.learn(point, trial)
+            metric.update(point, trial)
         if trial.information is not None:
-            guide, formed = trial.information, formed + 1
+            information, formed = trial.information, formed + 1
             secants = [] if problem.exact else metric.secants
-            metric = _Metric(_inverse(problem, trial, guide, held, working), secants)
-        point, last = trial, stride
-    return Climb(point, MAX_ITERATIONS, False, guide)
+            metric = _QuasiNewton(_inverse(problem, trial, information, held, working), secants)
+        point, last = trial, current
+    return NewtonResult(point, MAX_ITERATIONS, False, information)
 
 
 def _largest(values: Floats) -> float:
@@ -146,18 +155,20 @@ def _largest(values: Floats) -> float:
 
 
 def _next_information(
-    problem: Problem, stride: _Stride, last: _Stride, fresh: bool, finish: str | None
+    problem: Problem, current: _StepSize, last: _StepSize, up_to_date: bool, finish: str | None
 ) -> str | None:
     """Which information the next pass should form, if any."""
     if problem.sample is None:
         return "observed"
     if last.size == np.inf:
-        return "observed" if fresh and stride.size > 1 else None
-    if stride.size > 1 or (stride.decrement > _GOOD_CONTRACTION * last.decrement and not fresh):
+        return "observed" if up_to_date and current.size > 1 else None
+    if current.size > 1 or (
+        current.decrement > _GOOD_CONTRACTION * last.decrement and not up_to_date
+    ):
         return "observed"
     # One pass too many costs much less than forming the information twice.
-    expected_size = 2 * stride.size**2 / (last.size or np.inf)
-    return finish if min(expected_size, stride.size) <= _STEP_TOLERANCE else None
+    expected_size = 2 * current.size**2 / (last.size or np.inf)
+    return finish if min(expected_size, current.size) <= _STEP_TOLERANCE else None
 
 
 def _inverse(
@@ -177,31 +188,31 @@ def _inverse(
 
 
 def _diverging(
-    problem: Problem, information: Information, inverse: Inverse, formed: int, stride: _Stride
+    problem: Problem, information: Information, inverse: Inverse, formed: int, current: _StepSize
 ) -> bool:
     """Under separation the steps stay long while the gain dies away.
 
-    Patience is short where a pass costs more than the linear programme, and long where it is less.
+    Few passes are allowed where one costs more than the linear programme, and many where less.
     """
-    dear_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
-    patience = 30 if information.lead else 2 if dear_pass and stride.size >= 0.1 else 10
-    no_gain = stride.decrement < 1e-3 and (stride.size > 0.05 or inverse.singular)
-    return formed > patience or no_gain
+    costly_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
+    limit = 30 if information.lead else 2 if costly_pass and current.size >= 0.1 else 10
+    no_gain = current.decrement < 1e-3 and (current.size > 0.05 or inverse.singular)
+    return formed > limit or no_gain
 
 
-def _step(point: Point, metric: _Metric, working: WorkingSet) -> Floats:
+def _step(point: Point, metric: _QuasiNewton, working: WorkingSet) -> Floats:
     step = metric.solve(point.score)
     if not len(working.rows):
         return step
-    restrained = working.restrain(point.params, step, metric.solve)
-    return step if restrained is None else restrained
+    projected = working.project(point.params, step, metric.solve)
+    return step if projected is None else projected
 
 
-def _search(
+def _line_search(
     problem: Problem,
     point: Point,
     step: Floats,
-    metric: _Metric,
+    metric: _QuasiNewton,
     working: WorkingSet,
     information: str | None,
     unit: float,

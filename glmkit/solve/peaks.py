@@ -1,7 +1,7 @@
-"""A likelihood that is not concave can have several peaks. Climb from other starts for a higher.
+"""A likelihood that is not concave can have several peaks. Try other starts for a higher.
 
-No search is sure to find the highest. Where rows are many and a climb is dear, the starts are first
-climbed on a sample, and only the further peaks of that are climbed on all the rows.
+No search is sure to find the highest. Where rows are many and a fit is costly, the starts are first
+tried on a sample, and only the further peaks of that are refitted to all the rows.
 """
 
 from __future__ import annotations
@@ -21,20 +21,20 @@ from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.problem import Problem
 
 _SAMPLE_ROWS = 2_000
-#: Climbs × rows × coefficients, in one round of the search.
+#: Starts × rows × coefficients, in one round of the search.
 _WORK = 500_000
-_MAX_CLIMBS = 30
+_MAX_STARTS = 30
 #: Multiples of the way from the model with no predictors to the peak in hand.
 _STRETCHES = (3.0, 10.0, -1.0, -5.0, 0.0)
-#: How far one coefficient is pushed, in units of a typical predictor.
-_PUSH = 6.0
+#: How far one coefficient is shifted, in units of a typical predictor.
+_SHIFT = 6.0
 
 
 @np.errstate(all="ignore")
 def highest_peak(
     solution: Solution, restriction: Restriction | None = None, finish: str | None = None
 ) -> Solution:
-    """The highest peak found, starting from one that was climbed under the same restriction."""
+    """The highest peak found, starting from one that was found under the same restriction."""
     if solution.problem.likelihood.family.one_peak and not solution.constants_on_edge:
         return solution
     problem = solution.problem.with_drift(None)
@@ -61,8 +61,8 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
     problem = solution.problem.with_drift(None)
     if problem.likelihood.family.one_peak:
         return
-    climbs = _WORK // max(min(problem.rows, _SAMPLE_ROWS) * len(solution.params), 1)
-    starts = islice(_starts(problem, solution.params), min(max(climbs, 2), _MAX_CLIMBS))
+    affordable = _WORK // max(min(problem.rows, _SAMPLE_ROWS) * len(solution.params), 1)
+    starts = islice(_starts(problem, solution.params), min(max(affordable, 2), _MAX_STARTS))
     share = _SAMPLE_ROWS / problem.rows
 
     def some_rows(block: Block) -> Block:
@@ -85,8 +85,8 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
 def _starts(problem: Problem, params: Floats) -> Iterator[Floats]:
     for stretch in _STRETCHES:
         yield problem.start + stretch * (params - problem.start)
-    # Thresholds and absorbed effects, which lead θ and may be many, follow the slopes.
+    # Thresholds and absorbed effects, which lead the parameters and may be many, follow the slopes.
     layout, size = problem.likelihood.layout, len(params)
     for position in range(0 if layout.has_specific else layout.shared.start, size):
-        push = _PUSH * problem.unit * np.eye(1, size, position)[0]
-        yield from (params + push, params - push)
+        shift = _SHIFT * problem.unit * np.eye(1, size, position)[0]
+        yield from (params + shift, params - shift)

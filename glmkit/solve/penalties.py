@@ -51,13 +51,13 @@ class Firth(Penalty):
         def score(block: Block) -> Sums:
             """½ tr(I⁻¹ ∂I), where only each row's curvature depends on the parameters."""
             eta, y = predictors(block), block.outcome.y
-            spread = [
+            covariances = [
                 covariance.between(block, first, second) * (1 if first == second else 2)
                 for first, second, _ in curvature(y, eta)
             ]
 
             def trace(slot: Slot, shift: float) -> Floats:
-                terms = zip(spread, curvature(y, eta.shifted({slot: shift})), strict=True)
+                terms = zip(covariances, curvature(y, eta.shifted({slot: shift})), strict=True)
                 return sum((variance * term[2] for variance, term in terms), np.zeros(block.rows))
 
             gradient = {s: (trace(s, WIDTH) - trace(s, -WIDTH)) / (4 * WIDTH) for s in slots}

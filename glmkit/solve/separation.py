@@ -25,9 +25,9 @@ from glmkit.frames import Blocks, LocalBlocks
 from glmkit.solve.constraints import (
     Chooser,
     applies,
-    best_mix,
     combine,
     cross_product,
+    nonnegative_fit,
     select,
     split_space,
 )
@@ -51,14 +51,14 @@ class Separation:
 
     @property
     def pivots(self) -> Floats:
-        """Unit rows, for coordinates of θ that can be held to make the limiting maximum unique."""
+        """Unit rows, for parameters that can be held to make the limiting maximum unique."""
         order = linalg.qr(self.flat.T, mode="r", pivoting=True)[-1]
         return np.asarray(
             (order[: self.flat.shape[1], None] == np.arange(len(self.flat))).astype(float)
         )
 
     def limits(self, gradients: Floats) -> Floats:
-        """Where linear functions of θ go: 0 if nowhere, ±inf, or NaN if the data leave it open."""
+        """The limits of linear functions: ±inf, NaN if undetermined, or 0 if they stay finite."""
         along = gradients @ self.flat
         lengths = np.linalg.norm(along, axis=1)
         moving = lengths > _POSITIVE * np.linalg.norm(np.abs(gradients) @ np.abs(self.flat), axis=1)
@@ -70,8 +70,8 @@ class Separation:
     def signs(self, along: Floats) -> Floats:
         """The sign that each unit row has throughout the cone, or NaN if it has both.
 
-        By Farkas's lemma, a row is never negative if it is a non-negative mix of the faces.
-        Otherwise the residual of the best mix is a direction that shows it, and others like it.
+        By Farkas's lemma, a row is never negative if it is a non-negative combination of the faces.
+        Otherwise the residual of the best fit is a direction that shows it, and others like it.
         """
         distinct, back = np.unique(along.round(10), axis=0, return_inverse=True)
         margins = distinct @ (self.direction @ self.flat)
@@ -84,7 +84,7 @@ class Separation:
             if np.isnan(signs[index]):
                 continue
             row = signs[index] * distinct[index]
-            left = best_mix(self.faces.T, row)[1]
+            left = nonnegative_fit(self.faces.T, row)[1]
             distance = np.linalg.norm(left)
             settled = settled + 1 if distance < 1e-6 else 0
             if not settled:
@@ -170,7 +170,7 @@ def _best_direction(
     held: Floats,
     batch: int,
 ) -> tuple[Floats, Floats]:
-    """Maximise gain @ d over the cone and the unit box, adding constraints as they are broken."""
+    """Maximise gain @ d over the cone and the unit box, by constraint generation."""
     for _ in range(_MAX_ROUNDS):
         direction = furthest(gain, working, held)
         chooser = _margins(likelihood, direction, lambda margin: margin < -10 * STILL)

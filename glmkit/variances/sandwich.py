@@ -140,7 +140,7 @@ class Estimator:
         return meats, [len(t) for t in totals[:2]]
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
-        """The sandwich covariance of linear functions of θ, one to a row, from the rows."""
+        """The sandwich covariance of linear functions, whose gradients come one to a row."""
         return _added(self._along(model, gradients)[0])
 
     def _along(self, model: Model, gradients: Floats) -> tuple[list[Floats], list[int]]:
@@ -268,8 +268,8 @@ def _squares(scores: Scores, block: Block) -> Sums:
     return total
 
 
-class _Stretch(NamedTuple):
-    """A run of rows: its Newey–West sum, and the scores at its ends that reach its neighbours."""
+class _Segment(NamedTuple):
+    """A run of rows: its Newey–West sum, and its first and last `lags` scores."""
 
     meat: Floats
     head: Floats
@@ -294,8 +294,8 @@ def _moving_sums(series: Floats, width: int) -> Floats:
     return sums[:, :-1] + series[:, width - 1 :] if width % 2 else sums
 
 
-def _series(scores: Scores, lags: int, block: Block) -> _Stretch:
-    def stretch(chunk: Block) -> _Stretch:
+def _series(scores: Scores, lags: int, block: Block) -> _Segment:
+    def segment(chunk: Block) -> _Segment:
         rows = weighted(chunk.outcome.precision, scores.rows(chunk).T).T
         steady: Floats | float = 0.0
         if chunk.freq is not None:
@@ -303,17 +303,17 @@ def _series(scores: Scores, lags: int, block: Block) -> _Stretch:
             repeats = np.minimum(chunk.freq, lags + 1)
             steady = (lags + 1) * (rows.T * (chunk.freq - repeats)) @ rows
             rows = rows.repeat(repeats.astype(np.intp), axis=0)
-        return _Stretch(_bartlett(rows, lags) + steady, rows[:lags].copy(), rows[-lags:].copy())
+        return _Segment(_bartlett(rows, lags) + steady, rows[:lags].copy(), rows[-lags:].copy())
 
     repeats = 1 if block.freq is None else int(min(block.freq.max(initial=1), lags + 1))
     chunks = block._replace(origin=None).chunks(scores.size * repeats)
-    return reduce(partial(_joined, lags), map(stretch, chunks))
+    return reduce(partial(_joined, lags), map(segment, chunks))
 
 
-def _joined(lags: int, first: _Stretch, second: _Stretch) -> _Stretch:
+def _joined(lags: int, first: _Segment, second: _Segment) -> _Segment:
     seam = _bartlett(np.vstack([first.tail, second.head]), lags)
     across = seam - _bartlett(first.tail, lags) - _bartlett(second.head, lags)
-    return _Stretch(
+    return _Segment(
         first.meat + second.meat + across,
         np.vstack([first.head, second.head])[:lags],
         np.vstack([first.tail, second.tail])[-lags:],

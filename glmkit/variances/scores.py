@@ -34,20 +34,20 @@ class SlotScores:
     expected: bool
     #: Each score is multiplied by (1 − leverage)^−power.
     power: float
-    spread: RowCovariance | None
+    covariance: RowCovariance | None
 
     @classmethod
     def of(cls, model: Model, power: float = 0.0) -> SlotScores:
-        spread = RowCovariance(model.likelihood, model.inverse.covariance()) if power else None
+        covariance = RowCovariance(model.likelihood, model.inverse.covariance()) if power else None
         expected = model.information == "expected"
-        return cls(model.likelihood, model.predictors, expected, power, spread)
+        return cls(model.likelihood, model.predictors, expected, power, covariance)
 
     def __call__(self, block: Block) -> Gradient:
         family, parts = self.likelihood.family, self.likelihood.layout.parts
         y, eta = block.outcome.y, self.predictors(block)
         _, score, curvature = family.derivatives(y, eta)
         slots = [slot for slot in score if parts[slot.part].size or slot == SHARED]
-        if self.spread is None:
+        if self.covariance is None:
             return {slot: score[slot] for slot in slots}
         if self.expected and not any(slot.relative for slot in slots):
             curvature = family.expected_curvature(y, eta)
@@ -58,7 +58,7 @@ class SlotScores:
                 information[i, j] += weighted(block.outcome.precision, values)
                 information[j, i] = information[i, j]
         for i, j in combinations_with_replacement(range(len(slots)), 2):
-            variance[i, j] = variance[j, i] = self.spread.between(block, slots[i], slots[j])
+            variance[i, j] = variance[j, i] = self.covariance.between(block, slots[i], slots[j])
         scores = np.array([score[slot] for slot in slots])
         return dict(zip(slots, _inflated(scores, information, variance, self.power), strict=True))
 
@@ -112,7 +112,7 @@ class Scores(ABC):
 
 @dataclass(frozen=True)
 class ParameterScores(Scores):
-    """Scores in θ, summed piece by piece."""
+    """Scores in the parameters, summed piece by piece."""
 
     def rows(self, block: Block) -> Floats:
         return self.in_slots.likelihood.jacobian(block, self.in_slots(block))
@@ -158,7 +158,7 @@ class ParameterScores(Scores):
 
 @dataclass(frozen=True)
 class ProjectedScores(Scores):
-    """Scores along a few directions in θ, whose own length then does not matter."""
+    """Scores along a few directions in the parameters, whose number then does not matter."""
 
     directions: list[Callable[[Block], Predictors]]
 

@@ -82,7 +82,7 @@ def sample(n=150, seed=0):
 
 
 def numerical_scores(m):
-    """Rows × θ, by differencing each row's log-likelihood."""
+    """Rows × parameters, by differencing each row's log-likelihood."""
     model = m._model
     (block,) = model.blocks.items
 

@@ -147,8 +147,12 @@ class Replicate(NamedTuple):
         solution, of = self.solution, model.coefficients.of
         held = np.vstack([solution.held, solution.tight])
         # Across an edge, the likelihood may curve upwards, and that is no flat direction.
-        guide = solution.guide.on_face(independent(held)) if len(solution.tight) else solution.guide
-        information = guide.stiffened(held)
+        information = (
+            solution.last_information.on_face(independent(held))
+            if len(solution.tight)
+            else solution.last_information
+        )
+        information = information.stiffened(held)
         if not Inverse(information).singular:
             return np.zeros(len(model.coefficients), bool)
         if information.leading is None or information.border is None:

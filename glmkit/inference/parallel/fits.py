@@ -107,7 +107,12 @@ class Freed:
         # The freed fit started from that point, so there is nothing to climb.
         held = restriction.rows
         return Solution(
-            problem, problem.evaluate(problem.start), 0, self.model.solution.guide, held, held[:0]
+            problem,
+            problem.evaluate(problem.start),
+            0,
+            self.model.solution.last_information,
+            held,
+            held[:0],
         )
 
     @np.errstate(all="ignore")
