@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError, LimitError
 from glmkit.formula.limits import MAX_COLUMNS, MAX_DEGREE, MAX_KNOTS
 from glmkit.formula.statistics import extremes, mean, quantiles, totals
-from glmkit.formula.steps import Constant, Vector, combine
+from glmkit.formula.steps import Constant, Vector, combine, operation
 from glmkit.formula.values import Matrix, Value, numbers, rounded_like
 
 _CHUNK = 16_384
@@ -29,17 +27,23 @@ def _basis(x: Value, function: Callable[[Floats], Floats], width: int) -> Matrix
     return Matrix.numbered(columns)
 
 
-def _powers(degree: int, x: Floats) -> Floats:
-    return np.array([x**power for power in range(1, degree + 1)])
+@operation("powers")
+def _powers(x: Value, degree: int) -> Matrix:
+    return _basis(x, lambda chunk: np.array([chunk ** (k + 1) for k in range(degree)]), degree)
 
 
-def _orthogonal(centre: float, alpha: list[float], norms2: list[float], x: Floats) -> Floats:
-    """By the three-term recurrence of the monic polynomials."""
-    x = x - centre
+def _monic(x: Floats, alpha: Sequence[float], norms2: Sequence[float]) -> list[Floats]:
+    """The monic orthogonal polynomials of degree 1 and up, by their three-term recurrence."""
     monic = [np.ones_like(x), x - alpha[0]]
-    for k in range(1, len(norms2) - 1):
+    for k in range(1, len(alpha)):
         monic.append((x - alpha[k]) * monic[k] - norms2[k] / norms2[k - 1] * monic[k - 1])
-    return np.array(monic[1:]) / np.sqrt(norms2[1:])[:, None]
+    return monic[1:]
+
+
+@operation("orthogonal_polynomials")
+def _orthogonal(x: Value, centre: float, alpha: Sequence[float], norms2: Sequence[float]) -> Matrix:
+    norms = np.sqrt(norms2[1:])[:, None]
+    return _basis(x, lambda chunk: _monic(chunk - centre, alpha, norms2) / norms, len(alpha))
 
 
 def _poly(
@@ -59,10 +63,11 @@ def _poly(
     powers: list[tuple[int, ...]] = [()]
     for _ in parts:
         powers = [(*p, k) for k in range(highest + 1) for p in powers if sum(p) + k <= highest]
-    return combine(partial(_products, powers[1:]), parts, x.label)
+    return combine("polynomial_products", parts, x.label, powers=tuple(powers[1:]))
 
 
-def _products(powers: list[tuple[int, ...]], *bases: Matrix) -> Matrix:
+@operation("polynomial_products")
+def _products(*bases: Matrix, powers: tuple[tuple[int, ...], ...]) -> Matrix:
     """For each set of powers, the product of those columns of the variables' own bases."""
     columns = np.ones((len(powers), len(bases[0])))
     for product, degrees in zip(columns, powers, strict=True):
@@ -74,15 +79,14 @@ def _products(powers: list[tuple[int, ...]], *bases: Matrix) -> Matrix:
 
 def _polynomial(x: Vector, width: int, raw: bool) -> Vector:
     if raw:
-        return x.then(_basis, function=partial(_powers, width), width=width)
+        return x.then("powers", degree=width)
     centre = mean(x)
     count, total = totals(x, lambda values: [values - centre])
     alpha, norms2 = [total / count], [count]
 
     def moments(values: Floats) -> list[Floats]:
-        # With its norm taken as one, the last column is the next monic polynomial.
-        monic = partial(_orthogonal, centre, alpha, [*norms2, 1.0])
-        squares = _basis(values, lambda chunk: monic(chunk)[-1], 1).columns[0] ** 2
+        last = _basis(values, lambda chunk: _monic(chunk - centre, alpha, norms2)[-1], 1)
+        squares = last.columns[0] ** 2
         return [squares, squares * (values - centre)]
 
     for _ in range(width):
@@ -92,9 +96,10 @@ def _polynomial(x: Vector, width: int, raw: bool) -> Vector:
             raise DataError(f"The degree must be below the number of distinct values of {x.label}.")
         alpha.append(moment / norm)
         norms2.append(norm)
-    return x.then(_basis, function=partial(_orthogonal, centre, alpha, norms2), width=width)
+    return x.then("orthogonal_polynomials", centre=centre, alpha=(*alpha[:-1],), norms2=(*norms2,))
 
 
+@operation("between")
 def _between(x: Value, low: float, high: float) -> Floats:
     values, ends = numbers(x), numbers(rounded_like(np.array([low, high]), x))
     return np.where((values >= ends[0]) & (values <= ends[1]), values.clip(low, high), np.nan)
@@ -117,7 +122,7 @@ def _knots(
             )
         return inner, low, high
     count = 0 if df is None else df.whole_number(fewest, fewest + MAX_KNOTS) - fewest
-    inner = quantiles(x.then(_between, low=low, high=high), np.linspace(0, 1, count + 2)[1:-1])
+    inner = quantiles(x.then("between", low=low, high=high), np.linspace(0, 1, count + 2)[1:-1])
     # As R does from 4.3 on, move a knot that ties with a boundary an eighth of the way to the next.
     for end in (low, high):
         tied = inner == end
@@ -128,8 +133,21 @@ def _knots(
     return inner, low, high
 
 
-def _transposed(spline: Any, x: Floats) -> Floats:
-    return np.asarray(spline(x).T)
+@operation("spline")
+def _spline(x: Value, knots: Floats, coefficients: Floats, degree: int, natural: bool) -> Matrix:
+    """Combinations of B-splines. A natural spline goes on straight beyond its boundary knots."""
+    from scipy.interpolate import BSpline
+
+    spline = BSpline(knots, coefficients, degree)
+
+    def evaluate(chunk: Floats) -> Floats:
+        inside = np.clip(chunk, knots[0], knots[-1]) if natural else chunk
+        columns: Floats = spline(inside).T
+        beyond = np.flatnonzero(inside != chunk)
+        columns[:, beyond] += spline(inside[beyond], nu=1).T * (chunk - inside)[beyond]
+        return columns
+
+    return _basis(x, evaluate, coefficients.shape[1])
 
 
 def _bs(
@@ -140,27 +158,16 @@ def _bs(
     intercept: Vector | None = None,
     boundary_knots: Vector | None = None,
 ) -> Vector:
-    from scipy.interpolate import BSpline
-
     power = 3 if degree is None else degree.whole_number(1, MAX_DEGREE)
     complete = intercept is not None and intercept.flag()
     inner, low, high = _knots(x, df, knots, boundary_knots, power + complete)
-    width, ends = len(inner) + power + complete, np.ones(power + 1)
+    ends = np.ones(power + 1)
     splines = np.eye(len(inner) + power + 1)[:, 1 - complete :]
     # A knot on a boundary adds a spline that is zero, and an empty interval that has no polynomial.
     first, stop = np.count_nonzero(inner == low), np.count_nonzero(inner < high)
     all_knots = np.concatenate([low * ends, inner[first:stop], high * ends])
-    spline = BSpline(all_knots, splines[first : stop + power + 1], power)
-    return x.then(_basis, function=partial(_transposed, spline), width=width)
-
-
-def _natural(spline: Any, x: Floats) -> Floats:
-    """A cubic spline, continued as a straight line beyond its boundary knots."""
-    inside = np.clip(x, spline.t[0], spline.t[-1])
-    columns: Floats = spline(inside).T
-    beyond = np.flatnonzero(inside != x)
-    columns[:, beyond] += spline(inside[beyond], nu=1).T * (x - inside)[beyond]
-    return columns
+    kept = splines[first : stop + power + 1]
+    return x.then("spline", knots=all_knots, coefficients=kept, degree=power, natural=False)
 
 
 def _ns(
@@ -181,8 +188,9 @@ def _ns(
     curvature = BSpline(all_knots, splines, 3)([low, high], nu=2)
     # The combinations with no curvature at either boundary, in the basis that R's QR picks.
     straight = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
-    spline = BSpline(all_knots, splines @ straight, 3)
-    return x.then(_basis, function=partial(_natural, spline), width=straight.shape[1])
+    return x.then(
+        "spline", knots=all_knots, coefficients=splines @ straight, degree=3, natural=True
+    )
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {"poly": _poly, "bs": _bs, "ns": _ns}

@@ -23,7 +23,7 @@ from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, is_call, names_in
 from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, check_size, code_terms
-from glmkit.formula.values import Matrix, Value, categories, column, missing_rows
+from glmkit.formula.values import Matrix, Value, categories, missing_rows
 from glmkit.frames import Blocks, Factor, Frame, Logical, read_frame
 from glmkit.frames.columns import as_index
 from glmkit.frames.frame import unknown_column
@@ -224,7 +224,7 @@ def _learn_variables(scope: Scope, expressions: Mapping[Key, Node]) -> dict[Key,
             vector = to_factor(vector)
         elif part == "response":
             if isinstance(vector.kind, Matrix) and not is_call(node, "cbind", "Surv"):
-                vector = vector.then(column)
+                vector = vector.then("as_numbers")
         elif part != "predictor" and isinstance(vector.kind, Factor | Matrix):
             wanted = "true or false" if part == "subset" else "one number"
             found = vector.kind.labels[:5] if isinstance(vector.kind, Factor) else ["a matrix"]

@@ -9,18 +9,11 @@ from functools import partial, reduce
 import numpy as np
 
 from glmkit.formula.factors import levels_of, missing_as_level, to_factor
-from glmkit.formula.steps import Vector, combine
+from glmkit.formula.steps import Vector, combine, operation
 from glmkit.formula.values import Value, categories, known_levels
 from glmkit.frames import Factor
-from glmkit.frames.labels import Labels
+from glmkit.frames.labels import CrossedLabels
 from glmkit.frames.levels import text_factor
-
-
-def _pair_label(
-    fast: Sequence[str], slow: Sequence[str], separator: str, slow_first: bool, key: int
-) -> str:
-    labels = fast[key % len(fast)], slow[key // len(fast)]
-    return separator.join(labels[::-1] if slow_first else labels)
 
 
 def _pair(first: Factor, second: Factor, separator: str, lexical: bool = False) -> Factor:
@@ -31,16 +24,21 @@ def _pair(first: Factor, second: Factor, separator: str, lexical: bool = False) 
     pairs = categories(keys[present])
     codes = np.full(len(keys), -1, dtype=pairs.codes.dtype)
     codes[present] = pairs.codes
-    write = partial(_pair_label, fast.labels, slow.labels, separator, lexical)
-    return Factor(codes, Labels(np.asarray(pairs.values, dtype=np.int64), write))
+    found = np.asarray(pairs.values, dtype=np.int64)
+    labels = CrossedLabels(
+        found, fast=fast.labels, slow=slow.labels, separator=separator, slow_first=lexical
+    )
+    return Factor(codes, labels)
 
 
+@operation("interaction")
 def _known_pair(
-    first: Factor, second: Factor, separator: str, lexical: bool, left: Value, right: Value
+    left: Value, right: Value, levels: tuple[Factor, Factor], separator: str, lexical: bool
 ) -> Factor:
-    return _pair(known_levels(left, first), known_levels(right, second), separator, lexical)
+    return _pair(known_levels(left, levels[0]), known_levels(right, levels[1]), separator, lexical)
 
 
+@operation("as_nominal")
 def _unordered(x: Value) -> Factor:
     return replace(categories(x), declared=False, values=None)
 
@@ -49,8 +47,16 @@ def cross(x: Vector, others: Sequence[Vector], separator: str, *, lexical: bool)
     """A factor of the combinations that occur in any block."""
     x = to_factor(x)
     for other in map(to_factor, others):
-        pair = partial(_known_pair, levels_of(x), levels_of(other), separator, lexical)
-        x = combine(pair, [x, other], f"{x.label}:{other.label}", probe=True).then(_unordered)
+        label, levels = f"{x.label}:{other.label}", (levels_of(x), levels_of(other))
+        x = combine(
+            "interaction",
+            [x, other],
+            label,
+            probe=True,
+            levels=levels,
+            separator=separator,
+            lexical=lexical,
+        ).then("as_nominal")
     return x
 
 
@@ -69,7 +75,8 @@ def _interaction(
     return cross(x, others, _separator(sep, "."), lexical=lexical)
 
 
-def _joined(separator: str, *parts: Value) -> Factor:
+@operation("paste")
+def _joined(*parts: Value, separator: str) -> Factor:
     # As in R, a missing value is pasted as the letters NA.
     factors = [missing_as_level(categories(part)) for part in parts]
     pairs = reduce(partial(_pair, separator=separator), factors)
@@ -79,7 +86,7 @@ def _joined(separator: str, *parts: Value) -> Factor:
 def _paste(default: str, x: Vector, *others: Vector, sep: Vector | None = None) -> Vector:
     parts = [*map(to_factor, (x, *others))]
     label = f"paste({', '.join(part.label for part in parts)})"
-    return combine(partial(_joined, _separator(sep, default)), parts, label, probe=True)
+    return combine("paste", parts, label, probe=True, separator=_separator(sep, default))
 
 
 def _paste0(x: Vector, *others: Vector) -> Vector:

@@ -12,6 +12,8 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
+from glmkit.formula.arguments import call_with
+from glmkit.formula.steps import operation
 from glmkit.formula.values import (
     Matrix,
     Value,
@@ -45,7 +47,8 @@ COMPARISONS: dict[str, np.ufunc] = {
 }
 
 
-def operate(operators: tuple[str, ...], left: Value, *rest: Value) -> Value:
+@operation("operators")
+def _operate(left: Value, *rest: Value, operators: tuple[str, ...]) -> Value:
     """Apply binary operators from left to right."""
     for operator, right in zip(operators, rest, strict=True):
         if operator in _ARITHMETIC:
@@ -104,7 +107,8 @@ def _unquoted(value: Value, beside: Value) -> Value:
     return value
 
 
-def is_in(value: Value, choices: Value) -> Logical:
+@operation("in")
+def _is_in(value: Value, choices: Value) -> Logical:
     """R's `%in%`, which is never missing."""
     if isinstance(value, Factor) or isinstance(choices, Factor):
         factor = categories(value)
@@ -115,10 +119,21 @@ def is_in(value: Value, choices: Value) -> Logical:
     return Logical.of(np.isin(floats, numbers(choices)) | matches_missing)
 
 
-def negate(x: Value) -> Logical:
+@operation("not")
+def _negate(x: Value) -> Logical:
     """R's `!`."""
     codes = logical(x).codes
     return Logical.of(codes == 0, codes < 0)
+
+
+@operation("call")
+def _call(*values: Value, name: str, keywords: tuple[str | None, ...]) -> Value:
+    result: Value = call_with(FUNCTIONS[name], keywords, *values)
+    return result
+
+
+def _power(left: Value, right: Value) -> Value:
+    return _operate(left, right, operators=("^",))
 
 
 def _identity(x: Value) -> Value:
@@ -246,7 +261,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "pnorm": _pnorm,
     "qnorm": _qnorm,
     "np.clip": _clip,
-    "np.power": partial(operate, ("^",)),
+    "np.power": _power,
     "as.Date": _as_date,
     "as.logical": _as_logical,
     "tolower": partial(_relabel, str.lower),

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,38 @@ import pandas as pd
 
 from glmkit.errors import DataError
 from glmkit.formula.arguments import call_with
-from glmkit.formula.steps import Constant, Vector, combine
+from glmkit.formula.steps import Apply, Constant, Step, Vector, combine, operation
+from glmkit.formula.syntax import Call
 from glmkit.formula.values import NO_NUMBERS, Matrix, Value, numbers
 from glmkit.frames import Factor, Logical
 from glmkit.frames.readers import read_values
 
 
 def user_function(
-    function: Callable[..., Any], keywords: tuple[str | None, ...], parts: list[Vector], label: str
+    function: Callable[..., Any], call: Call, parts: list[Vector], label: str
 ) -> Vector:
     """Apply a function from `env`, which must treat each row on its own."""
-    constants = {
-        at: _plain_constant(part.constant())
-        for at, part in enumerate(parts)
-        if isinstance(part.step, Constant)
+    constants = tuple(
+        part.step.value if isinstance(part.step, Constant) else None for part in parts
+    )
+    varying = [part for part in parts if not isinstance(part.step, Constant)]
+    saved: dict[str, Any] = {
+        "name": call.function,
+        "keywords": call.keywords,
+        "constants": constants,
     }
-    varying = [part for at, part in enumerate(parts) if at not in constants]
-    return combine(partial(_run, function, keywords, constants), varying, label, probe=True)
+    return combine("user_function", varying, label, probe=True, function=function, **saved)
+
+
+def bind(step: Step, env: Mapping[str, Any]) -> Step:
+    """The step with the functions of this `env`, and no others."""
+    if not isinstance(step, Apply):
+        return step
+    arguments = {key: value for key, value in step.arguments.items() if key != "function"}
+    if step.operation == "user_function" and callable(function := env.get(arguments["name"])):
+        arguments["function"] = function
+    operands = tuple(bind(operand, env) for operand in step.operands)
+    return replace(step, operands=operands, arguments=arguments)
 
 
 def _plain(value: Value) -> Any:
@@ -50,14 +64,22 @@ def _plain_constant(value: Value) -> Any:
     return int(single) if isinstance(single, float) and single.is_integer() else single
 
 
+@operation("user_function")
 def _run(
-    function: Callable[..., Any],
-    keywords: tuple[str | None, ...],
-    constants: dict[int, Any],
     *columns: Value,
+    name: str,
+    keywords: tuple[str | None, ...],
+    constants: tuple[Value | None, ...],
+    function: Callable[..., Any] | None = None,
 ) -> Value:
+    """`constants` has an entry for each argument, which is None in the place of a column."""
+    if function is None:
+        raise DataError(
+            f"The function {name} came from env, and is not saved with a model. "
+            f"Give it again, as in load(path, env={{{name!r}: ...}})."
+        )
     remaining = map(_plain, columns)
-    values = [constants[at] if at in constants else next(remaining) for at in range(len(keywords))]
+    values = [next(remaining) if given is None else _plain_constant(given) for given in constants]
     try:
         result = call_with(function, keywords, *values)
     except Exception as error:

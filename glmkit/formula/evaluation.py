@@ -15,7 +15,7 @@ import pandas as pd
 from glmkit.errors import DataError, FormulaError, GlmkitError
 from glmkit.formula import bases, crossing, elementwise, factors, statistics, vectors
 from glmkit.formula.advice import unknown_function
-from glmkit.formula.arguments import call_with, match_arguments
+from glmkit.formula.arguments import match_arguments
 from glmkit.formula.comparisons import comparable
 from glmkit.formula.contrasts import read_contrast
 from glmkit.formula.dates import in_one_zone, refuse_unquoted, zone_in
@@ -228,10 +228,10 @@ class Scope:
             case Chain(_, ("~" | "=", *_)):
                 raise FormulaError(f"{shorten(label)} is not a value. To test equality, use ==.")
             case Unary("!", operand):
-                return partial(combine, elementwise.negate, [self._learn(operand)], label)
+                return partial(combine, "not", [self._learn(operand)], label)
             case Unary(sign, operand):
                 parts = [Vector.of(np.zeros(1)), self._learn(operand)]
-                return partial(combine, partial(elementwise.operate, (sign,)), parts, label)
+                return partial(combine, "operators", parts, label, operators=(sign,))
             case Chain(operands, operators):
                 parts = [*map(self._learn, operands)]
                 if any(isinstance(part.kind, np.ndarray) for part in parts):
@@ -265,26 +265,25 @@ class Scope:
                     _as_date, *(learn(named[key]) for key in ("x", "tz") if key in named)
                 )
             keys = (None,) * len(positional) + tuple(named)
-            function = partial(call_with, elementwise.FUNCTIONS[name], keys)
             parts = [*map(learn, positional), *map(learn, named.values())]
-            return partial(self._elementwise, function, parts, call, label)
+            return partial(self._elementwise, name, keys, parts, call, label)
         if callable(self.env.get(call.function)):
             parts = [*map(learn, call.operands)]
-            return partial(user_function, self.env[call.function], call.keywords, parts, label)
+            return partial(user_function, self.env[call.function], call, parts, label)
         known = [*_LEARNERS, *elementwise.FUNCTIONS, "C", "cbind", "offset", "strata", *self.env]
         raise unknown_function(call, known)
 
     def _elementwise(
-        self, function: Callable[..., Value], parts: list[Vector], call: Call, label: str
+        self, name: str, keys: tuple[str | None, ...], parts: list[Vector], call: Call, label: str
     ) -> Vector:
         if is_call(call, "pmin", "pmax"):
             parts = in_one_zone(parts)
-        vector = combine(function, parts, label)
+        vector = combine("call", parts, label, name=name, keywords=keys)
         if not isinstance(vector.kind, Factor):
             return vector
         self._refuse_disguised(call.operands)
         # Text that a function makes has levels which only the rows can tell.
-        return combine(function, parts, label, probe=True)
+        return combine("call", parts, label, name=name, keywords=keys, probe=True)
 
 
 def _as_date(x: Vector, tz: Vector | None = None) -> Vector:
@@ -292,7 +291,7 @@ def _as_date(x: Vector, tz: Vector | None = None) -> Vector:
     refuse_unquoted(x)
     zones = [tz or Vector.of(text_factor(np.zeros(1, np.int8), [x.zone]))] if x.zone else []
     keys = (None, "tz") if zones else (None,)
-    return combine(partial(call_with, elementwise.FUNCTIONS["as.Date"], keys), [x, *zones], x.label)
+    return combine("call", [x, *zones], x.label, name="as.Date", keywords=keys)
 
 
 _Columns: TypeAlias = tuple[dict[str, Value | None], dict[str, str]]
@@ -316,14 +315,14 @@ def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Ve
     elif operators[0] in "+-":
         operands = in_one_zone(operands)
     if not {":", "%in%"} & {*operators}:
-        return combine(partial(elementwise.operate, operators), operands, label)
+        return combine("operators", operands, label, operators=operators)
     if len(operators) > 10:
         raise FormulaError("It strings together too many of : and %in%. Use parentheses.")
     left = operands[0]
     for operator, right in zip(operators, operands[1:], strict=True):
         if operator == "%in%":
             left, right = comparable(left, right, operator)
-            left = left.then(elementwise.is_in, choices=right.constant())
+            left = left.then("in", choices=right.constant())
         elif operator != ":":
             left = _chain([left, right], (operator,), label)
         elif isinstance(left.kind, Factor):

@@ -15,7 +15,7 @@ from glmkit.formula.contrasts import Contrast
 from glmkit.formula.dates import in_one_zone, refuse_unquoted
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
-from glmkit.formula.steps import Read, Vector
+from glmkit.formula.steps import Read, Vector, operation
 from glmkit.formula.values import (
     NO_ROWS,
     Value,
@@ -43,7 +43,6 @@ from glmkit.frames.levels import (
 from glmkit.frames.text import (
     examples,
     level_numbers,
-    parse_numbers,
     refuse_disguised,
     refuse_slip,
     spelt_numbers,
@@ -72,7 +71,7 @@ def to_factor(x: Vector) -> Vector:
 def _with_levels(x: Vector, levels: Factor) -> Vector:
     if isinstance(x.step, Read):
         return replace(x, step=replace(x.step, kind=levels), kind=levels)
-    return x.then(conform, kind=levels)
+    return x.then("as_kind", kind=levels)
 
 
 def used_levels(x: Vector) -> Vector:
@@ -81,19 +80,22 @@ def used_levels(x: Vector) -> Vector:
     present: Bools = x.reduce(lambda value: levels_present(categories(value)), operator.or_)
     if present.all():
         return x
-    return x.then(_without_unused, levels=keep_levels(levels_of(x), np.flatnonzero(present)))
+    return x.then("drop_levels", levels=keep_levels(levels_of(x), np.flatnonzero(present)))
 
 
+@operation("drop_levels")
 def _without_unused(x: Value, levels: Factor) -> Value:
     factor = categories(x)
     return conform(keep_levels(factor, np.flatnonzero(levels_present(factor))), levels)
 
 
+@operation("keep_levels")
 def _restrict(x: Value, levels: Factor) -> Factor:
     factor = categories(x)
     return levels.with_codes(renumber(factor.codes, match_levels(factor, levels), levels.count))
 
 
+@operation("rename_levels")
 def _rename(x: Value, old: Factor, new: Factor, new_codes: Ints) -> Factor:
     return new.with_codes(renumber(known_levels(x, old).codes, new_codes, new.count))
 
@@ -107,7 +109,9 @@ def _relabelled(x: Vector, labels: list[str], declared: bool) -> Vector:
         )
     position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     new = Factor(NO_CODES, tuple(position), old.ordered, declared)
-    return x.then(_rename, old=old, new=new, new_codes=np.array([*map(position.get, labels)]))
+    return x.then(
+        "rename_levels", old=old, new=new, new_codes=np.array([*map(position.get, labels)])
+    )
 
 
 def missing_as_level(factor: Factor) -> Factor:
@@ -116,6 +120,7 @@ def missing_as_level(factor: Factor) -> Factor:
     return replace(factor, codes=codes, labels=(*factor.labels, _NA), values=None, text=False)
 
 
+@operation("missing_as_level")
 def _fill_missing(x: Value, levels: Factor) -> Factor:
     return recode(missing_as_level(categories(x)), levels)
 
@@ -124,7 +129,7 @@ def _add_na(x: Vector, ifany: Vector | None = None) -> Vector:
     x = to_factor(x)
     if _NA in levels_of(x).levels:
         raise DataError(f"{x.label} has the label 'NA' already. Rename it, or make it missing.")
-    x = x.then(_fill_missing, levels=missing_as_level(levels_of(x)))
+    x = x.then("missing_as_level", levels=missing_as_level(levels_of(x)))
     return used_levels(x) if ifany is not None and ifany.flag() else x
 
 
@@ -139,9 +144,10 @@ def _stated_levels(x: Vector, levels: Vector, keeps_missing: bool) -> Vector:
     wanted = Factor(NO_CODES, stated, declared=True, values=values)
     _refuse_misspelt_levels(levels_of(x), wanted)
     refuse_absent(x, levels)
-    return x.then(_restrict, levels=wanted)
+    return x.then("keep_levels", levels=wanted)
 
 
+@operation("exclude_levels")
 def _exclude(x: Value, excluded: Factor) -> Factor:
     factor = categories(x)
     return keep_levels(factor, np.flatnonzero(match_levels(factor, excluded) < 0))
@@ -164,7 +170,7 @@ def _factor(
         x = _stated_levels(to_factor(x), levels, keeps_missing)
     if exclude is not None and exclude.texts():
         refuse_absent(x, exclude)
-        x = x.then(_exclude, excluded=categories(exclude.constant()))
+        x = x.then("exclude_levels", excluded=categories(exclude.constant()))
     if labels is not None:
         texts, found = labels.texts(), levels_of(x)
         if len(texts) == 1 < found.count:
@@ -265,6 +271,7 @@ def with_contrast(
     return replace(x, contrast=contrast or x.contrast)
 
 
+@operation("cut")
 def _bin(x: Value, breaks: Floats, right: bool, closed: bool, levels: Factor) -> Factor:
     values, breaks = numbers(x), numbers(rounded_like(breaks, x))
     codes = np.searchsorted(breaks, values, side="left" if right else "right") - 1
@@ -310,14 +317,15 @@ def _cut(
     closed = include_lowest is not None and include_lowest.flag()
     digits = 3 if dig_lab is None else dig_lab.whole_number(1, 17)
     levels = Factor(NO_CODES, _interval_labels(edges, on_right, closed, digits), declared=True)
-    x = x.as_stored().then(_bin, breaks=edges, right=on_right, closed=closed, levels=levels)
+    x = x.as_stored().then("cut", breaks=edges, right=on_right, closed=closed, levels=levels)
     if labels is not None:
         if labels.texts() == ["FALSE"]:
-            return x.then(_level_numbers, levels=levels)
+            return x.then("level_numbers", levels=levels)
         x = _relabelled(x, labels.texts(), declared=True)
     return _as_ordered(x) if ordered_result is not None and ordered_result.flag() else x
 
 
+@operation("level_numbers")
 def _level_numbers(x: Value, levels: Factor) -> Floats:
     codes = known_levels(x, levels).codes
     return np.where(codes < 0, np.nan, codes + 1.0)
@@ -325,31 +333,32 @@ def _level_numbers(x: Value, levels: Factor) -> Floats:
 
 def _as_numeric(x: Vector) -> Vector:
     if not isinstance(x.kind, Factor):
-        return x.then(single_column if isinstance(x.kind, np.ndarray) else numbers)
+        return x.then("single_column" if isinstance(x.kind, np.ndarray) else "as_numbers")
     if x.kind.text and x.kind.declared:
         refuse_disguised(x.label, x.kind)
     # as.numeric(factor(x)) can only be meant to rank the values, as it does in R.
     stored = isinstance(x.step, Read) and x.label == x.step.name
     if x.kind.text or (stored and spelt_numbers(x.kind.labels) is not None):
-        return x.then(parse_numbers)
-    return x.then(_level_numbers, levels=x.kind)
+        return x.then("parse_numbers")
+    return x.then("level_numbers", levels=x.kind)
 
 
 def _as_integer(x: Vector) -> Vector:
-    return _as_numeric(x).then(numbers).then(np.trunc)
+    return _as_numeric(x).then("call", name="trunc", keywords=(None,))
 
 
+@operation("as_text")
 def _text(x: Value) -> Factor:
     factor = categories(x)
     return text_factor(factor.codes, factor.levels)
 
 
 def _as_character(x: Vector) -> Vector:
-    return to_factor(x).then(_text)
+    return to_factor(x).then("as_text")
 
 
 def _as_vector(x: Vector) -> Vector:
-    return _as_character(x) if isinstance(x.kind, Factor) else x.then(single_column)
+    return _as_character(x) if isinstance(x.kind, Factor) else x.then("single_column")
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {

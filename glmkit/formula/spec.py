@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from glmkit.arrays import Floats, Ints
 from glmkit.errors import DataError
+from glmkit.formula.env import bind
 from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
-from glmkit.formula.steps import Step
+from glmkit.formula.steps import Apply, Read, Step
 from glmkit.formula.terms import Term, TermData
 from glmkit.formula.values import Matrix, Value, categories, known_levels, numbers
 from glmkit.frames import Factor, Frame
 from glmkit.frames.columns import as_index, code_type
+from glmkit.frames.levels import NO_CODES, keep_levels
 
 #: The offset argument, when it is an array and not an expression.
 ARRAY_OFFSET: Key = ("offset", "")
+#: Operations that go by each row's label, whatever other levels its column has.
+_BY_LABEL = {"operators", "in", "call", "user_function", "parse_numbers", "keep_levels"}
+_BY_LABEL |= {"paste", "as_text"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,16 @@ class Spec:
         """The levels of each factor, by its label, and of each group, by its name."""
         return _Levels({label: factor for (_, label), factor in self.factors.items()})
 
+    def for_saving(self) -> Spec:
+        """The design as plain data, without the user's functions or labels that it can spare."""
+        steps = {key: _without_spare_levels(bind(step, {})) for key, step in self.steps.items()}
+        factors = {key: factor for key, factor in self.factors.items() if key in steps}
+        return replace(self, steps=steps, factors=factors)
+
+    def bind(self, env: Mapping[str, Any] | None) -> Spec:
+        """The design with the user's functions taken from `env`, by name."""
+        return replace(self, steps={key: bind(step, env or {}) for key, step in self.steps.items()})
+
     def apply(self, frame: Frame, offset: Floats | None = None) -> ModelFrame:
         """The rows of new data that have every predictor.
 
@@ -113,6 +128,21 @@ class Spec:
             for part, coding in enumerate(np.split(term.coding, max(term.width, 1))):
                 block += coding[codes] * values[part][:, None] if values else coding[codes]
         return matrix
+
+
+def _without_spare_levels(step: Step, by_label: bool = False) -> Step:
+    """Forget the levels of a column such as that in `id %in% c("a", "b")`, one for each row."""
+
+    def spared(kind: Value) -> Value:
+        spare = by_label and isinstance(kind, Factor) and not kind.ordered
+        return keep_levels(categories(kind), NO_CODES) if spare else kind
+
+    if not isinstance(step, Apply):
+        return replace(step, kind=spared(step.kind)) if isinstance(step, Read) else step
+    if step.operation == "as_kind":
+        step = replace(step, arguments={"kind": spared(step.arguments["kind"])})
+    operands = (_without_spare_levels(part, step.operation in _BY_LABEL) for part in step.operands)
+    return replace(step, operands=tuple(operands))
 
 
 def _cells(term: Term, taken: Mapping[str, Value]) -> Ints | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError
 from glmkit.formula.limits import MAX_KNOTS
-from glmkit.formula.steps import Vector
+from glmkit.formula.steps import Vector, operation
 from glmkit.formula.values import Value, numbers
 from glmkit.frames import Frame
 
@@ -150,6 +150,7 @@ def _quantile(
     return Vector.of(quantiles(x, probabilities))
 
 
+@operation("standardise")
 def _standardise(x: Value, centre: float, spread: float) -> Floats:
     return (numbers(x) - centre) / spread
 
@@ -164,11 +165,11 @@ def _scale(x: Vector, center: Vector | None = None, scale: Vector | None = None)
     spread = setting(scale, lambda: np.sqrt(variance(x, centre)), 1.0)
     if not abs(spread) > 1e-15 * abs(centre):
         raise DataError(f"{x.label} is constant, so it has no scale. Remove the term.")
-    return x.then(_standardise, centre=centre, spread=spread)
+    return x.then("standardise", centre=centre, spread=spread)
 
 
 def _center(x: Vector) -> Vector:
-    return x.then(_standardise, centre=mean(x), spread=1.0)
+    return x.then("standardise", centre=mean(x), spread=1.0)
 
 
 _SUMMARIES: dict[str, Callable[[Vector], Any]] = {

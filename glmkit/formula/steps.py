@@ -1,10 +1,12 @@
-"""Expressions ready to run on any rows, with everything learnt from the data built in."""
+"""Expressions ready to run on any rows, with everything learnt from the data built in.
+
+Steps are data. Their fields, and the names of operations and of their arguments, are saved.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -26,13 +28,35 @@ from glmkit.formula.values import (
     missing_rows,
     numbers,
     rounded_like,
+    single_column,
 )
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
 from glmkit.frames.levels import as_factor
-from glmkit.frames.text import parse_numbers
+from glmkit.frames.text import parse_numbers, strip_labels
 from glmkit.frames.times import rezoned
 
 Result = TypeVar("Result")
+Operation = TypeVar("Operation", bound=Callable[..., Value])
+
+#: All that a step can do. Each takes its operands by position, and what was learnt by keyword.
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    "as_kind": conform,
+    "as_logical": logical,
+    "as_numbers": numbers,
+    "parse_numbers": parse_numbers,
+    "round_like": rounded_like,
+    "single_column": single_column,
+}
+
+
+def operation(name: str) -> Callable[[Operation], Operation]:
+    """Enter a function in `OPERATIONS`."""
+
+    def enter(function: Operation) -> Operation:
+        OPERATIONS[name] = function
+        return function
+
+    return enter
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +83,9 @@ class Read:
         as_stored = self.zone is None or self.zone == frame.zone(self.name)
         if as_stored and isinstance(self.kind, Factor) and not isinstance(value, Factor):
             value = frame.factor(self.name)
+        elif isinstance(value, Factor) and isinstance(self.kind, Factor) and not self.kind.count:
+            # With no levels to be matched with, text loses its padding as it did when fitted.
+            value = strip_labels(value) if self.kind.text and not self.kind.declared else value
         try:
             return conform(value if as_stored else self._in_zone(value, frame), self.kind)
         except DataError as error:
@@ -76,16 +103,22 @@ class Read:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """A function of other steps, in which each row's result depends on that row alone."""
+    """An operation on other steps, in which each row's result depends on that row alone."""
 
-    function: Callable[..., Value]
+    operation: str
     operands: tuple[Step, ...]
+    #: What was learnt, such as knots or levels.
+    arguments: Mapping[str, Any]
     label: str
+
+    def __post_init__(self) -> None:
+        if self.operation not in OPERATIONS:
+            raise FormulaError(f"This release has no operation {shorten(self.operation)!r}.")
 
     def __call__(self, frame: Frame) -> Value:
         operands = [operand(frame) for operand in self.operands]
         try:
-            return self.function(*operands)
+            return OPERATIONS[self.operation](*operands, **self.arguments)
         except DataError as error:
             raise DataError(f"Cannot compute {shorten(self.label)}. {error}") from None
 
@@ -98,7 +131,7 @@ def undefined_rows(step: Step, frame: Frame) -> tuple[Value, Bools]:
     if not isinstance(step, Apply):
         return step(frame), np.zeros(frame.nrows, dtype=bool)
     operands, inherited = zip(*[undefined_rows(part, frame) for part in step.operands], strict=True)
-    value = step.function(*operands)
+    value = OPERATIONS[step.operation](*operands, **step.arguments)
     # cut() and factor() leave out values on purpose.
     failed = np.full(frame.nrows, not isinstance(value, Factor))
     for operand in operands:
@@ -133,13 +166,13 @@ class Vector:
         step = self.step
         return self.data.reduce(lambda frame: function(step(frame)), merge)
 
-    def then(self, function: Callable[..., Value], /, **learnt: Any) -> Vector:
-        """Apply a row-wise function, with these further arguments."""
-        return combine(partial(function, **learnt), [self], self.label)
+    def then(self, name: str, /, **learnt: Any) -> Vector:
+        """Apply an operation, with these further arguments."""
+        return combine(name, [self], self.label, **learnt)
 
     def as_stored(self) -> Vector:
         """Round to the fitted data's precision, so that new rows fall on the same side of a cut."""
-        return self.then(rounded_like, other=self.kind) if is_short(self.kind) else self
+        return self.then("round_like", other=self.kind) if is_short(self.kind) else self
 
     def constant(self) -> Value:
         """The value of an argument that must be the same for all rows."""
@@ -163,7 +196,7 @@ class Vector:
 
     def flag(self) -> bool:
         """The value of an argument that must be TRUE or FALSE."""
-        return bool(self.then(logical).number())
+        return bool(self.then("as_logical").number())
 
     def texts(self) -> list[str]:
         """The values of an argument that lists labels."""
@@ -172,11 +205,11 @@ class Vector:
 
 
 def combine(
-    function: Callable[..., Value], operands: Sequence[Vector], label: str, *, probe: bool = False
+    name: str, operands: Sequence[Vector], label: str, /, *, probe: bool = False, **learnt: Any
 ) -> Vector:
-    """Apply a row-wise function to vectors, at once if they are all constants.
+    """Apply an operation to vectors, at once if they are all constants.
 
-    The result's kind is found by running the function on no rows or, with `probe`, on all.
+    The result's kind is found by running it on no rows or, with `probe`, on all.
     """
     varying = [operand for operand in operands if not isinstance(operand.step, Constant)]
     constants = [operand.constant() for operand in operands if operand not in varying]
@@ -186,12 +219,12 @@ def combine(
             "Its vectors differ in length. To test for one of several values, use %in%."
         )
     if not varying:
-        return Vector.of(function(*constants), label)
-    step = Apply(function, tuple(operand.step for operand in operands), label)
+        return Vector.of(OPERATIONS[name](*constants, **learnt), label)
+    step = Apply(name, tuple(operand.step for operand in operands), learnt, label)
     vector = replace(varying[0], step=step, label=label, contrast=None)
     if not probe:
         samples = [part.kind if part in varying else part.constant() for part in operands]
-        return replace(vector, kind=function(*samples))
+        return replace(vector, kind=OPERATIONS[name](*samples, **learnt))
     found = vector.reduce(kind_if_present, merge_kinds)
     kind = NO_NUMBERS if found is None else found
-    return replace(vector, step=Apply(partial(conform, kind=kind), (step,), label), kind=kind)
+    return replace(vector, step=Apply("as_kind", (step,), {"kind": kind}, label), kind=kind)

@@ -28,7 +28,6 @@ class Term:
 
     label: str
     role: Role
-    variables: frozenset[str]
     #: The factors, the first varying fastest in the cell code.
     factors: tuple[str, ...]
     #: The numeric variables, the first varying fastest among the value vectors.
@@ -39,9 +38,20 @@ class Term:
     #: The number of value vectors, which is 0 with no numeric variable.
     width: int
     coding: Floats
-    data_columns: frozenset[str]
+    #: The columns of the data that it reads.
+    reads: tuple[str, ...]
     #: The family's named predictor to which it belongs, if it is not in the main formula.
     predictor: str = ""
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Its factors and numeric variables."""
+        return frozenset(self.factors + self.covariates)
+
+    @property
+    def data_columns(self) -> frozenset[str]:
+        """The columns that it reads, as a set."""
+        return frozenset(self.reads)
 
 
 class TermData(NamedTuple):
@@ -66,9 +76,7 @@ class Shape(NamedTuple):
 NUMBER = Shape(("",), None)
 _ONE = np.ones((1, 1))
 _ONE.flags.writeable = False
-INTERCEPT = Term(
-    "(Intercept)", "shared", frozenset(), (), (), ("(Intercept)",), 1, 0, _ONE, frozenset()
-)
+INTERCEPT = Term("(Intercept)", "shared", (), (), ("(Intercept)",), 1, 0, _ONE, ())
 
 
 def code_terms(
@@ -109,7 +117,6 @@ def _code_terms(
             Term(
                 label=":".join(variables),
                 role="specific" if specific else "shared",
-                variables=frozenset(variables),
                 factors=factors,
                 covariates=covariates,
                 columns=names,
@@ -117,7 +124,7 @@ def _code_terms(
                 width=math.prod(len(shapes[label].names) for label in covariates)
                 * bool(covariates),
                 coding=coding,
-                data_columns=available & read,
+                reads=tuple(sorted(available & read)),
                 predictor=predictor,
             )
         )

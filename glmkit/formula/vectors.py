@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, FormulaError, LimitError
-from glmkit.formula.elementwise import operate
 from glmkit.formula.events import status_events
 from glmkit.formula.factors import levels_of, used_levels
 from glmkit.formula.limits import MAX_SEQUENCE
 from glmkit.formula.statistics import extremes
-from glmkit.formula.steps import Constant, Vector, combine
+from glmkit.formula.steps import Constant, Vector, combine, operation
 from glmkit.formula.syntax import COLUMN_OF
-from glmkit.formula.values import Matrix, Value, numbers, single_column
+from glmkit.formula.values import Matrix, Value, numbers
 from glmkit.frames import Factor, Logical
 from glmkit.frames.levels import text_factor
 
 
 def _concatenate(*parts: Vector) -> Vector:
     if len(parts) == 1 and not isinstance(parts[0].step, Constant):
-        return parts[0].then(single_column)
+        return parts[0].then("single_column")
     if any(isinstance(part.kind, Factor) for part in parts):
         texts: list[str | None] = []
         for part in parts:
@@ -68,6 +66,7 @@ def _reverse(x: Vector) -> Vector:
     return Vector.of(x.constant()[::-1])
 
 
+@operation("matrix_column")
 def _pick(x: Value, position: int) -> Floats:
     return np.asarray(x.columns[position]) if isinstance(x, Matrix) else numbers(x)
 
@@ -75,10 +74,11 @@ def _pick(x: Value, position: int) -> Floats:
 def _matrix_column(x: Vector, j: Vector) -> Vector:
     """R's `x[, j]`. A plain number counts as one column, because `scale` gives that here."""
     width = len(x.kind.names) if isinstance(x.kind, Matrix) else 1
-    return x.then(_pick, position=j.whole_number(1, width) - 1)
+    return x.then("matrix_column", position=j.whole_number(1, width) - 1)
 
 
-def _stack(names: tuple[str, ...], *parts: Value) -> Matrix:
+@operation("bind_columns")
+def _stack(*parts: Value, names: tuple[str, ...]) -> Matrix:
     return Matrix(np.array(np.broadcast_arrays(*map(numbers, parts))), names)
 
 
@@ -86,9 +86,10 @@ def bind_columns(parts: list[Vector], names: tuple[str, ...], label: str) -> Vec
     """R's `cbind`."""
     if not parts:
         raise FormulaError("It needs at least one column.")
-    return combine(partial(_stack, names), parts, label)
+    return combine("bind_columns", parts, label, names=names)
 
 
+@operation("event_status")
 def _status(event: Value, censored: float, low: float, high: float) -> Floats:
     status = numbers(event) - censored
     other = (status != 0) & (status != 1) & ~np.isnan(status)
@@ -108,10 +109,12 @@ def _surv(time: Vector, event: Vector | None = None) -> Vector:
     elif isinstance(event.kind, Factor):
         labels = status_events(event.label, levels_of(used_levels(event)).levels) or [""]
         named = Vector.of(text_factor(np.zeros(1, np.int8), labels))
-        status = combine(partial(operate, ("==",)), [event, named], event.label)
+        status = combine("operators", [event, named], event.label, operators=("==",))
     else:
         low, high = extremes(event)
-        status = event.then(_status, censored=float(low >= 1 and high == 2), low=low, high=high)
+        status = event.then(
+            "event_status", censored=float(low >= 1 and high == 2), low=low, high=high
+        )
     return bind_columns([time, status], ("time", "status"), time.label)
 
 

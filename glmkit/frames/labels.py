@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,28 +78,25 @@ def _collation_key(label: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
+@dataclass(frozen=True, eq=False)
 class Labels(Sequence[str]):
     """The labels of numeric keys, written when read: those of a million ids seldom are."""
 
-    def __init__(
-        self,
-        keys: NDArray[Any],
-        write: Callable[[Any], str] = number_label,
-        zone: str | None = None,
-    ) -> None:
-        """With a `zone`, the keys are times, and are written as such."""
-        self.keys, self.write, self.zone = keys, write, zone
+    keys: NDArray[Any]
+    #: With a zone, the keys are times, and are written as such.
+    zone: str | None = None
+    #: Whether the keys were stored in single precision, and so have fewer digits.
+    float32: bool = False
 
-    def with_keys(self, keys: NDArray[Any]) -> Labels:
-        """Other keys, written in the same way."""
-        return Labels(keys, self.write, self.zone)
+    def _write(self, key: Any) -> str:
+        return float32_label(key) if self.float32 else number_label(key)
 
     @cached_property
     def written(self) -> tuple[str, ...]:
         """Every label."""
         if self.zone is not None:
             return tuple(date_labels(self.keys, self.zone))
-        return tuple(map(self.write, self.keys.tolist()))
+        return tuple(map(self._write, self.keys.tolist()))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -109,11 +107,25 @@ class Labels(Sequence[str]):
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice) or self.zone is not None:
             return self.written[position]
-        return self.write(self.keys.item(position))
+        return self._write(self.keys.item(position))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CrossedLabels(Labels):
+    """The labels of pairs. The key of `fast[i]` with `slow[j]` is `i + j * len(fast)`."""
+
+    fast: Sequence[str]
+    slow: Sequence[str]
+    separator: str
+    slow_first: bool
+
+    def _write(self, key: int) -> str:
+        labels = self.fast[key % len(self.fast)], self.slow[key // len(self.fast)]
+        return self.separator.join(labels[::-1] if self.slow_first else labels)
 
 
 def pick_labels(labels: Sequence[str], positions: Ints) -> Sequence[str]:
     """The labels at some positions."""
     if isinstance(labels, Labels):
-        return labels.with_keys(labels.keys[positions])
+        return replace(labels, keys=labels.keys[positions])
     return tuple(labels[position] for position in positions.tolist())

@@ -15,7 +15,6 @@ from glmkit.frames.columns import Factor, Logical, Stored, code_type
 from glmkit.frames.labels import (
     LONG,
     Labels,
-    float32_label,
     label_order,
     number_label,
     pick_labels,
@@ -61,10 +60,11 @@ def as_factor(column: Stored, zone: str | None = None) -> Factor:
             return _keyed(
                 renumber(codes, np.cumsum(present) - 1, len(keys)), Labels(keys, zone=zone)
             )
-    write = float32_label if column.dtype == np.float32 else number_label
     codes, found = pd.factorize(column)
     keys, new_codes = _distinct(found)
-    return _keyed(renumber(codes, new_codes, len(keys)), Labels(keys, write, zone))
+    return _keyed(
+        renumber(codes, new_codes, len(keys)), Labels(keys, zone, column.dtype == np.float32)
+    )
 
 
 def _keyed(codes: Ints, labels: Labels) -> Factor:
@@ -100,7 +100,7 @@ def merge_levels(first: Factor, second: Factor) -> Factor:
         return second if second.count else first
     if isinstance(first.labels, Labels) and isinstance(second.labels, Labels):
         keys, _ = _distinct(np.concatenate(_comparable(first.labels.keys, second.labels.keys)))
-        return _keyed(NO_CODES, first.labels.with_keys(keys))
+        return _keyed(NO_CODES, replace(first.labels, keys=keys))
     if first.levels == second.levels:
         return first
     labels = list(dict.fromkeys(first.levels + second.levels))
