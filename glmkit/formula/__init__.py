@@ -1,6 +1,7 @@
 """R's formulas: syntax, evaluation, terms and factor coding."""
 
 from glmkit.formula.building import build_model, model_matrix
+from glmkit.formula.conversion import formula_text
 from glmkit.formula.formula import Formula, parse, update_formula
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.rows import Counts, ModelFrame, Survival
@@ -19,6 +20,7 @@ __all__ = [
     "TermData",
     "build_model",
     "deparse",
+    "formula_text",
     "model_matrix",
     "parse",
     "parse_expression",

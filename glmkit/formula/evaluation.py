@@ -39,6 +39,7 @@ from glmkit.formula.values import (
     Value,
     kind_if_present,
     merge_kinds,
+    numbers,
 )
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks, Logical
 from glmkit.frames.alignment import refuse_reordered
@@ -244,7 +245,7 @@ class Scope:
         name = call.function.rpartition("::")[2].replace("numpy.", "np.")
         learn = partial(self._learn, trusting=name in _TRUSTING)
         if name == "C":
-            contrast, named = read_contrast(call)
+            contrast, named = read_contrast(call, self.env, lambda n: numbers(learn(n).constant()))
             keywords = {key: learn(node) for key, node in named.items()}
             return partial(factors.with_contrast, contrast, **keywords)
         if name == "cbind":

@@ -9,6 +9,7 @@ from functools import lru_cache
 from glmkit.errors import FormulaError, suggestion
 from glmkit.formula.advice import BAR_MEANING
 from glmkit.formula.algebra import Expansion, Product
+from glmkit.formula.conversion import formula_text
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.syntax import (
     Call,
@@ -55,6 +56,7 @@ def parse(text: str, columns: tuple[str, ...] | None = None) -> Formula:
     >>> parse("y~a*b|id").text
     'y ~ a * b | id'
     """
+    text = formula_text(text)
     parse_expression(text)
     formula = _parse(text, None)
     return _parse(text, columns) if formula.has_dot and columns is not None else formula
@@ -69,7 +71,7 @@ def update_formula(old: str, new: str) -> str:
     'log(y) ~ a + b + x'
     """
     old_left, old_right, old_bar = _sides(old)
-    left, right, bar = _sides(new)
+    left, right, bar = _sides(formula_text(new))
     if left is None:
         left = old_left
     elif old_left is not None:

@@ -1,6 +1,7 @@
 # Records R's model matrices and updated formulas. Run from this folder: Rscript formulas.R
 # It needs R 4.3 or later, which moves a spline's knots off its boundary.
 library(splines)
+contr.sdif <- MASS::contr.sdif
 set.seed(11)
 n <- 36
 d <- data.frame(
@@ -75,7 +76,11 @@ written <- c(
   "c(scale(u)) + as.vector(scale(v)) + as.vector(factor(soil)) + c(wet)",
   "complete.cases(patchy, maybe, gappy) + complete.cases(patchy)", "poly(u, v, degree = 2)",
   "poly(u, v, p, degree = 3, raw = TRUE)", "poly(u, v):site", "factor(factor(soil):factor(site))",
-  "I(factor(gappy):factor(site):factor(wet))", "interaction(soil, site, wet, lex.order = TRUE)"
+  "I(factor(gappy):factor(site):factor(wet))", "interaction(soil, site, wet, lex.order = TRUE)",
+  "C(factor(crop), contr.sdif)", "C(factor(crop), 'contr.sdif') * u",
+  "C(factor(crop), MASS::contr.sdif(4)):site", "C(factor(crop), c(-3, -1, 1, 3))",
+  "C(factor(soil), cbind(first = c(2, -1, -1), rest = c(0, 1, -1))) * site",
+  "C(factor(crop), cbind(c(1, 1, 0, 0), c(0, 1, 0, 5)))"
 )
 
 random_terms <- function(depth) {
