@@ -6,7 +6,9 @@ import difflib
 import sys
 import warnings
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -48,6 +50,14 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     by_folded = {candidate.strip().casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).strip().casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def require_whole(what: str, value: Any, least: int, most: int | None = None) -> None:
+    """Refuse a value that is not a whole number in the range."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise GlmkitError(f"{what} must be a whole number {allowed}, not {value!r}.")
 
 
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:

@@ -35,10 +35,22 @@ class Variance:
     covariance: Covariance
     #: The degrees of freedom of a Wald statistic's t distribution: infinite for a z.
     df: float = math.inf
-    #: None for the model's own. Likelihood-ratio tests and profiles hold only for that.
+    #: What a summary calls it, or None for the model's own.
     description: str | None = None
     #: The most degrees of freedom that a joint test may have.
     largest_test: float = math.inf
+
+    @property
+    def model_based(self) -> bool:
+        """Whether it is the model's own. Likelihood-ratio tests and profiles hold only for that."""
+        return self.description is None
+
+    def require_model_based(self, what: str, remedy: str) -> None:
+        if not self.model_based:
+            raise GlmkitError(
+                f"{what} assumes the model's own variance, which this fit's {self.description} "
+                f"sets aside. {remedy}."
+            )
 
     def of(self, model: Model) -> Variance:
         """The same kind of variance, for another model of the same rows."""
