@@ -23,9 +23,8 @@ def critical_value(level: float, df: float = math.inf) -> float:
 
 def chi_square_tail(statistic: Any, df: Any) -> Any:
     """P(χ²_df ≥ statistic). NaN with no degrees of freedom."""
-    return np.where(np.asarray(df) > 0, scipy.special.chdtrc(df, np.maximum(statistic, 0)), np.nan)[
-        ()
-    ]
+    tail = scipy.special.chdtrc(df, np.maximum(statistic, 0))
+    return np.where(np.asarray(df) > 0, tail, np.nan)[()]
 
 
 def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
@@ -34,25 +33,25 @@ def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
     return np.where(np.asarray(df) > 0, tail, np.nan)[()]
 
 
+@np.errstate(all="ignore")
 def wald_table(
     estimate: Floats, std_error: Floats, index: Any, level: float, df: float = math.inf
 ) -> pd.DataFrame:
     """The columns of `tidy`. An estimate that is fixed, with no error, gets no test."""
     half_width = critical_value(level, df) * std_error
-    with np.errstate(all="ignore"):
-        statistic = np.where(std_error > 0, estimate / std_error, np.nan)
-        below = -np.abs(statistic)
-        tail = scipy.special.ndtr(below) if math.isinf(df) else scipy.special.stdtr(df, below)
-        values = [
-            estimate,
-            std_error,
-            statistic,
-            2 * tail,
-            estimate - half_width,
-            estimate + half_width,
-        ]
+    statistic = np.where(std_error > 0, estimate / std_error, np.nan)
+    below = -np.abs(statistic)
+    tail = scipy.special.ndtr(below) if math.isinf(df) else scipy.special.stdtr(df, below)
+    limits = estimate - half_width, estimate + half_width
     columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
-    return pd.DataFrame(np.transpose(values), index, columns)
+    values = np.transpose([estimate, std_error, statistic, 2 * tail, *limits])
+    return pd.DataFrame(values, index, columns)
+
+
+@np.errstate(over="ignore")
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """With the estimates and their limits as ratios."""
+    return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "conf_low", "conf_high")})
 
 
 @np.errstate(all="ignore")
@@ -86,14 +85,10 @@ def limits_in_range(
 
 
 def table_in_range(
-    estimate: Floats,
-    std_error: Floats,
-    valid_range: tuple[float, float],
-    index: Any,
-    level: float,
-    df: float,
+    table: pd.DataFrame, valid_range: tuple[float, float], level: float, df: float
 ) -> pd.DataFrame:
-    """The columns of `tidy`, with the test and the limits on the scale of `limits_in_range`."""
-    table = wald_table(*_on_inner_scale(estimate, std_error, valid_range), index, level, df)
+    """A Wald table, with its test and limits moved to the scale of `limits_in_range`."""
+    estimate, std_error = table[["estimate", "std_error"]].to_numpy().T
+    table = wald_table(*_on_inner_scale(estimate, std_error, valid_range), table.index, level, df)
     low, high = limits_in_range(estimate, critical_value(level, df) * std_error, valid_range)
     return table.assign(estimate=estimate, std_error=std_error, conf_low=low, conf_high=high)

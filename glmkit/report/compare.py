@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.wald import exponentiated
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.summary import FitStatistics
@@ -18,7 +19,6 @@ from glmkit.report.table import Fold, Note, Table
 # A row's term, which is None for an intercept or threshold, and its label.
 _Key: TypeAlias = tuple[str | None, str]
 
-_VALUES = ["estimate", "conf_low", "conf_high"]
 _STATISTICS: list[tuple[str, str, Callable[[float], str]]] = [
     ("Observations", "nobs", numbers.count),
     ("Residual df", "df_residual", numbers.count),
@@ -99,18 +99,13 @@ def comparison(
         footer=list(_statistics(fits)),
         legend=numbers.SIGNIFICANCE_LEGEND,
     )
-    return Comparison(
-        table, pd.concat(frames, keys=list(columns), names=["model", "coefficient"]), notes
-    )
+    frame = pd.concat(frames, keys=list(columns), names=["model", "coefficient"])
+    return Comparison(table, frame, notes)
 
 
 def _shown_values(fit: ComparedFit, exponentiate: bool) -> pd.DataFrame:
-    frame = fit.tidy[[*_VALUES, "p_value"]]
-    if not exponentiate:
-        return frame
-    slopes = frame[frame.index.isin(list(fit.terms))]
-    with np.errstate(over="ignore"):
-        return slopes.assign(**{name: np.exp(slopes[name]) for name in _VALUES})
+    frame = fit.tidy[["estimate", "conf_low", "conf_high", "p_value"]]
+    return exponentiated(frame[frame.index.isin(list(fit.terms))]) if exponentiate else frame
 
 
 def _entries(fit: ComparedFit, frame: pd.DataFrame) -> Iterator[tuple[_Key, list[float] | None]]:

@@ -38,9 +38,7 @@ def diagnostics(
     _scatter(first, points["fitted"], points["residual"], colour=shades)
     first.axhline(0, **REFERENCE)
     half_width = 2 / np.sqrt(trend["rows"])
-    first.fill_between(
-        trend["fitted"], -half_width, half_width, color=ORANGE, alpha=0.15, linewidth=0
-    )
+    first.fill_between(trend["fitted"], -half_width, half_width, color=ORANGE, alpha=0.15, lw=0)
     first.plot(trend["fitted"], trend["residual"], **line)
     first.set(title="Residuals against fitted", xlabel=fitted, ylabel=residual)
 
@@ -55,9 +53,7 @@ def diagnostics(
     if cases is not None:
         _bubbles(page.axes[3], cases, "std_residual", labelled)
         page.axes[3].set(title="Residuals against leverage", ylabel="Standardised residual")
-    thinned = (
-        " Points are a sample, with the extremes in grey." if not points["drawn"].all() else ""
-    )
+    thinned = "" if points["drawn"].all() else " Points are a sample, with the extremes in grey."
     areas = "" if cases is None else " Circles grow with Cook's distance."
     if page.whole:
         page.caption(
@@ -78,34 +74,22 @@ def influence(ax: Any, cases: pd.DataFrame, labelled: int, title: str) -> Any:
 def _bubbles(ax: Axes, cases: pd.DataFrame, residual: str, labelled: int) -> None:
     cases = cases[np.isfinite(cases["cooks_d"])]
     share = cases["cooks_d"] / (cases["cooks_d"].max() or 1.0)
-    _scatter(
-        ax,
-        cases["hat"],
-        cases[residual],
-        (4 + 60 * share) if len(cases) > 500 else (12 + 160 * share),
-    )
+    sizes = 4 + 60 * share if len(cases) > 500 else 12 + 160 * share
+    _scatter(ax, cases["hat"], cases[residual], sizes)
     ax.axhline(0, **REFERENCE)
     ax.set_xlabel("Leverage")
     ax.margins(0.1)
     ax.locator_params("x", nbins=5)
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
     # From the top down, each label is kept a line below the one before it.
-    (bottom, top), ceiling = ax.get_ylim(), np.inf
+    (bottom, top), height = ax.get_ylim(), np.inf
     line, gap = 0.065 * (top - bottom), 0.06 * np.ptp(ax.get_xlim())
     worst = cases.nlargest(labelled, "cooks_d").sort_values(residual, ascending=False)
-    for label, x, y in zip(
-        texts(list(worst.index), 16, 1), worst["hat"], worst[residual], strict=True
-    ):
-        ceiling = min(y + line, ceiling - line)
-        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6}
-        ax.annotate(
-            label,
-            (x, y),
-            (x + gap, ceiling),
-            va="center",
-            size="small",
-            arrowprops=leader,
-        )
+    labels = texts(list(worst.index), 16, 1)
+    leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6}
+    for label, x, y in zip(labels, worst["hat"], worst[residual], strict=True):
+        height = min(y + line, height - line)
+        ax.annotate(label, (x, y), (x + gap, height), va="center", size="small", arrowprops=leader)
 
 
 def calibration(ax: Any, curves: Sequence[Floats], categories: Sequence[str], quantity: str) -> Any:

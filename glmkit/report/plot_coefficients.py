@@ -45,11 +45,8 @@ def forest(
         panel.xaxis.set_major_formatter("{x:g}")
     panel.axvline(float(place(0.0)), **REFERENCE)
     panel.hlines(y, low, high, color=BLUE, linewidth=1.6)
-    for marker, rows in {
-        "o": abs(values[0]) < bound,
-        ">": values[0] >= bound,
-        "<": values[0] <= -bound,
-    }.items():
+    markers = {"o": abs(values[0]) < bound, ">": values[0] >= bound, "<": values[0] <= -bound}
+    for marker, rows in markers.items():
         panel.plot(estimate[rows], y[rows], marker, color=BLUE, clip_on=False)
     # Axes that were given have a height of their own, which the labels must share.
     line_height = 72 * panel.bbox.height / panel.figure.dpi / (len(table) * lines)
@@ -82,9 +79,8 @@ def profiles(
 ) -> Any:
     """Each curve is a coefficient's values and log-likelihoods. Its limits lie at `cutoff`."""
     page, labels = canvas(ax, len(curves)), texts(list(curves), 36)
-    for panel, label, (name, (values, heights)) in zip(
-        page.axes, labels, curves.items(), strict=True
-    ):
+    for panel, label, name in zip(page.axes, labels, curves, strict=True):
+        values, heights = curves[name]
         low, high = ends = limits.loc[name].to_numpy(float)
         panel.plot(values, np.where(np.isfinite(heights), heights, np.nan), color=BLUE, linewidth=2)
         panel.axhline(cutoff, **REFERENCE)

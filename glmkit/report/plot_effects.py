@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Patch
 
 from glmkit.arrays import Floats
-from glmkit.inference.effects.settings import Grid, Variable
+from glmkit.families.links import DistributionLink
+from glmkit.inference.effects.settings import Axis, Grid
 from glmkit.report.canvas import (
     REFERENCE,
     Canvas,
@@ -27,7 +28,7 @@ from glmkit.report.canvas import (
 )
 
 
-def _positions(along: Variable) -> Floats:
+def _positions(along: Axis) -> Floats:
     return np.array(along.values if along.continuous else range(len(along.values)), float)
 
 
@@ -52,7 +53,7 @@ def _settings(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {written(value)}" for name, value in values.items())
 
 
-def _curves(ax: Axes, along: Variable, values: Floats, palette: Sequence[Any]) -> list[Any]:
+def _curves(ax: Axes, along: Axis, values: Floats, palette: Sequence[Any]) -> list[Any]:
     """`values` is 3 × curves × positions."""
     x, handles, count = _positions(along), [], values.shape[1]
     values = np.where(np.isfinite(values), values, np.nan)
@@ -77,7 +78,7 @@ def by_group(ax: Any, grid: Grid, values: Floats, quantity: str) -> Any:
 
 
 def by_category(
-    ax: Any, grid: Grid, values: Floats, quantity: str, categories: Variable, *, ordered: bool
+    ax: Any, grid: Grid, values: Floats, quantity: str, categories: Axis, *, ordered: bool
 ) -> Any:
     """A panel for each group. `values` is 3 × groups × categories × positions."""
     page = canvas(ax, values.shape[1], share=True)
@@ -88,7 +89,7 @@ def by_category(
     return _finish(page, grid, quantity, by_panel=True)
 
 
-def stacked(ax: Any, grid: Grid, chances: Floats, categories: Variable, *, ordered: bool) -> Any:
+def stacked(ax: Any, grid: Grid, chances: Floats, categories: Axis, *, ordered: bool) -> Any:
     """`chances` is groups × categories × positions."""
     page, x = canvas(ax, len(chances), share=True), _positions(grid.along)
     palette = colours(len(categories.values), ordered=ordered)
@@ -105,7 +106,7 @@ def stacked(ax: Any, grid: Grid, chances: Floats, categories: Variable, *, order
     return _finish(page, grid, "Probability", by_panel=True)
 
 
-def _patches(page: Canvas, palette: Sequence[Any], categories: Variable) -> None:
+def _patches(page: Canvas, palette: Sequence[Any], categories: Axis) -> None:
     """A legend in the order of the drawing, with the highest category on top."""
     page.legend([Patch(color=c) for c in palette[::-1]], categories.values[::-1], categories.name)
 
@@ -114,13 +115,13 @@ def latent(
     ax: Any,
     grid: Grid,
     distributions: tuple[Floats, Floats, Floats],
-    density: Callable[[Floats], Floats],
-    span: Floats,
-    categories: Variable,
+    link: DistributionLink,
+    categories: Axis,
     marked: Sequence[Any],
 ) -> Any:
-    """`density` is that of the standard error term. It is drawn over `span`, at up to four of
-    the `marked` values along the axis."""
+    """The density that `link` implies, at up to four of the `marked` values along the axis."""
+    # Heavy tails are cut short, or they would leave no room for the rest.
+    span = np.clip(link(np.array([0.002, 0.998])), -8, 8)
     thresholds, centres, spreads = distributions
     page, x = canvas(ax, len(centres), share=True), _positions(grid.along)
     palette = colours(len(categories.values), ordered=True)
@@ -130,7 +131,7 @@ def latent(
         shown = np.searchsorted(x, np.array(marked, float)[chosen])
         width = 0.2 * (np.ptp(x) or 1.0)
     standard = np.linspace(span[0], span[1], 200)
-    stretch = width * spreads[:, shown].min() / density(standard).max()
+    stretch = width * spreads[:, shown].min() / link.mean(standard).slope.max()
     for panel, centre, spread in zip(page.axes, centres, spreads, strict=True):
         for threshold in thresholds:
             panel.axhline(threshold, **REFERENCE)
@@ -139,7 +140,7 @@ def latent(
             edges = np.clip([ends[0], *thresholds, ends[1]], *ends)
             for (low, high), colour in zip(pairwise(edges), palette, strict=True):
                 y = np.linspace(low, high, 80)
-                height = stretch * density((y - centre[k]) / spread[k]) / spread[k]
+                height = stretch * link.mean((y - centre[k]) / spread[k]).slope / spread[k]
                 panel.fill_betweenx(y, x[k], x[k] + height, color=colour, linewidth=0, zorder=2)
         ink = panel.xaxis.label.get_color()
         panel.plot(x, centre, color=ink, marker="o", markersize=4, markevery=list(shown), zorder=3)

@@ -10,7 +10,8 @@ from typing import Any
 
 from glmkit.errors import GlmkitError
 from glmkit.inference.checks.outcomes import has_outcomes
-from glmkit.inference.effects.settings import MAX_GROUPS, variables
+from glmkit.inference.effects.settings import MAX_GROUPS
+from glmkit.inference.effects.variables import in_terms
 from glmkit.model import Model
 from glmkit.report.document import Document
 from glmkit.report.page import Picture, Section, page, picture
@@ -55,7 +56,7 @@ def _figure(caption: str, plot: Callable[..., Any], *values: Any, **options: Any
 
 def _sections(fit: Any, model: Model) -> Iterator[Section]:
     family, plot, ratios = model.family, fit.plot, model.stats.description.ratio is not None
-    names = variables(model)
+    names = in_terms(model.spec)
     # A row's label may identify a person, so neither the summary nor a plot names one.
     estimates = [fit._summary(ratios and bool(names), name_rows=False)]
     if names:
@@ -86,7 +87,7 @@ def _discrimination(fit: Any) -> Document:
 def _predictions(plot: Any, model: Model, names: list[str]) -> Iterator[Picture | str]:
     family = model.family
     few = 0 < len(family.classes) <= MAX_GROUPS
-    if "survival" in family.prediction_types:
+    if family.censored:
         yield _figure("Fitted survival curves", plot.survival, *names[:1])
     for name in names[:_EFFECTS]:
         partners = [t.data_columns - {name} for t in model.spec.terms if name in t.data_columns]

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from glmkit.errors import GlmkitError, LimitError, require_choice
-from glmkit.families.links import DistributionLink
 from glmkit.families.slots import SHARED
 from glmkit.inference.checks import diagnostics
 from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_by_location
 from glmkit.inference.effects import settings
-from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Grid, Variable
+from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
+from glmkit.inference.effects.variables import in_terms
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
@@ -63,19 +63,13 @@ class Plots:
             points, trend = (t.assign(fitted=t["fitted"] - centre) for t in (points, trend))
         elif family.categories:
             fitted = "Mean category, from 0" if family.ordered else "1 − P(first category)"
-        cases = diagnostics.influence_points(model, seed) if self._has_cases() else None
+        has_cases = "independent rows" in model.objective.capabilities
+        cases = diagnostics.influence_points(model, seed) if has_cases else None
         return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
 
     def _of_event(self, quantity: str) -> str:
         event = self._model.stats.description.event
         return f"{quantity} of {event}" if event else quantity
-
-    def _has_cases(self) -> bool:
-        try:
-            self._model.objective.require("independent rows", "Leverage")
-        except GlmkitError:
-            return False
-        return True
 
     def influence(self, *, labels: int = 3, seed: int = 0, ax: Any = None) -> Any:
         """Studentised residuals against leverage, sized by Cook's distance.
@@ -134,9 +128,9 @@ class Plots:
         if kind == "stacked":
             return plot_effects.stacked(ax, grid, values[0], categories, ordered=ordered)
         if kind == "cumulative":
-            categories = Variable(categories.name, [f"≤ {k}" for k in categories.values[:-1]])
+            categories = Axis(categories.name, [f"≤ {k}" for k in categories.values[:-1]])
         elif kind == "link":
-            categories = Variable(categories.name, list(family.equations))
+            categories = Axis(categories.name, list(family.equations))
         quantities = {"response": "Probability", "cumulative": "Cumulative probability"}
         quantity = quantities.get(kind, f"Linear predictor of {name}")
         return plot_effects.by_category(ax, grid, values, quantity, categories, ordered=ordered)
@@ -144,7 +138,7 @@ class Plots:
     def _quantity(self, kind: str) -> str:
         if kind == "link":
             return self._of_event("Linear predictor")
-        if self._model.spec.response.kind == "survival":
+        if self._model.family.censored:
             return "Time to event, exp(xβ)"
         if self._model.stats.description.event:
             return self._of_event("Probability")
@@ -156,19 +150,19 @@ class Plots:
 
     def _grid(self, variable: str | None, by: str | None, at: Settings) -> Grid:
         if variable is None:
-            variable = next((n for n in settings.variables(self._model) if n != by), None)
+            variable = next((n for n in in_terms(self._model.spec) if n != by), None)
         if variable is None:
             raise GlmkitError("The model has no variable to plot its predictions against.")
         return settings.grid(self._model, self._seen, variable, by, at)
 
-    def _categories(self) -> Variable:
+    def _categories(self) -> Axis:
         family = self._model.family
         if len(family.classes) > MAX_GROUPS:
             raise LimitError(
                 f"{family.response_name} has {len(family.classes):,} categories, and the plot has "
                 f"room for {MAX_GROUPS}. Use plot.effect(type='mean'), or plot predict() yourself."
             )
-        return Variable("outcome" if family.grouped else family.response_name, list(family.classes))
+        return Axis("outcome" if family.grouped else family.response_name, list(family.classes))
 
     def latent(
         self,
@@ -185,18 +179,9 @@ class Plots:
         model, chosen = self._model, self._grid(variable, by, at)
         grid = _filled(chosen)
         distributions = settings.latent_distributions(model, grid)
-        link: DistributionLink = vars(model.family)["link"]
-        # Heavy tails are cut short, or they would leave no room for the rest.
-        span = np.clip(link(np.array([0.002, 0.998])), -8, 8)
-        return plot_effects.latent(
-            ax,
-            grid,
-            distributions,
-            lambda z: link.mean(z).slope,
-            span,
-            self._categories(),
-            chosen.along.values,
-        )
+        assert model.family.latent
+        link, categories, marked = model.family.latent.link, self._categories(), chosen.along.values
+        return plot_effects.latent(ax, grid, distributions, link, categories, marked)
 
     def survival(
         self,
@@ -209,7 +194,7 @@ class Plots:
     ) -> Any:
         """The fitted P(T > t) with bands, for each value of `by`, over the follow-up or `until`."""
         model = self._model
-        if "survival" not in model.family.prediction_types:
+        if not model.family.censored:
             raise GlmkitError(
                 "Only a model of Surv() times has survival curves. Use plot.effect()."
             )
@@ -217,7 +202,7 @@ class Plots:
         times = longest * np.linspace(0, 1, 120) ** 2
         grid = settings.grid(model, self._seen, None, by, at)
         values = settings.predictions(model, grid, "survival", level, times)[..., 0]
-        grid = replace(grid, along=Variable("Time", times.tolist(), continuous=True))
+        grid = replace(grid, along=Axis("Time", times.tolist(), continuous=True))
         return plot_effects.by_group(ax, grid, values, "Probability of survival")
 
     def coef(
@@ -257,7 +242,7 @@ class Plots:
             slopes = ~coefficients.is_intercept & ~coefficients.aliased
             names = coefficients.names[slopes if slopes.any() else ~coefficients.aliased]
         else:
-            names = confidence_limits(self._model, 0.95, "wald", terms).index
+            names = coefficients.names[coefficients.chosen(terms)]
         if not 0 < len(names) <= limit:
             raise LimitError(
                 f"There are {len(names):,} coefficients to plot, and room for 1 to {limit}. "
@@ -279,9 +264,8 @@ class Plots:
         limits = confidence_limits(model, level, "profile", names)
         cutoff = top - critical_value(level, model.variance.df) ** 2 / 2
         quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
-        return plot_coefficients.profiles(
-            ax, curves, limits, cutoff, quantity, model.stats.description.direction
-        )
+        direction = model.stats.description.direction
+        return plot_coefficients.profiles(ax, curves, limits, cutoff, quantity, direction)
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
@@ -295,9 +279,8 @@ class Plots:
         table = table[table["coefficient"].isin(names)]
         if table.empty:
             raise GlmkitError(f"{terms!r} has no shared slope. Use plot.coef().")
-        return plot_coefficients.slopes_by_cut(
-            ax, table, critical_value(level), model.stats.description.direction
-        )
+        direction = model.stats.description.direction
+        return plot_coefficients.slopes_by_cut(ax, table, critical_value(level), direction)
 
 
 def _filled(grid: Grid) -> Grid:

@@ -17,15 +17,14 @@ from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
 from glmkit.inference.overview import least_squares_statistics, status_notes
-from glmkit.inference.wald import wald_table
-from glmkit.model import Model
+from glmkit.inference.wald import exponentiated, wald_table
+from glmkit.model import Estimates
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
 from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
 from glmkit.report.tests import INFINITE_NOTE
 from glmkit.result.intervals import Intervals
 
-_ESTIMATES = ["estimate", "conf_low", "conf_high"]
 _BASIS = re.compile(r"(\w+::)?(ns|bs|poly)\(")
 _BASIS_NOTE = (
     "The coefficients of a spline or polynomial describe a curve together, and none is a ratio by "
@@ -60,9 +59,8 @@ class Summaries(Intervals):
         if ci != "wald":
             table[["conf_low", "conf_high"]] = self.confint(level, ci, terms=terms).to_numpy()
         if exponentiate:
-            ratios = ~(coefficients.is_threshold[chosen])
-            with np.errstate(over="ignore"):
-                table.loc[ratios, _ESTIMATES] = np.exp(table.loc[ratios, _ESTIMATES].to_numpy())
+            ratios = ~coefficients.is_threshold[chosen]
+            table.loc[ratios] = exponentiated(table).to_numpy()[ratios]
         return table
 
     def summary(self, exponentiate: bool = False) -> Summary:
@@ -134,12 +132,12 @@ def _is_basis(term: Term) -> bool:
     return trends or any(map(_BASIS.match, term.covariates))
 
 
-def in_basis(model: Model) -> Bools:
+def in_basis(model: Estimates) -> Bools:
     """The coefficients of splines, polynomials and an ordered factor's polynomial contrasts."""
     return np.array(list(map(_is_basis, model.spec.terms)), bool)[model.coefficients.term]
 
 
-def _ratio_notes(model: Model) -> Iterator[str]:
+def _ratio_notes(model: Estimates) -> Iterator[str]:
     if in_basis(model).any():
         yield _BASIS_NOTE
     slopes = model.coef[model.finite & ~model.coefficients.is_intercept]
@@ -148,18 +146,15 @@ def _ratio_notes(model: Model) -> Iterator[str]:
 
 
 def _sections(
-    model: Model, table: pd.DataFrame, exponentiate: bool
+    model: Estimates, table: pd.DataFrame, exponentiate: bool
 ) -> Iterator[CoefficientSection]:
     coefficients, family = model.coefficients, model.family
     ratio = (model.stats.description.ratio or "exp(Estimate)") if exponentiate else None
 
     def section(title: str, rows: Any, ratio: str | None) -> CoefficientSection:
-        frame = table[rows & ~coefficients.is_intercept] if ratio else table[rows]
-        if ratio:
-            frame = _exponentiated(frame)
-        return CoefficientSection(
-            title, frame, ratio=ratio, aliased=int(coefficients.aliased[rows].sum())
-        )
+        frame = exponentiated(table[rows & ~coefficients.is_intercept]) if ratio else table[rows]
+        aliased = int(coefficients.aliased[rows].sum())
+        return CoefficientSection(title, frame, ratio=ratio, aliased=aliased)
 
     thresholds, basis = coefficients.is_threshold, in_basis(model) & exponentiate
     location = np.isin(coefficients.part, [CATEGORY, SHARED.part]) & ~thresholds & ~basis
@@ -184,12 +179,7 @@ def _sections(
         yield CoefficientSection("Distribution", frame.assign(statistic=np.nan), tests=False)
 
 
-def _exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
-    with np.errstate(over="ignore"):
-        return frame.assign(**{name: np.exp(frame[name]) for name in _ESTIMATES})
-
-
-def hazard_ratios(model: Model, level: float = 0.95) -> pd.DataFrame:
+def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
     slopes = np.flatnonzero(~model.coefficients.is_intercept & ~in_basis(model))
     scale, gradient = model.ancillary.get("scale", (1.0, np.zeros(1)))
@@ -197,10 +187,10 @@ def hazard_ratios(model: Model, level: float = 0.95) -> pd.DataFrame:
     by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
     errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
-    return _exponentiated(wald_table(log_ratios, errors, model.coefficients.names[slopes], level))
+    return exponentiated(wald_table(log_ratios, errors, model.coefficients.names[slopes], level))
 
 
-def _statistics(model: Model) -> FitStatistics:
+def _statistics(model: Estimates) -> FitStatistics:
     family = model.family
     fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
     if family.moments and not family.least_squares:
@@ -220,32 +210,25 @@ def _statistics(model: Model) -> FitStatistics:
     return FitStatistics(**fields, dropped=model.spec.dropped, iterations=iterations)
 
 
-def _method_notes(model: Model, exponentiate: bool) -> Iterator[str]:
+def _method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
+    stats = model.stats
     if exponentiate:
-        yield "The limits are Wald limits." + (
-            ""
-            if model.stats.description.ratio
-            else " In this model exp(Estimate) is not a ratio of odds."
-        )
+        caution = " In this model exp(Estimate) is not a ratio of odds."
+        yield "The limits are Wald limits." + ("" if stats.description.ratio else caution)
         yield from _ratio_notes(model)
         if np.isinf(model.coef).any():
             yield INFINITE_NOTE
-    if model.family.categories and model.stats.cases != model.stats.nobs:
-        cases = model.stats.cases
-        yield f"With their counts and weights, the rows stand for {cases:,.8g} responses."
-    slopes = model.stats.df_null - model.stats.df_residual
-    if (
-        model.family.least_squares
-        and model.stats.has_deviance
-        and slopes > model.variance.largest_test
-    ):
+    if model.family.categories and stats.cases != stats.nobs:
+        yield f"With their counts and weights, the rows stand for {stats.cases:,.8g} responses."
+    slopes = stats.df_null - stats.df_residual
+    if model.family.least_squares and stats.has_deviance and slopes > model.variance.largest_test:
         yield "There are too few clusters for an F test of all the slopes."
     if model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
             "and drop1() give penalised intervals and tests, which are better than Wald's here."
         )
-    if model.variance.description:
+    if not model.variance.model_based:
         yield f"Standard errors: {model.variance.description}."
     elif model.information != model.family.default_information:
         yield f"Standard errors: {model.information} information."
@@ -271,23 +254,13 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not all(isinstance(f, Summaries) for f in fits.values()):
         raise GlmkitError('compare takes a dict of fits by label: {"Crude": m0, "Adjusted": m1}.')
-    models, names = (
-        [fit._model for fit in fits.values()],
-        None if terms is None else as_names(terms),
-    )
+    models = [fit._model for fit in fits.values()]
+    names = None if terms is None else as_names(terms)
     for name in names or ():
         if models and not any(len(model.coefficients.matching(name)) for model in models):
             models[-1].coefficients.chosen(name)
     notes = []
-    if (
-        len(
-            {
-                (model.spec.response.name, model.stats.nobs, model.family.discrete)
-                for model in models
-            }
-        )
-        > 1
-    ):
+    if len({(m.spec.response.name, m.stats.nobs, m.family.discrete) for m in models}) > 1:
         notes.append(
             "These fits model different responses or rows, so their deviances, log-likelihoods, "
             "AIC and BIC cannot be compared."
@@ -301,10 +274,10 @@ def compare(
     return comparison(columns, exponentiate, notes)
 
 
-def _comparison_notes(model: Model, exponentiate: bool) -> Iterator[str]:
+def _comparison_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
     if model.family.categories:
         yield model.stats.description.direction
-    if model.variance.description:
+    if not model.variance.model_based:
         yield f"intervals and stars use the {model.variance.description}."
     if exponentiate:
         yield from _ratio_notes(model)
@@ -329,10 +302,6 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
         statistics = replace(statistics, loglik=model.stats.loglik)
     ratio = model.stats.description.ratio or "exp(Estimate)"
     own = names and [name for name in names if len(coefficients.matching(name))]
-    table, bases = (
-        fit.tidy(False, level, ci, terms=own),
-        [t.label for t in spec.terms if _is_basis(t)],
-    )
-    return ComparedFit(
-        table, terms, references, statistics, ratio, level, bases, model.stats.description.event
-    )
+    table, event = fit.tidy(False, level, ci, terms=own), model.stats.description.event
+    bases = [term.label for term in spec.terms if _is_basis(term)]
+    return ComparedFit(table, terms, references, statistics, ratio, level, bases, event)

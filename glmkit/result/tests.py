@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.model import Model
 from glmkit.report.tests import TestTable
 from glmkit.result.attributes import Attributes
-
-if TYPE_CHECKING:
-    from glmkit.inference.testing.anova import Tests
 
 
 class Testing(Attributes):
@@ -27,9 +23,9 @@ class Testing(Attributes):
         >>> m.drop1().frame.statistic.round(2).tolist()
         [nan, 26.93, 11.04]
         """
-        from glmkit.inference.testing import anova as tables
+        from glmkit.inference.testing.anova import single_deletions
 
-        return _table(tables.single_deletions(self._model, test), self._model)
+        return TestTable(*single_deletions(self._model, test))
 
     def hypothesis(self, *equations: str) -> TestTable:
         """Wald tests of equations in the coefficients. The last row tests them jointly.
@@ -46,7 +42,7 @@ class Testing(Attributes):
         from glmkit.inference.testing.hypotheses import hypotheses
 
         listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
-        return _table(hypotheses(self._model, listed), self._model)
+        return TestTable(*hypotheses(self._model, listed))
 
     def estimate(self, expression: str | Iterable[str], level: float = 0.95) -> pd.DataFrame:
         """One or several functions of the coefficients, with the columns of `tidy`.
@@ -101,11 +97,5 @@ def anova(
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
         return TestTable(*tables.bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
-        return _table(tables.between(models, test), max(models, key=lambda model: model.stats.rank))
-    return _table(by_type[type](models[0], test), models[0])
-
-
-def _table(tests: Tests, model: Model) -> TestTable:
-    from glmkit.inference.testing.anova import within_capacity
-
-    return TestTable(*within_capacity(tests, model))
+        return TestTable(*tables.between(models, test))
+    return TestTable(*by_type[type](models[0], test))

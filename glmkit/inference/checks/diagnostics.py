@@ -13,7 +13,7 @@ from scipy import special
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
-from glmkit.errors import GlmkitError, LimitError
+from glmkit.errors import GlmkitError, LimitError, require_whole
 from glmkit.families.slots import Outcome, unbounded, weighted
 from glmkit.frames import Blocks
 from glmkit.inference.checks.influence import Influence
@@ -23,12 +23,13 @@ from glmkit.inference.checks.outcomes import (
     exposure,
     group_limits,
     group_totals,
+    grouped,
     has_outcomes,
     models_rates,
     observed,
     ranking,
 )
-from glmkit.inference.checks.residuals import QuantileResiduals, require_seed, scaled_residuals
+from glmkit.inference.checks.residuals import QuantileResiduals, scaled_residuals
 from glmkit.inference.effects.settings import MAX_GROUPS
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
@@ -42,7 +43,7 @@ _MOST_REPEATS = 200_000
 
 def influence_points(model: Model, seed: int) -> pd.DataFrame:
     """Some rows of `influence()`, among them the most extreme."""
-    require_seed(seed)
+    require_whole("seed", seed, 0)
     measures, rate = Influence.of(model).measures, _POINTS / model.objective.rows
 
     def table(block: Block) -> pd.DataFrame:
@@ -84,9 +85,8 @@ def residual_points(model: Model, seed: int) -> tuple[str, pd.DataFrame, pd.Data
         raise GlmkitError("The model fits every row exactly, so there are no residuals to plot.")
     # An extreme point stands for itself, and the others share the rest of the rows.
     extreme = points["extreme"].to_numpy()
-    stands_for = np.where(
-        extreme, 1.0, (tables.sum(len) - extreme.sum()) / max((~extreme).sum(), 1)
-    )
+    share = (tables.sum(len) - extreme.sum()) / max((~extreme).sum(), 1)
+    stands_for = np.where(extreme, 1.0, share)
     points["normal"] = special.ndtri((stands_for.cumsum() - stands_for / 2) / stands_for.sum())
 
     fitted = points["fitted"][np.isfinite(points["fitted"])].to_numpy()
@@ -96,7 +96,7 @@ def residual_points(model: Model, seed: int) -> tuple[str, pd.DataFrame, pd.Data
     def totals(table: pd.DataFrame) -> Floats:
         x, residual = table[np.isfinite(table["fitted"])][["fitted", "residual"]].to_numpy().T
         values = [np.ones_like(x), x, residual, np.sqrt(np.abs(residual))]
-        return np.array([np.bincount(np.searchsorted(limits, x), v, bins) for v in values], float)
+        return grouped(limits, x).totals(np.array(values))
 
     sums = tables.sum(totals)
     sums = sums[:, sums[0] > 0]
@@ -176,9 +176,7 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
             f"A calibration plot has room for {MAX_GROUPS} categories, and there are "
             f"{len(family.classes):,}. Use plot.diagnostics()."
         )
-    if not isinstance(groups, int | np.integer) or not 2 <= groups <= 100:
-        raise GlmkitError(f"groups must be a whole number from 2 to 100, not {groups!r}.")
-
+    require_whole("groups", groups, 2, 100)
     rates = models_rates(model)
 
     def curve(k: int) -> Floats:

@@ -9,11 +9,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
-from glmkit.inference.checks.outcomes import (
-    TIED,
-    observed,
-    ranking,
-)
+from glmkit.inference.checks.outcomes import TIED, observed, ranking
 from glmkit.inference.overview import least_squares_statistics
 from glmkit.model import Model
 from glmkit.solve.maximise import maximise
@@ -24,21 +20,22 @@ _OPTIONAL = ("r_squared", "adj_r_squared", "mcfadden", "nagelkerke", "concordanc
 @np.errstate(all="ignore")
 def glance(model: Model) -> pd.DataFrame:
     """Every family has the same columns, so that the rows of several fits stack."""
+    stats = model.stats
     row = {
-        "nobs": model.stats.nobs,
-        "df_residual": model.stats.df_residual,
-        "df_null": model.stats.df_null,
-        "deviance": model.stats.deviance,
-        "null_deviance": model.stats.null_deviance,
-        "loglik": model.stats.loglik,
-        "aic": model.stats.criterion(2),
-        "bic": model.stats.criterion(math.log(model.stats.nobs)),
-        "dispersion": model.stats.dispersion,
+        "nobs": stats.nobs,
+        "df_residual": stats.df_residual,
+        "df_null": stats.df_null,
+        "deviance": stats.deviance,
+        "null_deviance": stats.null_deviance,
+        "loglik": stats.loglik,
+        "aic": stats.criterion(2),
+        "bic": stats.criterion(math.log(stats.nobs)),
+        "dispersion": stats.dispersion,
     }
     found = {"concordance": concordance(model)}
-    if model.stats.has_deviance and model.family.least_squares:
+    if stats.has_deviance and model.family.least_squares:
         found |= least_squares_statistics(model)
-    if model.stats.has_deviance and model.stats.has_likelihood and model.family.discrete:
+    if stats.has_deviance and stats.has_likelihood and model.family.discrete:
         found |= _pseudo_r_squared(model)
     return pd.DataFrame([row | {name: found.get(name, math.nan) for name in _OPTIONAL}])
 
@@ -48,7 +45,7 @@ def _pseudo_r_squared(model: Model) -> dict[str, float]:
     family, loglik, count = model.family, model.stats.loglik, float(model.stats.nobs)
     gain = (model.stats.null_deviance - model.stats.deviance) / 2
     if family.ancillary and math.isfinite(gain):
-        # The null deviance keeps the model's θ, and the null likelihood has its own.
+        # The null deviance keeps the negative binomial's θ, and the null likelihood refits it.
         gain = model.solution.value - maximise(model.objective.without_predictors()).value
     if family.categories or (family.binary and family.moments):
         loglik = model.solution.total(lambda y, eta: family.derivatives(y, eta).loglik)
@@ -77,9 +74,8 @@ def concordance(model: Model) -> float:
             return np.array([scores(block), y, weights, exact])
         shares = observed(family, block)
         levels, rows = np.nonzero(shares)
-        return np.array(
-            [scores(block)[rows], levels, (shares * weights)[levels, rows], exact[rows]]
-        )
+        counts = (shares * weights)[levels, rows]
+        return np.array([scores(block)[rows], levels, counts, exact[rows]])
 
     score, response, weight, exact = np.hstack(model.blocks.collect(cases))
     # A censored time outlasts an event at the same time.

@@ -14,15 +14,15 @@ from scipy import sparse, special
 from glmkit.arrays import Floats
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block
-from glmkit.design.pieces import Indexed
 from glmkit.design.preparation import MAX_CATEGORIES
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, require_whole
 from glmkit.families.slots import SHARED
 from glmkit.inference.checks.outcomes import (
     counts_single_events,
     expected,
     group_limits,
     group_totals,
+    grouped,
     has_outcomes,
     observed,
     ranking,
@@ -57,11 +57,7 @@ Findings = Iterator[Row | str]
 @np.errstate(all="ignore")
 def goodness_of_fit(model: Model, groups: int) -> tuple[pd.DataFrame, list[str]]:
     """The table, and its notes."""
-    if not isinstance(groups, int | np.integer) or not _FEWEST_GROUPS <= groups <= _MOST_GROUPS:
-        raise GlmkitError(
-            f"groups must be a whole number from {_FEWEST_GROUPS} to {_MOST_GROUPS:,}, "
-            f"not {groups!r}."
-        )
+    require_whole("groups", groups, _FEWEST_GROUPS, _MOST_GROUPS)
     model.objective.require("independent rows", "A test of fit")
     findings = list(_findings(model, groups))
     rows = [finding for finding in findings if isinstance(finding, Row)]
@@ -87,7 +83,7 @@ def _findings(model: Model, groups: int) -> Findings:
         yield from _attempt("Lipsitz", _lipsitz(model, limits))
     if family.moments:
         yield from _attempt("overdispersion", _overdispersion(model))
-    if model.variance.description:
+    if not model.variance.model_based:
         yield "These tests assume independent rows and the model's own variance, robust or not."
 
 
@@ -159,8 +155,7 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
     scores, groups = ranking(model), len(limits) + 1
 
     def with_groups(block: Block) -> Block:
-        piece = Indexed(np.searchsorted(limits, scores(block)), groups)
-        return block._replace(pieces=[*block.pieces, piece])
+        return block._replace(pieces=[*block.pieces, grouped(limits, scores(block))])
 
     blocks = model.blocks.map(with_groups)
     last = blocks.peek(lambda block: len(block.pieces) - 1)
@@ -173,9 +168,8 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
         maps.append(np.hstack([np.zeros((groups, shared.size)), coding]))
         part = shared._replace(pieces=(*shared.pieces, last), maps=tuple(maps), size=size)
         start = np.insert(model.params, shared.stop, np.zeros(added))
-        likelihood = replace(
-            model.likelihood, layout=Layout.of({**layout.parts, SHARED.part: part})
-        )
+        wider = Layout.of({**layout.parts, SHARED.part: part})
+        likelihood = replace(model.likelihood, layout=wider)
         return RowSum(likelihood=likelihood, blocks=blocks, rows=model.objective.rows, start=start)
 
     # Keep only the shifts that the model's own terms cannot make.
@@ -183,11 +177,7 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
     information = every.evaluate(every.start, "observed").information
     assert information is not None
     new = np.arange(shared.stop, shared.stop + groups)
-    rows = (
-        [information.dense]
-        if information.border is None
-        else [information.border, information.dense]
-    )
+    rows = [block for block in (information.border, information.dense) if block is not None]
     columns = np.vstack(rows)[:, new - information.lead]
     across = np.delete(columns, new, axis=0)
     left = columns[new] - across.T @ model.solution.inverse("observed").solve(across)

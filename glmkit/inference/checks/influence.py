@@ -1,8 +1,8 @@
 """How much each row moves a fit, by one Newton step away from the maximum.
 
 For a row with score s and information W in its slots, whose estimates have covariance C, leaving
-it out moves θ along V s. The best length of that step is 1 / (1 − g), where g = s′CWCs / s′Cs.
-The leverage is tr(WC). With one slot the two are the same, and are a GLM's hat value.
+it out moves the parameters along V s. The best length of that step is 1 / (1 − g), where
+g = s′CWCs / s′Cs. The leverage is tr(WC). With one slot the two are a GLM's hat value.
 """
 
 from __future__ import annotations
@@ -22,10 +22,10 @@ from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.preparation import MAX_COEFFICIENTS
 from glmkit.design.row_covariance import RowCovariance
-from glmkit.errors import GlmkitError, LimitError
+from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
 from glmkit.inference.checks.residuals import scaled_residuals
-from glmkit.inference.effects.prediction import MAX_TABLE
+from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
 
 #: A row whose leverage is this close to 1 is fitted exactly, and leaves nothing to judge it by.
@@ -61,21 +61,18 @@ class Influence:
     @classmethod
     def of(cls, model: Model) -> Influence:
         model.objective.require("independent rows", "An influence measure")
-        glm = model.family.moments
-        kind = "expected" if glm else "observed"
-        inverse = model.solution.inverse(kind)
-        # As in glm.nb, θ is taken as known.
-        parameters = model.stats.rank - sum(
-            each.defines_deviance for each in model.family.ancillary
-        )
+        glm, stats = model.family.moments, model.stats
+        inverse = model.solution.inverse("expected" if glm else "observed")
+        # As in glm.nb, the negative binomial's θ is taken as known.
+        parameters = stats.rank - sum(each.defines_deviance for each in model.family.ancillary)
         return cls(
             model.likelihood,
             model.predictors,
             inverse.covariance(),
             parameters,
-            model.stats.dispersion,
-            model.stats.deviance if glm else np.nan,
-            model.stats.df_dispersion,
+            stats.dispersion,
+            stats.deviance if glm else np.nan,
+            stats.df_dispersion,
         )
 
     @cached_property
@@ -87,9 +84,8 @@ class Influence:
         weights, residual = outcome.precision, scaled_residuals(family, "deviance", outcome, eta)
         _, score, curvature = family.derivatives(outcome.y, eta)
         if family.moments:
-            information = weighted(
-                weights, next(iter(family.expected_curvature(outcome.y, eta)))[2]
-            )
+            expected = next(iter(family.expected_curvature(outcome.y, eta)))[2]
+            information = weighted(weights, expected)
             variance = np.maximum(self._rows.between(block, SHARED, SHARED), 0)
             hat = np.minimum(information * variance, 1.0)
             one_minus_hat = _one_minus(hat)
@@ -114,13 +110,9 @@ class Influence:
             along_step += counted * moves[first] * moves[second]
         for slot, values in score.items():
             influence += values * moves[slot]
-        one_minus_hat = _one_minus(
-            np.where(influence > 0, weighted(weights, along_step) / influence, 0.0)
-        )
-        influence = np.maximum(influence, 0)
-        return _Deletion(
-            weighted(weights, hat), one_minus_hat, influence, residual, np.ones(1), score
-        )
+        g = np.where(influence > 0, weighted(weights, along_step) / influence, 0.0)
+        hat, influence = weighted(weights, hat), np.maximum(influence, 0)
+        return _Deletion(hat, _one_minus(g), influence, residual, np.ones(1), score)
 
     def measures(self, block: Block) -> Mapping[str, Floats]:
         family = self.likelihood.family
@@ -139,7 +131,7 @@ class Influence:
         }
 
     def changes(self, loadings: Floats, block: Block) -> Floats:
-        """Each row's step in θ, times each column of `loadings`: rows × columns."""
+        """Each row's step in the parameters, times each column of `loadings`: rows × columns."""
         deletion, y = self._deletion(block), block.outcome.y
         length = 1 / (deletion.one_minus_hat * deletion.sigma)
         changes = np.empty((loadings.shape[1], block.rows))
@@ -164,11 +156,9 @@ def dfbetas(model: Model) -> Any:
     shown = np.arange(len(coefficients))
     if len(shown) > MAX_COEFFICIENTS:
         shown = np.flatnonzero(~coefficients.is_intercept)
-    if model.blocks.in_memory and model.objective.rows * len(shown) > MAX_TABLE:
-        raise LimitError(
-            f"DFBETAs for {model.objective.rows:,} rows and {len(shown):,} coefficients are past "
-            f"the limit of {MAX_TABLE:,} numbers. Use the cooks_d of influence()."
-        )
+    if model.blocks.in_memory:
+        what = f"DFBETAs for {model.objective.rows:,} rows and {len(shown):,} coefficients"
+        require_table(model.objective.rows * len(shown), what, "Use the cooks_d of influence()")
     gradients, names = coefficients.gradients(shown), coefficients.names[shown]
     errors = np.sqrt(measures.covariance.variances(gradients))
     known = model.finite[shown] & (errors > 0)

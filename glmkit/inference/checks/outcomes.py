@@ -9,6 +9,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
+from glmkit.design.pieces import Indexed
 from glmkit.families.base import Family
 from glmkit.families.links import LOG
 from glmkit.families.slots import Predictors, weighted
@@ -85,14 +86,7 @@ def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], group
     Ties stay together, so there may be fewer. Narrowing histograms find the limits, so no rows
     are gathered.
     """
-
-    def in_order(block: Block) -> tuple[Floats, Floats]:
-        """Sorted scores find their bins several times faster."""
-        values = scores(block)
-        order = np.argsort(values)
-        return values[order], block.all_weights[order]
-
-    pairs = blocks.map(in_order)
+    pairs = blocks.map(lambda block: (scores(block), block.all_weights))
     ends = pairs.collect(lambda pair: (pair[0].min(initial=np.inf), pair[0].max(initial=-np.inf)))
     low, high = min(end[0] for end in ends), max(end[1] for end in ends)
     edges = np.linspace(low, high, _BINS)
@@ -110,8 +104,12 @@ def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], group
     return np.asarray(limits[limits < high])
 
 
+def grouped(limits: Floats, scores: Floats) -> Indexed:
+    return Indexed(np.searchsorted(limits, scores), len(limits) + 1)
+
+
 def _histogram(edges: Floats, pair: tuple[Floats, Floats]) -> Floats:
-    return np.bincount(np.searchsorted(edges, pair[0]), pair[1], len(edges) + 1).astype(float)
+    return grouped(edges, pair[0]).totals(pair[1])
 
 
 def group_totals(
@@ -121,10 +119,4 @@ def group_totals(
     values: Callable[[Block], Floats],
 ) -> Floats:
     """The weighted sums of some quantities in each group: quantities × groups."""
-
-    def totals(block: Block) -> Floats:
-        groups = np.searchsorted(limits, scores(block))
-        rows = weighted(block.weights, values(block))
-        return np.array([np.bincount(groups, row, len(limits) + 1) for row in rows], float)
-
-    return blocks.sum(totals)
+    return blocks.sum(lambda b: grouped(limits, scores(b)).totals(weighted(b.weights, values(b))))

@@ -53,10 +53,8 @@ def overdispersion(model: Model) -> Overdispersion | None:
     if not variance > 1e-6 or model.stats.df_residual <= 0:
         return None
     z = _normal_score((score - half_steps / variance) / variance**0.5, third / variance**1.5)
-    return Overdispersion(
-        z,
-        model.stats.pearson / model.stats.df_residual if reciprocals <= model.stats.nobs else None,
-    )
+    dispersion = model.stats.pearson / model.stats.df_residual
+    return Overdispersion(z, dispersion if reciprocals <= model.stats.nobs else None)
 
 
 def _normal_score(standardised: float, skewness: float) -> float:

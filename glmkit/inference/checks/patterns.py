@@ -66,12 +66,11 @@ def pool(model: Model) -> Patterns:
 
     def totals(block: Block) -> pd.DataFrame:
         eta = predictors(block)
-        # For a count, μ²/V is the mean of the Poisson count that is as precise.
-        cells = (
-            expected(family, eta)
-            if has_outcomes(family)
-            else family.pearson(np.zeros(block.rows), eta)[None]
-        )
+        if has_outcomes(family):
+            cells = expected(family, eta)
+        else:
+            # For a count, μ²/V is the mean of the Poisson count that is as precise.
+            cells = family.pearson(np.zeros(block.rows), eta)[None]
         values = weighted(block.weights, np.vstack([observed(family, block), cells]))
         sizes = block.all_weights * exposure(block, rates)
         return _pooled(pd.DataFrame(np.vstack([sizes, values]).T, _keys(spec, block, rates)))
@@ -121,12 +120,9 @@ def _pooled(table: pd.DataFrame) -> pd.DataFrame:
 def _keys(spec: Spec, block: Block, rates: bool) -> Any:
     """A 64-bit hash of each row's predictors."""
     columns = [c for codes, values in spec.encode(block.origin) for c in (codes, *values)]
+    columns += [None if rates else block.offset, *(group.codes for group in block.groups)]
     keys = np.zeros(block.rows, np.uint64)
-    for column in [
-        *columns,
-        None if rates else block.offset,
-        *(group.codes for group in block.groups),
-    ]:
+    for column in columns:
         if column is not None:
             # Adding zero makes −0.0 the same as 0.0.
             keys = keys * _MIXER + pd.util.hash_array(column + 0.0)

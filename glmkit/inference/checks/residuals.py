@@ -13,10 +13,10 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
-from glmkit.errors import GlmkitError, LimitError, require_choice
+from glmkit.errors import require_choice, require_whole
 from glmkit.families.base import Family
 from glmkit.families.slots import Outcome, Predictors
-from glmkit.inference.effects.prediction import MAX_TABLE
+from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
 
 KINDS = ("deviance", "pearson", "response", "working", "quantile")
@@ -33,23 +33,16 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
     if kind == "quantile":
         return model.by_row(QuantileResiduals.of(model, seed))
     by_category = family.categories and kind in ("pearson", "response")
-    cells = model.objective.rows * (len(family.equations) + 1)
-    if by_category and model.blocks.in_memory and cells > MAX_TABLE:
-        raise LimitError(
-            f"One residual for each row and category is {cells:,} numbers, past the limit of "
-            f"{MAX_TABLE:,}. Use type='quantile' or 'deviance'."
-        )
+    if by_category and model.blocks.in_memory:
+        cells = model.objective.rows * len(family.classes)
+        what = f"The {cells:,} residuals, one for each row and category,"
+        require_table(cells, what, "Use type='quantile' or 'deviance'")
 
     def values(block: Block) -> Any:
         rows = scaled_residuals(family, kind, block.outcome, predictors(block))
         return dict(zip(map(str, family.classes), rows, strict=True)) if by_category else rows
 
     return model.by_row(values)
-
-
-def require_seed(seed: int) -> None:
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise GlmkitError(f"seed must be a whole number, zero or more, not {seed!r}.")
 
 
 def scaled_residuals(family: Family, kind: str, outcome: Outcome, eta: Predictors) -> Floats:
@@ -72,7 +65,7 @@ class QuantileResiduals:
 
     @classmethod
     def of(cls, model: Model, seed: int) -> QuantileResiduals:
-        require_seed(seed)
+        require_whole("seed", seed, 0)
         partitioned = not model.blocks.in_memory
         return cls(model.family, model.predictors, model.stats.dispersion, int(seed), partitioned)
 
@@ -89,10 +82,10 @@ class QuantileResiduals:
         family, outcome, eta = self.family, block.outcome, self.predictors(block)
         below, above = family.tails(outcome, eta, self.dispersion)
         mass = 1 - below - above
-        faint = mass < _LOST_IN_ROUNDING
+        tiny = mass < _LOST_IN_ROUNDING
         # A censored time, like a discrete value, has a probability and not a density.
-        atoms = faint & (family.discrete | (above == 0))
-        mass[faint] = 0.0
+        atoms = tiny & (family.discrete | (above == 0))
+        mass[tiny] = 0.0
         if atoms.any():
             single = replace(outcome, weights=None) if family.discrete else outcome
             mass[atoms] = np.exp(family.log_density(single, eta, self.dispersion))[atoms]

@@ -1,8 +1,8 @@
-"""Predictions and their slopes, averaged over the rows, with their gradients in θ."""
+"""Predictions and their slopes, averaged over the rows, with gradients in the parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,6 +30,12 @@ class Average(NamedTuple):
     #: The derivatives with respect to a shift of each of `Averager.slots` in every row.
     slopes: Floats
 
+    @classmethod
+    def of(cls, weight: float, cases: int, quantities: Sequence[tuple[Any, Any, Any]]) -> Average:
+        """From each quantity's value, gradient and slopes, one case after another."""
+        fields = map(np.array, zip(*quantities, strict=True))
+        return cls(weight, *(np.array(np.split(field, cases)) for field in fields))
+
     def plus(self, other: Average) -> Average:
         return Average(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
 
@@ -52,9 +58,6 @@ class Averager:
     def predict(self, eta: Predictors) -> Prediction:
         return self.predictor.likelihood.family.predict(self.kind, eta, self.times)
 
-    def total(self, block: Block, values: Floats) -> Floats:
-        return np.asarray(values.sum(axis=-1) if block.weights is None else values @ block.weights)
-
     def in_params(self, block: Block, gradient: Gradient) -> Floats:
         likelihood = self.predictor.likelihood
         return likelihood.vector(likelihood.first_sums(block, gradient, block.weights))
@@ -65,43 +68,24 @@ class Averager:
 
     def shifted(self, shifts: Floats, block: Block) -> Average:
         """The predictions, with one case for each row of shifts × slots."""
-        return self._over_chunks(lambda chunk: self._shifted(shifts, chunk), block)
-
-    def _over_chunks(self, average: Callable[[Block], Average], block: Block) -> Average:
-        first, *others = map(average, block.chunks(self.predictor.likelihood.equations))
-        for other in others:
-            first = first.plus(other)
-        return first
-
-    def _shifted(self, shifts: Floats, block: Block) -> Average:
         eta = self.predictor.predictors(block)
         unknown = np.nan if self.predictor.undetermined(block, eta).any() else 0.0
-        values, gradients, slopes = [], [], []
+        quantities = []
         for shift in shifts:
             prediction = self.predict(self.moved(eta, shift))
-            values.append(self.total(block, prediction.values) + unknown)
-            for gradient in prediction.gradients():
-                gradients.append(self.in_params(block, gradient))
-                slopes.append(
-                    [self.total(block, gradient[s]) if s in gradient else 0.0 for s in self.slots]
+            for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):
+                slopes = [block.total(gradient[s]) if s in gradient else 0.0 for s in self.slots]
+                quantities.append(
+                    (block.total(value) + unknown, self.in_params(block, gradient), slopes)
                 )
-        shape = (len(shifts), len(values[0]))
-        return Average(
-            float(self.total(block, np.ones(block.rows))),
-            np.array(values),
-            np.reshape(gradients, (*shape, len(self.predictor.params))),
-            np.array(slopes).reshape(*shape, len(self.slots)),
-        )
+        return Average.of(block.all_weights.sum(), len(shifts), quantities)
 
     def slope(self, variable: Variable, spread: float, block: Block) -> Average:
         """The derivative with respect to a variable, through whatever terms read it."""
-        return self._over_chunks(lambda chunk: self._slope(variable, spread, chunk), block)
-
-    def _slope(self, variable: Variable, spread: float, block: Block) -> Average:
         predictor, step = self.predictor, _TANGENT_STEP * spread
         up, down = tangents(predictor.encoder, block, variable, spread, [step, -step])
         eta, rates = predictor.predictors(block), np.zeros((len(self.slots), block.rows))
-        # Along θ rather than at it, so that an infinite effect does not swamp the difference.
+        # Without the drift of a separation, whose infinite effects would swamp the difference.
         along = predictor.likelihood.along(predictor.params)
         above, below = (_with_offset(along(side), side) for side in (up, down))
         for rate, slot in zip(rates, self.slots, strict=True):
@@ -115,7 +99,7 @@ class Averager:
             terms = (
                 times(at[s], rate) for s, rate in zip(self.slots, rates, strict=True) if s in at
             )
-            values.append(self.total(block, sum(terms, np.zeros(block.rows))))
+            values.append(block.total(sum(terms, np.zeros(block.rows))))
             via_slots = {slot: (after[slot] - before[slot]) / (2 * width) for slot in at}
             via_columns = (self.in_params(up, at) - self.in_params(down, at)) / (2 * step)
             gradients.append(self.in_params(block, via_slots) + via_columns)
@@ -125,12 +109,8 @@ class Averager:
             predictor.undetermined(block, eta).any() or not predictor.encoder.estimable(far).all()
         )
         invalid = np.isnan(here.values).any(axis=1) | unknown
-        return Average(
-            float(self.total(block, np.ones(block.rows))),
-            np.where(invalid, np.nan, values)[None],
-            np.array(gradients)[None],
-            np.zeros(0),
-        )
+        totals = np.where(invalid, np.nan, values)
+        return Average(block.all_weights.sum(), totals[None], np.array([gradients]), np.zeros(0))
 
 
 def _with_offset(eta: Predictors, block: Block) -> Predictors:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
-from glmkit.design.pieces import Constant, Dense
+from glmkit.design.pieces import Constant, Dense, Indexed
 from glmkit.families.slots import SHARED, Predictors, weighted
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.model import Model
@@ -80,9 +80,8 @@ def condense(averager: Averager, block: Block) -> Grid | None:
             table = spread @ piece.columns.T
         else:
             cells = points * np.intp(piece.size) + piece.codes[:, None]
-            table = np.bincount(
-                cells.ravel(), weighted(piece.values, shares.T).T.ravel(), count * piece.size
-            ).reshape(count, piece.size)
+            products = weighted(piece.values, shares.T).T.ravel()
+            table = Indexed(cells.ravel(), count * piece.size).totals(products).reshape(count, -1)
         moments[:, 1:] += table @ piece_map
     return Grid(first, moments)
 
@@ -115,25 +114,17 @@ def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average | None:
     constants = {name: params[part.positions()] for name, part in layout.named.items()}
     weights, columns = grid.moments[:, 0], grid.moments[:, 1:]
     points = (grid.first + np.arange(len(weights), dtype=np.float64)) * (averager.unit / _DENSITY)
-    values, gradients, slopes = [], [], []
+    quantities = []
     for shift in shifts:
         eta = averager.moved(Predictors(points, params[: layout.category.stop], constants), shift)
         prediction = averager.predict(eta)
-        values.append(prediction.values @ weights)
         for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):
             if not _is_accurate(np.array([value, *gradient.values()]), weights):
                 return None
             vector = np.zeros(layout.size)
             for slot, derivative in gradient.items():
-                vector[layout.positions(slot)] = derivative @ (
-                    columns if slot == SHARED else weights
-                )
-            gradients.append(vector)
-            slopes.append([gradient[slot] @ weights for slot in averager.slots])
-    shape = (len(shifts), len(values[0]))
-    return Average(
-        weights.sum(),
-        np.array(values),
-        np.reshape(gradients, (*shape, layout.size)),
-        np.reshape(slopes, (*shape, len(averager.slots))),
-    )
+                moments = columns if slot == SHARED else weights
+                vector[layout.positions(slot)] = derivative @ moments
+            slopes = [gradient[slot] @ weights for slot in averager.slots]
+            quantities.append((value @ weights, vector, slopes))
+    return Average.of(weights.sum(), len(shifts), quantities)

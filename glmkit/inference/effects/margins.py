@@ -20,11 +20,12 @@ from glmkit.inference.effects.variables import (
     Levels,
     Variable,
     date_columns,
+    in_terms,
+    levels_or_range,
     look_up,
-    survey,
     variables_in,
 )
-from glmkit.inference.wald import critical_value, table_in_range, wald_table
+from glmkit.inference.wald import critical_value, exponentiated, table_in_range, wald_table
 from glmkit.model import Model
 
 #: The most rows in a table, and the most numbers in their gradients.
@@ -35,13 +36,11 @@ _MAX_NUMBERS = 100_000_000
 def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: float) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
     table = _Table(model, kind, times, level, at)
-    if names is None:
-        entered = {name for term in model.spec.terms for name in term.data_columns}
-        names = [name for name in table.variables if name in entered]
-    chosen = [look_up(table.variables, name) for name in _listed(names)]
+    names = in_terms(model.spec) if names is None else _listed(names)
+    chosen = [look_up(table.variables, name) for name in names]
     if not chosen:
         raise GlmkitError("There are no predictors, so there are no marginal effects.")
-    found = survey(model, chosen)
+    found = levels_or_range(model, chosen)
     table.require_room(sum(len(f.values) if isinstance(f, Levels) else 1 for f in found.values()))
     continuous = [(v, spread) for v in chosen if not isinstance(spread := found[v.name], Levels)]
     for place, population in table.populations():
@@ -85,9 +84,7 @@ def means(
     pairs = _pairs(len(values), pairwise)
     if contrast is not None:
         sign = "/" if contrast == "ratio" else "-"
-        labels = [
-            f"{labels[one]} {sign} {labels[other]}" for one, other in zip(*pairs, strict=True)
-        ]
+        labels = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(*pairs, strict=True)]
     for place, population in table.populations():
         averages = population.means(variable, values)
         if contrast == "ratio":
@@ -98,14 +95,9 @@ def means(
 
     result = table.finish(name)
     if contrast is None:
-        estimate, error = result["estimate"].to_numpy(), result["std_error"].to_numpy()
-        return table_in_range(
-            estimate, error, table.valid_range, result.index, level, model.variance.df
-        )
+        return table_in_range(result, table.valid_range, level, model.variance.df)
     if contrast == "ratio":
-        logged = ["estimate", "conf_low", "conf_high"]
-        with np.errstate(over="ignore"):
-            result[logged] = np.exp(result[logged])
+        result = exponentiated(result)
         result["std_error"] *= result["estimate"]
     return result
 
@@ -113,7 +105,7 @@ def means(
 def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequence[Any]]:
     """The values of a categorical variable, and their labels as the data have them."""
     name = variable.name
-    levels = survey(model, [variable])[name]
+    levels = levels_or_range(model, [variable])[name]
     if not isinstance(levels, Levels):
         raise GlmkitError(
             f"{name} is continuous, so give its values: means({name!r}, at={{{name!r}: [...]}})."
@@ -158,7 +150,7 @@ class _Table:
         require_choice("type", kind, [k for k in model.family.prediction_types if k != "class"])
         if (kind == "survival") == (times is None):
             raise GlmkitError("type='survival' and times=[...] go together, in a survival model.")
-        times = prediction_points(model, kind, times)
+        times = prediction_points(kind, times)
         critical_value(level)
         if at is not None and not isinstance(at, Mapping):
             raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
@@ -196,17 +188,12 @@ class _Table:
     def without_null_errors(self, estimates: Effects) -> Effects:
         """An estimate that separation settles in every row has no Wald error, not one of zero."""
         if self._model.separation:
-            estimates.gradients[np.abs(estimates.gradients).max(axis=-1, initial=0) < 1e-50] = (
-                np.nan
-            )
+            constant = np.abs(estimates.gradients).max(axis=-1, initial=0) < 1e-50
+            estimates.gradients[constant] = np.nan
         return estimates
 
     def add(
-        self,
-        variable: Variable,
-        place: tuple[Any, ...],
-        labels: Sequence[Any],
-        estimates: Effects,
+        self, variable: Variable, place: tuple[Any, ...], labels: Sequence[Any], estimates: Effects
     ) -> None:
         if variable.name in self._model.objective.conditioned_on:
             estimates = estimates._replace(values=np.full_like(estimates.values, np.nan))
@@ -215,11 +202,9 @@ class _Table:
         self._parts.append(estimates)
 
     def finish(self, name: str) -> pd.DataFrame:
-        values = np.concatenate([part.values.ravel() for part in self._parts])
-        gradients = np.concatenate([part.gradients for part in self._parts]).reshape(
-            len(values), -1
-        )
-        errors = self._errors(values, gradients)
+        values, gradients = map(np.concatenate, zip(*self._parts, strict=True))
+        values = values.ravel()
+        errors = self._errors(values, gradients.reshape(len(values), -1))
         if np.isnan(values).any():
             warn(
                 "Some averages are NaN, because the model gives some rows no valid prediction or "

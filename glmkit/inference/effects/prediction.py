@@ -12,7 +12,6 @@ import pandas as pd
 
 from glmkit.arrays import Bools, Floats
 from glmkit.design.encoder import Encoder
-from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
@@ -20,7 +19,7 @@ from glmkit.families.base import Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.wald import critical_value, limits_in_range
-from glmkit.model import Model
+from glmkit.model import Estimates, Model
 from glmkit.solve.constraints import applies, combine
 from glmkit.solve.separation import Separation
 
@@ -39,7 +38,7 @@ class Predictor:
     separation: Separation | None
 
     @classmethod
-    def of(cls, model: Model) -> Predictor:
+    def of(cls, model: Estimates) -> Predictor:
         return cls(model.encoder, model.likelihood, model.params, model.separation)
 
     @cached_property
@@ -68,14 +67,9 @@ class _Request:
     at: Floats | None
     interval: str | None = None
     level: float = 0.95
-    covariance: Covariance | None = None
+    covariance: RowCovariance | None = None
     dispersion: float = 1.0
     df: float = np.inf
-
-    @cached_property
-    def _row_covariance(self) -> RowCovariance:
-        assert self.covariance is not None
-        return RowCovariance(self.predictor.likelihood, self.covariance)
 
     def values(
         self, block: Block, fitted: Callable[[Block], Predictors] | None = None
@@ -84,11 +78,10 @@ class _Request:
         family, pieces, new = self.predictor.likelihood.family, [], fitted is None
         predictors = fitted or self.predictor.predictors
         sequential = family.categories and family.categories.sequential
+        kind = "response" if self.kind == "class" else self.kind
         for chunk in block._replace(origin=None).chunks(len(family.equations)):
             eta = predictors(chunk)
-            prediction = family.predict(
-                "response" if self.kind == "class" else self.kind, eta, self.at
-            )
+            prediction = family.predict(kind, eta, self.at)
             measures = np.array(self._measures(chunk, eta, prediction))
             if new or (sequential and self.predictor.separation):
                 self._blank(measures, self.predictor.undetermined(chunk, eta))
@@ -116,9 +109,9 @@ class _Request:
 
     def _measures(self, block: Block, eta: Predictors, prediction: Prediction) -> list[Floats]:
         estimate = prediction.values
-        if self.interval is None:
+        if self.covariance is None:
             return [estimate]
-        error = np.sqrt(self._row_covariance.variances(block, prediction.gradients()))
+        error = np.sqrt(self.covariance.variances(block, prediction.gradients()))
         error[~np.isfinite(estimate)] = np.nan
         half_width = critical_value(self.level, self.df) * error
         if self.interval == "prediction":
@@ -153,29 +146,23 @@ class _Request:
         return estimate * np.exp(-low), estimate * np.exp(high)
 
     def table(self, values: Floats, labels: Sequence[str] | None, index: Any) -> Any:
+        family = self.predictor.likelihood.family
         if self.kind == "class":
             codes = np.nan_to_num(values[0, 0], nan=-1).astype(int)
-            ordered = bool(self.predictor.likelihood.family.ordered)
-            categories = pd.Categorical.from_codes(codes, self._categories, ordered)
-            return pd.Series(categories, index)
+            dtype = pd.CategoricalDtype(list(family.classes), bool(family.ordered))
+            return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), index)
         if self.interval is None:
             if labels is None:
                 return pd.Series(values[0, 0], index)
             return pd.DataFrame(values[0].T, index, list(labels), copy=False)
         if labels is not None:
-            name = "category" if self.predictor.likelihood.family.categories else "at"
+            name = "category" if family.categories else "at"
             rows = np.arange(len(index)).repeat(len(labels))
             repeated = [index.get_level_values(k)[rows] for k in range(index.nlevels)]
-            inner = pd.Categorical.from_codes(
-                np.tile(np.arange(len(labels)), len(index)), pd.Index(labels)
-            )
+            codes = np.tile(np.arange(len(labels)), len(index))
+            inner = pd.Categorical.from_codes(codes, pd.Index(labels))
             index = pd.MultiIndex.from_arrays([*repeated, inner], names=[*index.names, name])
         return pd.DataFrame(values.T.reshape(-1, 4), index, _INTERVAL_COLUMNS)
-
-    @cached_property
-    def _categories(self) -> pd.Index[Any]:
-        categories: pd.Index[Any] = pd.Index(self.predictor.likelihood.family.classes)
-        return categories
 
     def fitted(self, predictors: Callable[[Block], Predictors], block: Block) -> Any:
         return self.table(*self.values(block, predictors), block.origin.index)
@@ -196,44 +183,39 @@ def new_blocks(encoder: Encoder, rows: Any) -> Iterator[Block]:
 
 
 def predict(
-    model: Model,
-    data: Blocks[Frame] | None,
-    kind: str,
-    interval: str | None,
-    level: float,
-    at: Any,
+    model: Model, data: Blocks[Frame] | None, kind: str, interval: str | None, level: float, at: Any
 ) -> Any:
     """A Series or DataFrame: lazy, if the rows are on Dask."""
     family = model.family
     require_choice("type", kind, family.prediction_types)
-    request = _Request(Predictor.of(model), kind, prediction_points(model, kind, at))
+    request = _Request(Predictor.of(model), kind, prediction_points(kind, at))
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
         if kind == "class" or (interval == "prediction" and kind != "response"):
             raise GlmkitError(f"type={kind!r} has no {interval} interval. Use type='response'.")
-        request = replace(
-            request,
-            interval=interval,
-            level=level,
-            covariance=model.covariance,
-            dispersion=model.stats.dispersion,
-            df=model.variance.df,
-        )
         critical_value(level)
         model.covariance.require(np.ones(len(model.params)))
+        covariance = RowCovariance(model.likelihood, model.covariance)
+        request = replace(request, interval=interval, level=level, covariance=covariance)
+        request = replace(request, dispersion=model.stats.dispersion, df=model.variance.df)
     if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
         rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
-        if rows * len(family.equations) * (4 if interval else 1) > MAX_TABLE:
-            raise LimitError(
-                f"A table of {rows:,} rows by {len(family.equations) + 1:,} categories is past the "
-                f"limit of {MAX_TABLE:,} numbers. Predict fewer rows, or use type='mean'."
-            )
+        require_table(
+            rows * len(family.equations) * (4 if interval else 1),
+            f"Predictions of {rows:,} rows by {len(family.equations) + 1:,} categories",
+            "Predict fewer rows, or use type='mean'",
+        )
     if data is None:
         return model.blocks.gather(partial(request.fitted, model.predictors))
     return data.gather(request.new)
 
 
-def prediction_points(model: Model, kind: str, at: Any) -> Floats | None:
+def require_table(numbers: int, what: str, remedy: str) -> None:
+    if numbers > MAX_TABLE:
+        raise LimitError(f"{what} are past the limit of {MAX_TABLE:,} numbers. {remedy}.")
+
+
+def prediction_points(kind: str, at: Any) -> Floats | None:
     """The times or probabilities at which a type of prediction is wanted."""
     if at is None:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,14 +21,14 @@ from glmkit.inference.effects import condensed
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.variables import Variable, evaluated, with_values
-from glmkit.model import Model
+from glmkit.model import Estimates, Model
 from glmkit.solve.penalties import WIDTH
 
 
 class Effects(NamedTuple):
     #: Cases × quantities.
     values: Floats
-    #: Cases × quantities × θ.
+    #: Cases × quantities × parameters.
     gradients: Floats
 
 
@@ -41,7 +41,7 @@ def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
 
 
 @np.errstate(all="ignore")
-def blank_prediction(model: Model, kind: str, times: Floats | None = None) -> Prediction:
+def blank_prediction(model: Estimates, kind: str, times: Floats | None = None) -> Prediction:
     """A prediction for no rows, which still has its labels and its valid range."""
     named = dict.fromkeys(model.likelihood.layout.named, np.zeros(1))
     no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), named)
@@ -64,7 +64,8 @@ class Population:
     def means(self, variable: Variable, values: Sequence[Any]) -> Effects:
         """The average prediction with the variable set to each value in turn."""
         if not self._shifts_alike(variable):
-            cases = self._each([self.with_value(variable, value) for value in values])
+            unshifted = np.zeros((1, len(self.averager.slots)))
+            cases = [self.with_value(variable, value)._shifted(unshifted) for value in values]
             return Effects(
                 np.concatenate([case.values for case in cases]),
                 np.concatenate([case.gradients for case in cases]),
@@ -80,8 +81,8 @@ class Population:
         found = self._linear_slopes(linear) if linear else {}
         for variable, spread in continuous:
             if variable.name not in found:
-                average = self._reduce(partial(self.averager.slope, variable, spread), Average.plus)
-                found[variable.name] = Effects(*average.finished()[1:3])
+                average = self._average(partial(self.averager.slope, variable, spread))
+                found[variable.name] = Effects(average.values, average.gradients)
         return found
 
     def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Effects]:
@@ -99,15 +100,11 @@ class Population:
         slopes = np.where(np.isnan(average.values[0, :, None]), np.nan, average.slopes[0])
         ahead, behind = np.split(average.gradients[1:], 2)
         via_slots = np.tensordot(mixes, (ahead - behind) / (2 * width), 1)
-        return {
-            variable.name: Effects(
-                (slopes @ shifts[1])[None],
-                self._plus_moves(gradients[None], slopes[None], [move[1:] for move in columns]),
-            )
-            for variable, (columns, shifts), gradients in zip(
-                variables, moves, via_slots, strict=True
-            )
-        }
+        found = {}
+        for variable, (columns, shifts), gradients in zip(variables, moves, via_slots, strict=True):
+            gradients = self._plus_moves(gradients[None], slopes[None], [c[1:] for c in columns])
+            found[variable.name] = Effects((slopes @ shifts[1])[None], gradients)
+        return found
 
     def _shifts_alike(self, variable: Variable) -> bool:
         """Whether changing it moves all rows' slots by the same, determined, amounts."""
@@ -131,14 +128,13 @@ class Population:
         columns = replace(spec, terms=terms).matrix(rows)
         working = (columns - columns[0]) @ design.basis[self._columns(variable)]
         parts = np.array(part_names(self.model.family))[design.parts[design.kept]]
-        by_part = {slot.part: working[:, parts == slot.part] for slot in self.averager.slots}
-        layout, params = self.model.likelihood.layout, self.model.params
-        slots = self.averager.slots
+        layout, params, slots = self.model.likelihood.layout, self.model.params, self.averager.slots
+        by_part = {slot.part: working[:, parts == slot.part] for slot in slots}
         shifts = [by_part[slot.part] @ params[layout.positions(slot)] for slot in slots]
         return [by_part[slot.part] for slot in slots], np.reshape(shifts, (-1, len(values))).T
 
     def _plus_moves(self, gradients: Floats, slopes: Floats, moves: list[Floats]) -> Floats:
-        """A shift depends on θ too."""
+        """Add the gradients that come through the shifts, which depend on the parameters too."""
         for k, (slot, move) in enumerate(zip(self.averager.slots, moves, strict=True)):
             positions = self.model.likelihood.layout.positions(slot)
             gradients[:, :, positions] += slopes[:, :, k, None] * move[:, None]
@@ -150,24 +146,15 @@ class Population:
             grid = self._reduce(partial(condensed.condense, averager), condensed.merge)
             if grid is not None and (found := condensed.shifted(averager, shifts, grid)):
                 return found.finished()
-        average: Average = self._reduce(partial(averager.shifted, shifts), Average.plus)
-        return average.finished()
+        return self._average(partial(averager.shifted, shifts))
 
-    def _each(self, populations: Sequence[Population]) -> list[Average]:
-        """The average prediction of several populations, in one pass over the rows."""
-        average = partial(self.averager.shifted, np.zeros((1, len(self.averager.slots))))
-        setters = [population._setter() for population in populations]
-        totals = self.model.blocks.reduce(
-            lambda block: [average(setter(block)) for setter in setters],
-            lambda first, second: list(map(Average.plus, first, second)),
+    def _average(self, totals: Callable[[Block], Average]) -> Average:
+        width = self.model.likelihood.equations
+        total: Average = self._reduce(
+            lambda block: reduce(Average.plus, map(totals, block.chunks(width))), Average.plus
         )
-        return [total.finished() for total in totals]
+        return total.finished()
 
     def _reduce(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        setter = self._setter()
-        return self.model.blocks.reduce(lambda block: function(setter(block)), merge)
-
-    def _setter(self) -> Callable[[Block], Block]:
-        """Gives a block the setting. Each value is read once, and not for every block."""
-        setting = [(variable, variable.stored(value)) for variable, value in self.setting]
-        return partial(with_values, self.model.encoder, setting=setting)
+        encoder, setting = self.model.encoder, [(v, v.stored(value)) for v, value in self.setting]
+        return self.model.blocks.reduce(lambda b: function(with_values(encoder, b, setting)), merge)

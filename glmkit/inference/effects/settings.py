@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
+from glmkit.design.pieces import Indexed
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.formula.values import numbers
 from glmkit.frames import Column, Factor, Frame, read_frame
@@ -20,8 +21,8 @@ from glmkit.inference.effects.prediction import new_blocks, predict
 from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
+    levels_or_range,
     look_up,
-    survey,
     variables_in,
 )
 from glmkit.model import Model
@@ -33,7 +34,7 @@ _CURVE_POINTS = 101
 _SAMPLE = 20_000
 
 
-class Variable(NamedTuple):
+class Axis(NamedTuple):
     name: str
     values: list[Any]
     continuous: bool = False
@@ -45,8 +46,8 @@ class Variable(NamedTuple):
 class Grid:
     """Every value of `along`, for each value of `by`."""
 
-    along: Variable
-    by: Variable
+    along: Axis
+    by: Axis
     held: Mapping[str, Any]
 
     @property
@@ -58,12 +59,6 @@ class Grid:
         columns[by.name] = [value for value in by.values for _ in along.values]
         # An offset that came as an array is held at zero.
         return columns | {"offset=": np.zeros(len(along.values) * len(by.values))}
-
-
-def variables(model: Model) -> list[str]:
-    """The data columns in the model's terms, in formula order."""
-    in_terms = {name for term in model.spec.terms for name in term.data_columns}
-    return [name for name in variables_in(model.spec) if name in in_terms]
 
 
 def distributions(model: Model) -> dict[str, Any]:
@@ -85,33 +80,23 @@ def _weights_by_value(column: Column, weights: Floats, drawn: Ints) -> Any:
         ends = [pick.reduce(column, initial=np.nan) for pick in (np.fmin, np.fmax)]
         return pd.Series(np.r_[weights[drawn], 0, 0], np.r_[column[drawn], ends])
     levels = column.levels if isinstance(column, Factor) else (False, True)
-    totals: Any = np.bincount(column.codes.astype(np.intp) + 1, weights, len(levels) + 1)[1:]
+    totals: Any = Indexed(column.codes.astype(np.intp) + 1, len(levels) + 1).totals(weights)[1:]
     return pd.Series(totals, np.array(levels, object))[totals > 0]
-
-
-def _is_numeric(weights: pd.Series[float]) -> bool:
-    return weights.index.dtype.kind == "f"
 
 
 def _quantiles(weights: pd.Series[float], shares: Sequence[float]) -> list[Any]:
     """Values that the data have, so that they suit a numeric column inside factor() too."""
-    positions = np.searchsorted(weights.cumsum(), np.multiply(shares, weights.sum()))
-    return list(weights.index[np.unique(positions)].tolist())
+    found = np.quantile(weights.index, shares, method="inverted_cdf", weights=weights.to_numpy())
+    return list(np.unique(found).tolist())
 
 
 def _typical(weights: pd.Series[float]) -> Any:
-    if _is_numeric(weights):
+    if weights.index.dtype.kind == "f":
         return _quantiles(weights, [0.5])[0]
     return weights.index.tolist()[weights.argmax()]
 
 
-def grid(
-    model: Model,
-    seen: Mapping[str, Any],
-    along: str | None,
-    by: str | None,
-    at: Mapping[str, Any] | None,
-) -> Grid:
+def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: str | None, at: Any) -> Grid:
     """Variables that `at` does not set are held at their median, or their commonest level."""
     if not isinstance(at, Mapping | None):
         raise GlmkitError(f"at takes values by variable, such as {{'age': 40}}, not {at!r}.")
@@ -136,23 +121,23 @@ def grid(
             date_label(v, zone) if name in dates and isinstance(v, float) else v for v in values
         ]
 
-    def whole_range(name: str) -> Variable:
+    def whole_range(name: str) -> Axis:
         weights = seen[name]
-        levels = survey(model, [known[name]])[name]
+        levels = levels_or_range(model, [known[name]])[name]
         # Numbers that cut() or a comparison puts into a few levels still lie along a line.
         if isinstance(levels, Levels) and len(levels.values) >= len(weights):
-            return Variable(name, shown(name, list(levels.values)))
+            return Axis(name, shown(name, list(levels.values)))
         line = np.linspace(weights.index[0], weights.index[-1], _CURVE_POINTS)
-        return Variable(name, line.tolist(), continuous=True, dates=name in dates)
+        return Axis(name, line.tolist(), continuous=True, dates=name in dates)
 
-    groups = axis = Variable("", [""])
+    groups = axis = Axis("", [""])
     if by is not None:
         groups = whole_range(by)
         if groups.continuous:
             few = len(seen[by]) <= 5
             values = seen[by].index.tolist() if few else _quantiles(seen[by], [0.1, 0.5, 0.9])
-            groups = Variable(by, shown(by, values))
-        groups = _within(Variable(by, given.get(by, groups.values)), MAX_GROUPS)
+            groups = Axis(by, shown(by, values))
+        groups = _within(Axis(by, given.get(by, groups.values)), MAX_GROUPS)
     if along is not None:
         axis = whole_range(along)
         values = given.get(along, axis.values)
@@ -174,7 +159,7 @@ def _listed(values: Any) -> list[Any]:
     return list(np.ravel(np.array(values, object)))
 
 
-def _within(variable: Variable, limit: int) -> Variable:
+def _within(variable: Axis, limit: int) -> Axis:
     if len(variable.values) > limit:
         raise LimitError(
             f"{variable.name} has {len(variable.values):,} values, and the plot has room for "

@@ -69,6 +69,12 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
     }
 
 
+def in_terms(spec: Spec) -> list[str]:
+    """The data columns in the terms, in formula order."""
+    entered = {name for term in spec.terms for name in term.data_columns}
+    return [name for name in variables_in(spec) if name in entered]
+
+
 def _reads(step: Step) -> list[Read]:
     if isinstance(step, Apply):
         return [read for operand in step.operands for read in _reads(operand)]
@@ -104,12 +110,12 @@ class Levels(NamedTuple):
     prefix: str | None
 
 
-def survey(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | float]:
+def levels_or_range(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | float]:
     """Each variable's levels or, if it is continuous, its range."""
     numeric = [v for v in variables if isinstance(v.read.kind, np.ndarray)]
     smooth = [v for v in numeric if v.steps.keys() - model.spec.factors.keys()]
     found: dict[str, Levels | float] = {}
-    extremes: Floats = model.blocks.reduce(partial(_extremes, smooth), _larger)
+    extremes: Floats = model.blocks.reduce(partial(_extremes, smooth), np.fmax)
     for variable, (below, high, fractional) in zip(smooth, extremes, strict=True):
         binary = (below, high, fractional) == (0, 1, 0)
         spread = float(high + below) or abs(high) or 1.0
@@ -154,10 +160,6 @@ def _step_levels(model: Model, variable: Variable) -> Levels:
     return Levels(list(found.values()), [number_label(height) for height in found], f"{key[1]}=")
 
 
-def _larger(first: Floats, second: Floats) -> Floats:
-    return np.fmax(first, second)
-
-
 def _extremes(variables: Sequence[Variable], block: Block) -> Floats:
     """Minus the least value, the greatest, and whether any is other than 0 and 1."""
     frame, extremes = frame_of(block), np.zeros((len(variables), 3))
@@ -190,7 +192,8 @@ def _levels(model: Model, variable: Variable) -> Levels:
         return Levels(labels, labels, direct[0] if direct else name)
     if own and len(variable.steps) == 1:
         factor = spec.factors[own[0]]
-        members = model.blocks.reduce(partial(_members, read, own[0], factor.count), _larger)
+        found = model.blocks.collect(partial(_members, read, own[0], factor.count))
+        members = np.fmax.reduce(found)
         seen = np.flatnonzero(~np.isnan(members))
         return Levels(members[seen].tolist(), [factor.levels[k] for k in seen], own[0][1])
     return _distinct(model, variable)

@@ -1,4 +1,4 @@
-"""The bootstrap: of the coefficients, and of a test between nested fits."""
+"""The bootstrap of the coefficients."""
 
 from __future__ import annotations
 
@@ -10,15 +10,20 @@ import pandas as pd
 
 from glmkit.arrays import Ints
 from glmkit.design.likelihood import Block
-from glmkit.errors import ConvergenceError, GlmkitError, LimitError, require_choice, warn
-from glmkit.inference.effects.prediction import MAX_TABLE
+from glmkit.errors import (
+    ConvergenceError,
+    GlmkitError,
+    require_choice,
+    require_whole,
+    warn,
+)
+from glmkit.inference.effects.prediction import require_table
 from glmkit.inference.intervals.replicates import (
     drawn,
     generator,
     observations,
     refittable_blocks,
     replicate,
-    require_count,
     with_counts,
     with_outcome,
 )
@@ -41,7 +46,7 @@ class Replicates(NamedTuple):
 def bootstrap_coefficients(
     model: Model, count: int, seed: Any, kind: str, clusters: Ints | None
 ) -> Replicates:
-    require_count("n", count, 2)
+    require_whole("n", count, 2)
     require_choice("kind", kind, ["case", "parametric"])
     if kind == "case" and model.stats.df_residual <= 0:
         raise GlmkitError(
@@ -49,11 +54,8 @@ def bootstrap_coefficients(
             "none. Use kind='parametric', or give the rows one by one or with freq=."
         )
     names = model.coefficients.names
-    if count * len(names) > MAX_TABLE:
-        raise LimitError(
-            f"{count:,} replicates of {len(names):,} coefficients are past the limit of "
-            f"{MAX_TABLE:,} numbers. Ask for fewer replicates."
-        )
+    what = f"{count:,} replicates of {len(names):,} coefficients"
+    require_table(count * len(names), what, "Ask for fewer replicates")
     description, resample = _scheme(model, generator(seed), kind, clusters)
     samples, status = np.full((count, len(names)), np.nan), ["failed"] * count
     for k in progress(range(count), "bootstrap"):

@@ -27,7 +27,7 @@ _MAX_REFITS = 100
 _GOOD_CONTRACTION = 0.02
 
 
-class _Level(NamedTuple):
+class _SignedRoot(NamedTuple):
     """A point of a profile: the signed root's size, and its slope in the coefficient."""
 
     root: float
@@ -44,19 +44,18 @@ class Profile:
         self._length = float(np.linalg.norm(self._gradient))
         self._near: Solution = model.solution
 
-    def at(self, value: float) -> _Level:
+    def at(self, value: float) -> _SignedRoot:
         """The root is infinite where no model is valid."""
         model, rows = self._model, self._gradient[None] / self._length
+        target = np.array([value / self._length])
         try:
-            self._near = near = self._near.refit(
-                Restriction(rows, np.array([value / self._length]))
-            )
+            near = self._near = self._near.refit(Restriction(rows, target))
         except NoValidModel:
-            return _Level(math.inf, math.nan)
+            return _SignedRoot(math.inf, math.nan)
         root = math.sqrt(max(2 * (model.solution.value - near.value) / model.stats.dispersion, 0.0))
         # The score is a mix of the constraints, and the restriction's share is the profile's slope.
-        forces = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
-        return _Level(root, -forces[0] / (self._length * model.stats.dispersion * root))
+        multipliers = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
+        return _SignedRoot(root, -multipliers[0] / (self._length * model.stats.dispersion * root))
 
     def limit(self, side: int, critical: float) -> float:
         """The value below (`side` −1) or above (1) the estimate where the root is `critical`."""
@@ -77,17 +76,17 @@ class Profile:
         """
         model, gradient = self._model, self._gradient
         solution, inverse = model.solution, model.inverse
-        depth = critical**2 * model.stats.dispersion
+        cutoff = critical**2 * model.stats.dispersion
         params, value, score = solution.params, solution.value, np.zeros(len(gradient))
         last_size = 0.0
         for _ in range(_MAX_STEPS):
-            uphill, along = inverse.solve(score), inverse.solve(gradient)
-            room = depth - 2 * (solution.value - value) + score @ uphill
-            if room <= 0 or inverse.singular:
+            newton_step, along = inverse.solve(score), inverse.solve(gradient)
+            remaining = cutoff - 2 * (solution.value - value) + score @ newton_step
+            if remaining <= 0 or inverse.singular:
                 return None
-            push = side * np.sqrt(room / (gradient @ along))
-            step = uphill + push * along
-            params, size = params + step, abs(step @ (score + push * gradient)) / depth
+            multiplier = side * np.sqrt(remaining / (gradient @ along))
+            step = newton_step + multiplier * along
+            params, size = params + step, abs(step @ (score + multiplier * gradient)) / cutoff
             contraction = math.sqrt(size / last_size) if last_size else math.nan
             if size * contraction < _TOLERANCE / 100 or size < _TOLERANCE**2:
                 return float(gradient @ params)
@@ -121,7 +120,9 @@ class Profile:
                 root, slope = math.nan, math.nan
             if not root < critical:
                 outer, failed = value, math.isnan(root)
-            elif math.isinf(outer) and value - inner > stride / 2 and _levelled(inner_root, root):
+            elif (
+                math.isinf(outer) and value - inner > stride / 2 and _has_plateau(inner_root, root)
+            ):
                 return side * math.inf
             else:
                 inner, inner_root = value, root
@@ -134,8 +135,8 @@ class Profile:
                 return side * inner
             if math.isinf(outer - inner):
                 stride *= 2
-                reach = min(stride, abs(step)) if side * slope > 0 else stride
-                value += reach if root < critical else -reach
+                distance = min(stride, abs(step)) if side * slope > 0 else stride
+                value += distance if root < critical else -distance
             else:
                 value = value + step if inner < value + step < outer else (inner + outer) / 2
         warn(
@@ -146,7 +147,7 @@ class Profile:
         return math.nan
 
 
-def _levelled(before: float, after: float) -> bool:
+def _has_plateau(before: float, after: float) -> bool:
     """Whether the root has risen from zero and then stopped rising."""
     return after > 1e-3 and abs(after - before) < _TOLERANCE
 
@@ -162,7 +163,7 @@ def confidence_limits(
     limits = model.coef[chosen, None] + critical * np.outer(model.se[chosen], [-1, 1])
     # A quadratic likelihood has the Wald limits as its roots.
     quadratic = model.family.least_squares or not model.stats.dispersion > 0
-    if method == "profile" and not model.variance.description and not quadratic:
+    if method == "profile" and model.variance.model_based and not quadratic:
         profiled = ~coefficients.aliased[chosen]
         thresholds = coefficients.is_threshold[chosen]
         if thresholds.sum() > MAX_PROFILED_THRESHOLDS:
@@ -187,11 +188,7 @@ def profile_curve(
     by the dispersion, and is infinite where no model is valid.
     """
     name = model.coefficients.names[position]
-    if model.variance.description:
-        raise GlmkitError(
-            f"A profile assumes the model's own variance, which this fit's "
-            f"{model.variance.description} sets aside. Profile the plain fit."
-        )
+    model.variance.require_model_based("A profile", "Profile the plain fit")
     if np.isnan(model.coef[position]) or not model.stats.dispersion > 0:
         raise GlmkitError(f"{name} has no profile: it is aliased, or the data do not limit it.")
     if isinstance(points, int | np.integer):

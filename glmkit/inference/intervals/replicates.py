@@ -1,4 +1,4 @@
-"""New responses or resampled rows for a fitted model, and the engine's refit to them."""
+"""New responses or resampled rows for a fitted model, and the refit to them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from glmkit.model import Model
 from glmkit.solve.constraints import independent, split_space
 from glmkit.solve.maximise import Solution, maximise
 from glmkit.solve.problem import Problem
+from glmkit.solve.separation import in_the_limit
 
 #: The most rows that `freq` is written out to.
 MAX_REPEATED_ROWS = 20_000_000
@@ -31,11 +32,6 @@ def generator(seed: Any) -> np.random.Generator:
         raise GlmkitError(
             f"seed must be a whole number from 0 up, or a NumPy Generator, not {seed!r}."
         ) from None
-
-
-def require_count(what: str, count: Any, least: int) -> None:
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < least:
-        raise GlmkitError(f"{what} must be a whole number of at least {least}, not {count!r}.")
 
 
 def local_blocks(model: Model, what: str) -> list[Block]:
@@ -95,8 +91,6 @@ def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Ou
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:
-    if len(outcomes) == 1:
-        return outcomes[0]
     fields: Any = zip(*((o.y, o.weights, o.trials) for o in outcomes), strict=True)
     joined: Any = (None if f[0] is None else np.concatenate(f, axis=-1) for f in fields)
     return Outcome(*joined)
@@ -125,7 +119,7 @@ class Replicate(NamedTuple):
     """A maximum for other data, which may lack some categories and so some thresholds."""
 
     solution: Solution
-    #: For each entry of the model's θ, its position in this maximum's.
+    #: For each of the model's parameters, its position among those of this maximum.
     source: Ints
     #: ∓inf for the thresholds beyond the categories that are left, and otherwise 0.
     beyond: Floats
@@ -137,7 +131,7 @@ class Replicate(NamedTuple):
         if solution.separation:
             gradients = np.zeros((len(coef), len(solution.params)))
             np.add.at(gradients.T, self.source, coefficients.gradients().T)
-            coef += solution.separation.limits(gradients)
+            coef = in_the_limit(coef, gradients, solution.separation)
         coef[: len(self.beyond)] = np.where(self.beyond, self.beyond, coef[: len(self.beyond)])
         coef[coefficients.aliased | self._undetermined(model)] = np.nan
         return coef
@@ -200,10 +194,7 @@ def _without_empty_categories(
     others = np.arange(layout.shared.start, layout.size)
     start = problem.start[np.concatenate([np.flatnonzero(seen)[:-1], others + lost])]
     recoded = [b._replace(outcome=replace(b.outcome, y=codes[b.outcome.y])) for b in blocks]
-    return (
-        replace(
-            problem, likelihood=Likelihood(family, layout), blocks=LocalBlocks(recoded), start=start
-        ),
-        np.concatenate([np.clip(codes[:-1], 0, equations - 1), others]),
-        np.select([codes[:-1] < 0, codes[:-1] == equations], [-np.inf, np.inf], 0.0),
-    )
+    likelihood = Likelihood(family, layout)
+    problem = replace(problem, likelihood=likelihood, blocks=LocalBlocks(recoded), start=start)
+    source = np.concatenate([np.clip(codes[:-1], 0, equations - 1), others])
+    return problem, source, np.select([codes[:-1] < 0, codes[:-1] == equations], [-np.inf, np.inf])

@@ -7,30 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import LimitError
+from glmkit.errors import require_whole
 from glmkit.families.slots import Outcome
 from glmkit.frames import Factor
-from glmkit.inference.effects.prediction import MAX_TABLE
-from glmkit.inference.intervals.replicates import (
-    drawn,
-    generator,
-    local_blocks,
-    require_count,
-    written_out,
-)
+from glmkit.inference.effects.prediction import require_table
+from glmkit.inference.intervals.replicates import drawn, generator, local_blocks, written_out
 from glmkit.model import Model
 
 
 def simulations(model: Model, count: int, seed: Any) -> pd.DataFrame:
     """Rows × simulations. A response of several columns has them side by side under each."""
-    require_count("n", count, 1)
+    require_whole("n", count, 1)
     rng, blocks = generator(seed), local_blocks(model, "simulate()")
     width = len(np.atleast_2d(blocks[0].outcome.y))
-    if model.stats.nobs * count * width > MAX_TABLE:
-        raise LimitError(
-            f"{count:,} simulations of {model.stats.nobs:,} rows are past the limit of "
-            f"{MAX_TABLE:,} numbers. Ask for fewer at a time."
-        )
+    what = f"{count:,} simulations of {model.stats.nobs:,} rows"
+    require_table(model.stats.nobs * count * width, what, "Ask for fewer at a time")
     blocks = written_out(blocks)
     labels = _labels(model)
     columns: dict[Any, Any] = {}

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -40,7 +39,7 @@ class BinaryFits:
 
     model: Model
     maxima: list[Solution]
-    #: Of every fit's θ, one fit after another.
+    #: Of every fit's parameters, one fit after another.
     covariance: Floats
 
     @classmethod
@@ -68,7 +67,7 @@ class BinaryFits:
         return any(solution.separation for solution in self.maxima)
 
     def _gradients(self, positions: Ints) -> Floats:
-        """Of some of the ordinal fit's coefficients, in one binary fit's θ."""
+        """Of some of the ordinal fit's coefficients, in one binary fit's parameters."""
         columns = self.model.coefficients.column[positions]
         return self.model.family.slope_signs[0] * self.model.encoder.design.basis[columns]
 
@@ -80,7 +79,9 @@ class BinaryFits:
 
     def slopes(self, positions: Ints) -> Floats:
         """For some of the ordinal fit's coefficients: coefficients × cuts."""
-        return np.transpose([_limits(fit, self._gradients(positions)) for fit in self.maxima])
+        rows = self._gradients(positions)
+        slopes = [in_the_limit(rows @ fit.params, rows, fit.separation) for fit in self.maxima]
+        return np.transpose(slopes)
 
     def statistic(self, positions: Ints) -> float:
         """NaN if a slope is infinite, or if the fits cross so far that they give no covariance."""
@@ -119,25 +120,23 @@ class BinaryFits:
         return self.model.blocks.reduce(largest, max)
 
     def _pooled(self, positions: Ints) -> Floats:
-        """Each fit's θ, moved as little as its covariance allows to make some slopes equal."""
+        """Each fit's parameters, moved as little as their covariance allows to equate slopes."""
         params = np.array([solution.params for solution in self.maxima])
-        equal = np.kron(
-            np.diff(np.eye(len(params)), axis=0), independent(self._gradients(positions))
-        )
+        gradients = independent(self._gradients(positions))
+        equal = np.kron(np.diff(np.eye(len(params)), axis=0), gradients)
         cross_covariance = self.covariance @ equal.T
         multipliers = np.linalg.lstsq(equal @ cross_covariance, equal @ params.ravel())[0]
         return np.asarray(params - (cross_covariance @ multipliers).reshape(params.shape))
 
 
 def _link(model: Model) -> DistributionLink:
-    family: Any = model.family
+    family = model.family
     if not family.latent or family.predictors:
         raise GlmkitError(
             "Brant's test compares binary fits of P(Y <= k), so it serves cumulative models "
             "with no scale=. Use method='wald' or 'lrt'."
         )
-    link: DistributionLink = family.link
-    return link
+    return family.latent.link
 
 
 def _binary(problem: Problem, likelihood: Likelihood, cut: int, start: Floats) -> Problem:
@@ -157,10 +156,6 @@ def _dichotomised(cut: int, block: Block) -> Block:
 def _with_offset_negated(block: Block) -> Block:
     """The ordinal model subtracts its predictor from the thresholds, and a binary one adds it."""
     return block if block.offset is None else block._replace(offset=-block.offset)
-
-
-def _limits(solution: Solution, gradients: Floats) -> Floats:
-    return in_the_limit(gradients @ solution.params, gradients, solution.separation)
 
 
 def _score_covariance(model: Model, maxima: list[Solution], link: DistributionLink) -> Floats:

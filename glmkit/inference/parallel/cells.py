@@ -8,6 +8,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
+from glmkit.design.pieces import Indexed
 from glmkit.design.sums import Sums
 from glmkit.families.slots import weighted
 from glmkit.model import Model
@@ -36,8 +37,7 @@ def expected_counts(model: Model, terms: Sequence[int]) -> dict[int, Floats]:
             codes, values = data[k]
             groups = np.zeros(block.rows, np.intp) if codes is None else 2 * codes.astype(np.intp)
             groups += values[0] > mean if values else 0
-            size = 2 * spec.terms[k].cells
-            counts[k] = np.array([np.bincount(groups, category, size) for category in fitted])
+            counts[k] = Indexed(groups, 2 * spec.terms[k].cells).totals(fitted)
         return counts
 
     return {k: table[:, table.any(axis=0)] for k, table in model.blocks.sum(tables).items()}

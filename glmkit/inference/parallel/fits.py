@@ -101,19 +101,7 @@ class Freed:
     def null_maximum(self) -> Solution:
         """The shared fit, as a point of the alternative."""
         problem = replace(self.model.objective.with_drift(None), sample=None)
-        restriction, shared = self.restriction, self.shared.solution
-        if shared.status != "converged":
-            return maximise(problem, restriction)
-        # The freed fit started from that point, so there is nothing to climb.
-        held = restriction.rows
-        return Solution(
-            problem,
-            problem.evaluate(problem.start),
-            0,
-            self.model.solution.last_information,
-            held,
-            held[:0],
-        )
+        return maximise(problem, self.restriction)
 
     @np.errstate(all="ignore")
     def robust_score(self) -> float:
@@ -144,15 +132,14 @@ class Freed:
 
     def slopes(self, positions: Ints) -> tuple[Floats, Floats]:
         """For some of the shared fit's coefficients: estimates and errors, coefficients × cuts."""
-        firsts = self.model.coefficients.column.searchsorted(
-            self.shared.coefficients.column[positions]
-        )
+        columns = self.shared.coefficients.column[positions]
+        firsts = self.model.coefficients.column.searchsorted(columns)
         chosen = firsts[:, None] + np.arange(len(self.model.family.equations))
         return self.model.coef[chosen], self.model.se[chosen]
 
 
 def _embedded(shared: Model, freed: Coefficients) -> Floats:
-    """The freed θ that repeats each shared slope at every cut."""
+    """The freed model's parameters that repeat each shared slope at every cut."""
     old = shared.coefficients
     firsts = old.column.searchsorted(freed.column)
     sources = firsts + np.where(old.part[firsts] == CATEGORY, freed.equation, 0)

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
-from glmkit.errors import GlmkitError, require_choice
+from glmkit.errors import require_choice
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
-from glmkit.inference.testing.anova import Tests, within_capacity
+from glmkit.inference.testing.anova import Tests, blank_untestable, model_heading
 from glmkit.inference.testing.restricted import score_statistic, wald_statistic
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
@@ -65,24 +65,17 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     frame = pd.DataFrame([row[:3] for row in rows.values()], list(rows), _Row._fields[:3])
     frame.insert(2, "p_value", chi_square_tail(frame["statistic"], frame["df"]))
     positions = estimable(model, terms)
-    estimates = np.vstack([_own(model, k, found[_with_margins(model, k)].slopes) for k in terms])
+    estimates = np.vstack(
+        [_rows_of(model, k, found[_with_margins(model, k)].slopes) for k in terms]
+    )
     cuts = list(model.family.equations)
     slopes = pd.DataFrame(estimates, model.coefficients.names[positions], cuts)
     slopes.insert(0, "shared", model.coef[positions])
     source = "from a binary fit at each" if brant else "with each term freed alone"
-    heading = [
-        f"Model: {model.spec.formula}, {model.family!r}",
-        "A small p-value says that slopes differ between cuts.",
-    ]
-    tests = Tests(
-        f"{_TITLES[method]} tests of parallel slopes",
-        frame,
-        heading,
-        _notes(model, terms, rows, method),
-        _LABELS,
-        [(f"Slopes by cut, {source}", slopes)],
-    )
-    return within_capacity(tests, model)
+    heading = [model_heading(model), "A small p-value says that slopes differ between cuts."]
+    title, notes = f"{_TITLES[method]} tests of parallel slopes", _notes(model, terms, rows, method)
+    tests = Tests(title, frame, heading, notes, _LABELS, [(f"Slopes by cut, {source}", slopes)])
+    return blank_untestable(tests, model)
 
 
 def slopes_by_cut(model: Model) -> pd.DataFrame:
@@ -96,7 +89,7 @@ def slopes_by_cut(model: Model) -> pd.DataFrame:
     for k in terms:
         if (group := _with_margins(model, k)) not in known:
             known[group] = _slopes(model, _freed(model, group), estimable(model, group))
-        pairs.append([_own(model, k, values) for values in known[group]])
+        pairs.append([_rows_of(model, k, values) for values in known[group]])
     estimates, errors = map(np.vstack, zip(*pairs, strict=True))
     return slope_table(model, estimable(model, terms), estimates, errors)
 
@@ -109,7 +102,7 @@ def _with_margins(model: Model, term: int) -> tuple[int, ...]:
     return tuple(k for k in shared_terms(model) if least <= terms[k].variables <= most)
 
 
-def _own(model: Model, term: int, values: Floats) -> Floats:
+def _rows_of(model: Model, term: int, values: Floats) -> Floats:
     """A term's rows, among those of the coefficients freed with it."""
     owners = model.coefficients.term[estimable(model, _with_margins(model, term))]
     return values.compress(owners == term, axis=0)
@@ -122,13 +115,10 @@ def _known_slopes(model: Model) -> dict[tuple[int, ...], tuple[Floats, Floats]]:
 
 def _chosen(model: Model, method: str | None) -> str:
     if method is None:
-        return "score" if model.variance.description else "lrt"
+        return "lrt" if model.variance.model_based else "score"
     require_choice("method", method, _TITLES)
-    if model.variance.description and method not in ("score", "wald"):
-        raise GlmkitError(
-            f"method={method!r} assumes the model's own variance, which this fit's "
-            f"{model.variance.description} sets aside. Use method='score'."
-        )
+    if method not in ("score", "wald"):
+        model.variance.require_model_based(f"method={method!r}", "Use method='score'")
     return method
 
 
@@ -175,7 +165,7 @@ def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
 def _statistic(freed: Freed, method: str) -> float:
     if method == "wald":
         return wald_statistic(freed.model, freed.restriction)
-    if freed.shared.variance.description:
+    if not freed.shared.variance.model_based:
         return freed.robust_score()
     if method == "score":
         return score_statistic(replace(freed.shared, information="observed"), freed.null_maximum())
@@ -216,8 +206,8 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
     ]
     if method == "brant":
         notes[0] += " Brant's method approximates it from the binary fits."
-    if model.variance.description:
+    if not model.variance.model_based:
         notes.append(f"The tests use the {model.variance.description}.")
-    if model.variance.description and method == "wald":
+    if not model.variance.model_based and method == "wald":
         notes.append("With a sandwich, Wald tests on many degrees of freedom reject too often.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

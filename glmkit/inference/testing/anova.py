@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
+from glmkit.arrays import Floats
 from glmkit.design.coefficients import term_label
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, require_whole
 from glmkit.formula import Term
-from glmkit.inference.intervals.replicates import generator, require_count
+from glmkit.inference.intervals.replicates import generator
 from glmkit.inference.testing.balanced import balanced_rows
 from glmkit.inference.testing.nesting import nesting
 from glmkit.inference.testing.restricted import (
     Tested,
     choose_test,
     headers,
-    judged,
     refit,
-    restriction_test,
+    restriction_statistic,
     score_statistic,
     wald_statistic,
+    with_p_value,
 )
 from glmkit.inference.testing.simulated import bootstrap_p_value
 from glmkit.inference.wald import chi_square_tail
-from glmkit.model import Model
+from glmkit.model import Estimates, Model
 from glmkit.progress import progress
 from glmkit.solve.maximise import NoValidModel, Restriction, Solution
 
@@ -80,12 +83,23 @@ class Submodels:
         without, given = absent | {term}, self.restriction(absent).rows
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
-            statistic = wald_statistic(self.model, self.restriction(without), given)
+            statistic = self._wald(self.restriction(without), given)
         elif self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
         else:
             statistic = self.loss(without) - self.loss(absent)
-        return judged(self.model, self.test, statistic, df)
+        return with_p_value(self.model, self.test, statistic, df)
+
+    def _wald(self, restriction: Restriction, given: Floats) -> float:
+        """The chi-square for a restriction, beyond that for the rows `given`, which it includes."""
+        model = self.model
+        if model.stats.has_deviance or not 0 < len(given) < len(restriction.rows):
+            return wald_statistic(model, restriction) - wald_statistic(model, Restriction.of(given))
+        # As in geepack's anova, equations are solved again, with their own working correlation.
+        smaller = Model.of(refit(model, Restriction.of(given)), model.information)
+        within = linalg.null_space(given @ restriction.rows.T).T
+        beyond = Restriction(within @ restriction.rows, within @ restriction.targets)
+        return wald_statistic(replace(smaller, variance=model.variance.of(smaller)), beyond)
 
     @property
     def shows_deviance(self) -> bool:
@@ -93,11 +107,15 @@ class Submodels:
         moves = any(predictor.defines_deviance for predictor in self.model.family.predictors)
         return self.test != "wald" and self.model.method == "ml" and not moves
 
-    def table(self, title: str, frame: pd.DataFrame, *heading: str) -> Tests:
-        model = self.model
-        described = f"Model: {model.spec.formula}, {model.family!r}"
-        notes = cautions([model], self.test)
-        return Tests(title, frame, [described, *heading], notes, headers(model, self.test))
+
+def model_heading(model: Estimates) -> str:
+    return f"Model: {model.spec.formula}, {model.family!r}"
+
+
+def tests_table(model: Estimates, test: str, title: str, frame: pd.DataFrame, *lines: str) -> Tests:
+    """The tests of one fit."""
+    heading, notes = [model_heading(model), *lines], cautions([model], test)
+    return blank_untestable(Tests(title, frame, heading, notes, headers(model, test)), model)
 
 
 def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
@@ -119,9 +137,8 @@ def sequential(model: Model, test: str | None) -> Tests:
         frame.insert(2, "deviance", deviance)
         if model.family.estimates_dispersion:
             frame.insert(1, "deviance_change", -frame["deviance"].diff())
-    return fits.table(
-        "Analysis of Deviance Table", frame, "Terms added sequentially (first to last)"
-    )
+    order_note = "Terms added sequentially (first to last)"
+    return tests_table(model, fits.test, "Analysis of Deviance Table", frame, order_note)
 
 
 def marginal(model: Model, test: str | None) -> Tests:
@@ -132,18 +149,19 @@ def marginal(model: Model, test: str | None) -> Tests:
         containing = (j for j, other in fits.terms.items() if contains(other, fits.terms[k]))
         results.append(fits.tested(k, frozenset(containing)))
     frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
-    return fits.table("Analysis of Deviance Table (Type II tests)", frame)
+    return tests_table(model, fits.test, "Analysis of Deviance Table (Type II tests)", frame)
 
 
 def balanced(model: Model, test: str | None) -> Tests:
     """Type 3: each term's average effect, with all the others in the model."""
     fits = Submodels(model, test)
-    results = [
-        restriction_test(model, fits.test, Restriction.of(balanced_rows(model, k)))
-        for k in progress(fits.terms, "anova")
-    ]
+    results = []
+    for k in progress(fits.terms, "anova"):
+        restriction = Restriction.of(balanced_rows(model, k))
+        statistic = restriction_statistic(model, fits.test, restriction)
+        results.append(with_p_value(model, fits.test, statistic, len(restriction.rows)))
     frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
-    return fits.table("Analysis of Deviance Table (Type III tests)", frame)
+    return tests_table(model, fits.test, "Analysis of Deviance Table (Type III tests)", frame)
 
 
 def single_deletions(model: Model, test: str | None) -> Tests:
@@ -159,15 +177,13 @@ def single_deletions(model: Model, test: str | None) -> Tests:
             frame.insert(1, "aic", model.stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
         if fits.shows_deviance:
             frame.insert(1, "deviance", model.stats.deviance + losses)
-    return fits.table("Single term deletions", frame)
+    return tests_table(model, fits.test, "Single term deletions", frame)
 
 
 def between(models: Sequence[Model], test: str | None) -> Tests:
     """Each fit against the one before it. The dispersion is the largest model's."""
     largest = max(models, key=lambda model: model.stats.rank)
-    test = choose_test(
-        next((model for model in models if model.variance.description), largest), test
-    )
+    test = choose_test(next((m for m in models if not m.variance.model_based), largest), test)
     results, notes = [_BASELINE], cautions(models, test)
     for number, pair in enumerate(pairwise(models), 1):
         smaller, larger = sorted(pair, key=lambda model: model.stats.rank)
@@ -175,22 +191,17 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         df = larger.stats.rank - smaller.stats.rank
         if test != "lrt" and nested.on_edge:
             raise GlmkitError("A parameter on the edge of its range needs test='lrt'.")
-        if test == "wald":
-            if smaller.variance.description and not larger.variance.description:
-                raise GlmkitError(
-                    "The Wald test uses the larger fit's covariance, and only the smaller fit is "
-                    "robust. Call robust() on the larger one."
-                )
-            statistic = wald_statistic(larger, nested.restriction())
-        elif test == "score":
-            statistic = score_statistic(larger, refit(larger, nested.restriction()))
-        else:
-            # A penalty depends on the design, so both maxima must use the larger one's.
-            null = (
-                smaller.solution if larger.method == "ml" else refit(larger, nested.restriction())
+        if larger.variance.model_based and not smaller.variance.model_based:
+            raise GlmkitError(
+                "The Wald test uses the larger fit's covariance, and only the smaller fit is "
+                "robust. Call robust() on the larger one."
             )
-            statistic = 2 * (larger.solution.value - null.value)
-        result = judged(larger if test == "wald" else largest, test, statistic, df)
+        # A penalty depends on the design, so a penalised null is refitted in the larger one's.
+        if test in ("lrt", "f") and larger.method == "ml":
+            statistic = 2 * (larger.solution.value - smaller.solution.value)
+        else:
+            statistic = restriction_statistic(larger, test, nested.restriction())
+        result = with_p_value(larger if test == "wald" else largest, test, statistic, df)
         if nested.on_edge:
             result = result._replace(p_value=_mixture_tail(result.statistic, df))
             notes.append(
@@ -211,16 +222,15 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         f"Model {number}: {model.spec.formula}" + ("" if alike else f", {model.family!r}")
         for number, model in enumerate(models, 1)
     ]
-    return Tests("Analysis of Deviance Table", frame, heading, notes, headers(largest, test))
+    tests = Tests("Analysis of Deviance Table", frame, heading, notes, headers(largest, test))
+    return blank_untestable(tests, largest)
 
 
 def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: Any) -> Tests:
     """`between`, with a p-value from responses drawn from the smaller fit of each pair."""
-    require_count("bootstrap", count, 1)
-    if any(model.variance.description for model in models) or choose_test(models[-1], test) not in (
-        "lrt",
-        "f",
-    ):
+    require_whole("bootstrap", count, 1)
+    model_based = all(model.variance.model_based for model in models)
+    if not model_based or choose_test(models[-1], test) not in ("lrt", "f"):
         raise GlmkitError(
             "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
             "neither robust nor GEE."
@@ -249,7 +259,7 @@ def _mixture_tail(statistic: float, df: int) -> float:
     return float(fewer + chi_square_tail(statistic, df)) / 2
 
 
-def cautions(models: Sequence[Model], test: str) -> list[str]:
+def cautions(models: Sequence[Estimates], test: str) -> list[str]:
     """What a reader of a test table should know about the fits behind it."""
     notes, statuses = [], {model.status for model in models}
     if "separated" in statuses and test == "wald":
@@ -263,12 +273,12 @@ def cautions(models: Sequence[Model], test: str) -> list[str]:
     if models[-1].method == "firth" and test == "lrt":
         notes.append("The likelihood ratios are penalised.")
     variance = max(models, key=lambda model: model.stats.rank).variance
-    if test == "wald" and variance.description:
+    if test == "wald" and not variance.model_based:
         notes.append(f"Wald tests with the {variance.description}.")
     return notes
 
 
-def within_capacity(tests: Tests, model: Model) -> Tests:
+def blank_untestable(tests: Tests, model: Estimates) -> Tests:
     """The table, with NaN and a note for each test that has too few clusters."""
     most = model.variance.largest_test
     beyond = tests.frame["df"] > most

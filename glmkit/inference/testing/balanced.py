@@ -22,7 +22,7 @@ from glmkit.model import Model
 
 
 def balanced_rows(model: Model, position: int) -> Floats:
-    """Rows over θ that are zero if the term at a position has no average effect."""
+    """Linear functions of the parameters that are zero if a term has no average effect."""
     coefficients, family, term = model.coefficients, model.family, model.spec.terms[position]
     part = part_of(term, family)
     # Only terms with its numeric variables, and on the same side of the model, trade effects.
@@ -48,9 +48,8 @@ def balanced_rows(model: Model, position: int) -> Floats:
     for other in peers.values():
         effects = _average_effects(model, other, term, contrasted)
         if part_of(other, family) == CATEGORY:
-            blocks.append(
-                np.kron(effects, np.eye(equations)) * (specific if other.variables else 1)
-            )
+            sign = specific if other.variables else 1
+            blocks.append(sign * np.kron(effects, np.eye(equations)))
         else:
             # The shared predictor is subtracted from the by-category one.
             blocks.append(-shared * effects.repeat(equations, axis=0))

@@ -13,31 +13,19 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
 from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
-from glmkit.inference.testing.anova import Tests, cautions, tests_frame
+from glmkit.inference.testing.anova import Tests, tests_frame, tests_table
 from glmkit.inference.testing.expressions import Reader, evaluate
 from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
-from glmkit.inference.testing.restricted import Tested, headers, judged, wald_statistic
+from glmkit.inference.testing.restricted import Tested, wald_statistic, with_p_value
 from glmkit.inference.wald import wald_table
-from glmkit.model import Model
+from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction
 
 #: Values on an inner scale at which two outer functions are compared.
 _PROBES = np.linspace(-3, 3, 7)
 
 
-def _limit(model: Model, linear: Dual) -> Dual:
-    """Under separation an infinite value no longer changes with θ."""
-    separation = model.separation
-    if separation and (limit := separation.limits(linear.gradient[None])[0]) != 0:
-        return Dual(limit, np.zeros_like(linear.gradient))
-    return linear
-
-
-def _algebra(model: Model) -> Algebra:
-    return Algebra(partial(_limit, model))
-
-
-def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
+def _named(model: Estimates, node: Node, label: str) -> dict[str, Quantity]:
     """The coefficients, and any ancillary parameter, that an expression names."""
     coefficients, params, named = model.coefficients, model.params, {}
     coef = coefficients.of(params)
@@ -45,7 +33,7 @@ def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
         if name in model.ancillary and name not in coefficients.names:
             value, (gradient,) = model.ancillary[name]
             logarithm = Quantity(Dual(np.log(value), gradient / value))
-            named[name] = _algebra(model).call("exp", logarithm)
+            named[name] = Algebra(model.separation).call("exp", logarithm)
             continue
         position = coefficients.position(name)
         if coefficients.aliased[position]:
@@ -59,9 +47,9 @@ def _named(model: Model, node: Node, label: str) -> dict[str, Quantity]:
     return named
 
 
-def _linearised(model: Model, quantity: Quantity, label: str) -> Dual:
-    """The value and its gradient in θ, which is NaN if separation leaves it no error."""
-    value, gradient = _algebra(model).dual(quantity)
+def _linearised(model: Estimates, quantity: Quantity, label: str) -> Dual:
+    """The value and its gradient in the parameters: NaN if separation leaves it no error."""
+    value, gradient = Algebra(model.separation).dual(quantity)
     finite = np.isfinite(value) and np.isfinite(gradient).all()
     if model.separation and not (finite and gradient.any()):
         return Dual(value, gradient * np.nan)
@@ -80,7 +68,7 @@ def _texts(given: str | Iterable[str], example: str) -> list[str]:
     return texts
 
 
-def _errors(model: Model, gradients: Floats) -> Floats:
+def _errors(model: Estimates, gradients: Floats) -> Floats:
     errors = np.sqrt(model.covariance.variances(np.nan_to_num(gradients)))
     return np.where(np.isnan(gradients).any(axis=1), np.nan, errors)
 
@@ -90,19 +78,21 @@ def _stacked(duals: Iterable[Dual]) -> tuple[Floats, Floats]:
     return np.array(values), np.array(gradients)
 
 
-def _wald_rows(model: Model, duals: Iterable[Dual], texts: list[str], level: float) -> pd.DataFrame:
+def _wald_rows(
+    model: Estimates, duals: Iterable[Dual], texts: list[str], level: float
+) -> pd.DataFrame:
     values, gradients = _stacked(duals)
     return wald_table(values, _errors(model, gradients), texts, level, model.variance.df)
 
 
 @np.errstate(all="ignore")
-def estimates(model: Model, expressions: str | Iterable[str], level: float) -> pd.DataFrame:
+def estimates(model: Estimates, expressions: str | Iterable[str], level: float) -> pd.DataFrame:
     """The columns of `tidy`, by expression, with tests and limits from the inner scale."""
     texts = _texts(expressions, "expression, such as 'exp(a - b)'")
     reader, quantities = Reader(model.coefficients.names), []
     for text in texts:
         node = reader.parse(text)
-        quantities.append(evaluate(node, _named(model, node, text), _algebra(model)))
+        quantities.append(evaluate(node, _named(model, node, text), Algebra(model.separation)))
     table = _wald_rows(model, map(partial(_linearised, model), quantities, texts), texts, level)
     inner = _wald_rows(model, (quantity.inner for quantity in quantities), texts, level)
     for row, (quantity, test) in enumerate(zip(quantities, inner.to_numpy(), strict=True)):
@@ -140,9 +130,9 @@ def _root(quantity: Quantity) -> float | None:
     return None
 
 
-def _contrasts(model: Model, sides: tuple[Node, Node], label: str) -> tuple[Dual, Dual]:
+def _contrasts(model: Estimates, sides: tuple[Node, Node], label: str) -> tuple[Dual, Dual]:
     """Left − right, and what the equation says is zero on the inner scale."""
-    algebra, named = _algebra(model), _named(model, Chain(sides, ("-",)), label)
+    algebra, named = Algebra(model.separation), _named(model, Chain(sides, ("-",)), label)
     left, right = (evaluate(side, named, algebra) for side in sides)
     gap = algebra.operate("-", left, right)
     difference = _linearised(model, gap, label)
@@ -163,10 +153,10 @@ def _contrasts(model: Model, sides: tuple[Node, Node], label: str) -> tuple[Dual
     return difference, difference if np.isnan(inner.gradient).any() else inner
 
 
-def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
+def _tested(model: Estimates, values: Floats, gradients: Floats) -> Tested:
     if np.isnan(gradients).any():
         return Tested(math.nan, len(values), math.nan)
-    # Solving for the step, and not for θ, keeps a small difference from being lost in rounding.
+    # Solving for the step, not the parameters, keeps a small difference from rounding away.
     rows, step = Restriction.of(gradients, -values)
     lengths = np.linalg.norm(gradients, axis=1)
     if not lengths.all():
@@ -178,11 +168,11 @@ def _tested(model: Model, values: Floats, gradients: Floats) -> Tested:
             "Leave one out."
         )
     statistic = wald_statistic(model, Restriction(rows, rows @ model.params + step))
-    return judged(model, "wald", statistic, len(rows))
+    return with_p_value(model, "wald", statistic, len(rows))
 
 
 @np.errstate(all="ignore")
-def hypotheses(model: Model, equations: Sequence[str]) -> Tests:
+def hypotheses(model: Estimates, equations: Sequence[str]) -> Tests:
     """A Wald test of each equation, and then of them all."""
     reader = Reader(model.coefficients.names)
     texts = _texts(equations, "equation, such as 'a = b'")
@@ -195,6 +185,6 @@ def hypotheses(model: Model, equations: Sequence[str]) -> Tests:
     values, gradients = _stacked(shown)
     frame.insert(0, "estimate", np.append(values, np.nan))
     frame.insert(1, "std_error", np.append(_errors(model, gradients), np.nan))
-    labels = {**headers(model, "wald"), "estimate": "Left - right", "std_error": "Std. Error"}
-    heading = [f"Model: {model.spec.formula}, {model.family!r}"]
-    return Tests("Wald test of hypotheses", frame, heading, cautions([model], "wald"), labels)
+    tests = tests_table(model, "wald", "Wald test of hypotheses", frame)
+    tests.labels.update(estimate="Left - right", std_error="Std. Error")
+    return tests

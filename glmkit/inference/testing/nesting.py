@@ -45,23 +45,17 @@ def _sketch(model: Model, buckets: int) -> _Sketch:
         # Neighbours never share a bucket, so a small table is kept whole.
         bucket = Indexed((order % np.uint64(buckets)).astype(np.intp), buckets)
         y = block.outcome.y
-        extras = [
-            _offset(block),
-            y if y.ndim == 1 else np.cos(np.arange(len(y))) @ y,
-            block.all_weights,
-        ]
+        response = y if y.ndim == 1 else np.cos(np.arange(len(y))) @ y
+        extras = [_offset(block), response, block.all_weights]
         pieces = [Dense(np.array(extras, float)), Constant(), *block.pieces[1:]]
         products = cross_products([bucket], pieces, mixed / 2.0**52 - 1, symmetric=False)
         return Sums((j - 1, product) for _, j, product in products)
 
     sums = model.blocks.sum(totals)
-    designs = {
-        name: sum(
-            (sums[i] @ m for i, m in zip(p.pieces, p.maps, strict=True)),
-            np.zeros((buckets, p.size)),
-        )
-        for name, p in parts.items()
-    }
+    designs = {name: np.zeros((buckets, part.size)) for name, part in parts.items()}
+    for name, part in parts.items():
+        for index, piece_map in zip(part.pieces, part.maps, strict=True):
+            designs[name] += sums[index] @ piece_map
     return _Sketch(designs, sums[0], sums[-1][:, :1], sums[-1][:, 1:])
 
 
@@ -86,8 +80,8 @@ def _spans(larger: Model, smaller: Model) -> bool:
         return (fitted(block).shared > -FAR / 2).astype(np.float64)
 
     def left(block: Block, step: Floats) -> Floats:
-        reached = likelihood.along(step)(block).shared + _offset(block)
-        return np.asarray((target[block.first :][: block.rows] - reached) * present(block))
+        predicted = likelihood.along(step)(block).shared + _offset(block)
+        return np.asarray((target[block.first :][: block.rows] - predicted) * present(block))
 
     zero = np.zeros(likelihood.layout.size)
     gram = blocks.sum(lambda b: likelihood.second_sums(b, [(SHARED, SHARED, present(b))], None))
@@ -114,7 +108,7 @@ class Nesting(NamedTuple):
     same_effects: bool
 
     def restriction(self) -> Restriction:
-        """The smaller model, as a restriction on the larger one's θ."""
+        """The smaller model, as a restriction on the larger one's parameters."""
         layout = self.larger.likelihood.layout
         category, shared = layout.category, layout.shared
         self.larger.require_dense("This test", "Use test='lrt'")
@@ -173,7 +167,7 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     same_groups = set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
     same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)
     if specific is None or shared is None or len(named) < len(mixes) or not same_groups:
-        absorbing = smaller.spec.absorbed or larger.spec.absorbed
+        absorbing = smaller.likelihood.lead or larger.likelihood.lead
         if absorbing and in_memory and _spans(larger, smaller):
             unknown = np.zeros((0, 0))
             return Nesting(larger, unknown, unknown, [], on_edge, same_effects=False)
@@ -181,6 +175,5 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
             f"{both} are not nested: each can fit something that the other cannot, or their rows "
             "differ. Compare their AIC, or test each against a model that holds them both."
         )
-    return Nesting(
-        larger, specific, shared[: len(shared) - len(implicit)], named, on_edge, same_effects
-    )
+    explicit = shared[: len(shared) - len(implicit)]
+    return Nesting(larger, specific, explicit, named, on_edge, same_effects)

@@ -15,12 +15,13 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
+from glmkit.solve.separation import Separation, in_the_limit
 
 _UNBOUNDED = (-math.inf, math.inf)
 
 
 class Dual(NamedTuple):
-    """A value, and its gradient in θ: an array, or 0 for a constant."""
+    """A value, and its gradient in the parameters: an array, or 0 for a constant."""
 
     value: Any
     gradient: Any = 0.0
@@ -100,8 +101,12 @@ class Quantity(NamedTuple):
 class Algebra(NamedTuple):
     """Functions and operators on quantities."""
 
-    #: Under separation, where a linear function of θ goes. Sums wait, as infinities may cancel.
-    limit: Callable[[Dual], Dual]
+    separation: Separation | None
+
+    def limit(self, linear: Dual) -> Dual:
+        """Where separation takes a linear function. Sums are formed first, as infinities cancel."""
+        (limit,) = in_the_limit(np.zeros(1), linear.gradient[None], self.separation)
+        return linear if limit == 0 else Dual(limit, np.zeros_like(linear.gradient))
 
     def dual(self, quantity: Quantity) -> Dual:
         return quantity.at(quantity.inner if quantity.is_constant else self.limit(quantity.inner))
@@ -139,11 +144,8 @@ class Algebra(NamedTuple):
         bounds = _bounds(operator, left.bounds, right.bounds)
         if operator == "/" and one.value in right.addends and left.bounds[0] >= 0:
             bounds = (0.0, 1.0)
-        if (
-            left.is_constant
-            or right.is_constant
-            or all(map(np.array_equal, left.inner, right.inner))
-        ):
+        same_inner = all(map(np.array_equal, left.inner, right.inner))
+        if left.is_constant or right.is_constant or same_inner:
             source = right if left.is_constant or (right.outer and not left.outer) else left
             result = self._composed(source, outer, bounds)
         else:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Information, Inverse
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.wald import chi_square_tail, f_tail
-from glmkit.model import Model
+from glmkit.model import Estimates, Model
 from glmkit.solve.constraints import independent
 from glmkit.solve.maximise import Restriction, Solution
 
@@ -26,24 +24,17 @@ class Tested(NamedTuple):
     p_value: float
 
 
-def choose_test(model: Model, test: str | None) -> str:
+def choose_test(model: Estimates, test: str | None) -> str:
     """The test asked for, if it suits the model, or else the model's default."""
     if test is None:
-        return (
-            "wald"
-            if model.variance.description
-            else "f"
-            if model.family.estimates_dispersion
-            else "lrt"
-        )
+        if not model.variance.model_based:
+            return "wald"
+        return "f" if model.family.estimates_dispersion else "lrt"
     # R's own names are understood too.
     test = {"chisq": "lrt", "rao": "score"}.get(str(test).lower(), str(test).lower())
     require_choice("test", test, TESTS)
-    if test != "wald" and model.variance.description:
-        raise GlmkitError(
-            f"test={test!r} assumes the model's own variance, which this fit's "
-            f"{model.variance.description} sets aside. Use test='wald'."
-        )
+    if test != "wald":
+        model.variance.require_model_based(f"test={test!r}", "Use test='wald'")
     if test == "f" and not model.family.estimates_dispersion:
         raise GlmkitError(
             f"The F test needs an estimated dispersion, and the {model.family.name} family has "
@@ -59,40 +50,26 @@ def refit(model: Model, restriction: Restriction) -> Solution:
     return model.objective.solve(restriction, model.solution)
 
 
-def wald_statistic(model: Model, restriction: Restriction, given: Floats | None = None) -> float:
-    """The chi-square for a restriction, beyond that for the rows `given`, which it includes.
+@np.errstate(all="ignore")
+def wald_statistic(model: Estimates, restriction: Restriction) -> float:
+    """The chi-square for a restriction.
 
     NaN if it involves an infinite estimate, or if the covariance is too poor in rank to test it.
     """
-    if (
-        given is not None
-        and 0 < len(given) < len(restriction.rows)
-        and not model.stats.has_deviance
-    ):
-        # As in geepack's anova, equations are solved again, with their own working correlation.
-        smaller = Model.of(refit(model, Restriction.of(given)), model.information)
-        within = linalg.null_space(given @ restriction.rows.T).T
-        beyond = Restriction(within @ restriction.rows, within @ restriction.targets)
-        return wald_statistic(replace(smaller, variance=model.variance.of(smaller)), beyond)
     rows, separation = restriction.rows, model.separation
     if not len(rows):
         return 0.0
     if separation and np.abs(rows @ separation.flat).max() > 1e-7:
         return math.nan
-    covariance, distance = (
-        model.covariance.of(rows),
-        rows @ model.params - restriction.targets,
-    )
-    with np.errstate(all="ignore"):
-        errors = np.sqrt(covariance.diagonal())
-        correlation = covariance / errors / errors[:, None]
+    covariance, distance = model.covariance.of(rows), rows @ model.params - restriction.targets
+    errors = np.sqrt(covariance.diagonal())
+    correlation = covariance / errors / errors[:, None]
     if not np.isfinite(correlation).all():
         return math.nan
     values, vectors = np.linalg.eigh(correlation)
     if values[0] <= 1e-12 * values[-1]:
         return math.nan
-    statistic = float((((distance / errors) @ vectors) ** 2 / values).sum())
-    return statistic if given is None else statistic - wald_statistic(model, Restriction.of(given))
+    return float((((distance / errors) @ vectors) ** 2 / values).sum())
 
 
 @np.errstate(all="ignore")
@@ -122,35 +99,32 @@ def _is_indefinite(information: Information | None, held: Floats) -> bool:
     return Inverse(information.plus_ridge(ridge), held).singular
 
 
-def restriction_test(model: Model, test: str, restriction: Restriction) -> Tested:
-    """A test of a restriction against the whole model."""
+def restriction_statistic(model: Model, test: str, restriction: Restriction) -> float:
+    """The chi-square for a restriction, against the whole model."""
     if test == "wald":
-        statistic = wald_statistic(model, restriction)
-    elif test == "score":
-        statistic = score_statistic(model, refit(model, restriction))
-    else:
-        statistic = 2 * (model.solution.value - refit(model, restriction).value)
-    return judged(model, test, statistic, len(restriction.rows))
+        return wald_statistic(model, restriction)
+    null = refit(model, restriction)
+    if test == "score":
+        return score_statistic(model, null)
+    return 2 * (model.solution.value - null.value)
 
 
-def judged(model: Model, test: str, chi_square: float, df: float) -> Tested:
+@np.errstate(all="ignore")
+def with_p_value(model: Estimates, test: str, chi_square: float, df: float) -> Tested:
     """A test's result. `chi_square` is at unit dispersion, except for a Wald test."""
     if df <= 0:
         return Tested(math.nan, 0, math.nan)
-    with np.errstate(all="ignore"):
-        scaled = np.maximum(chi_square, 0.0) / (
-            1.0 if test == "wald" else np.float64(model.stats.dispersion)
-        )
+    scaled = np.maximum(chi_square, 0.0) / (1.0 if test == "wald" else model.stats.dispersion)
     if uses_f(model, test):
         return Tested(scaled / df, df, f_tail(scaled / df, df, model.variance.df))
     return Tested(scaled, df, chi_square_tail(scaled, df))
 
 
-def uses_f(model: Model, test: str) -> bool:
+def uses_f(model: Estimates, test: str) -> bool:
     return test == "f" or (test == "wald" and math.isfinite(model.variance.df))
 
 
-def headers(model: Model, test: str) -> dict[str, str]:
+def headers(model: Estimates, test: str) -> dict[str, str]:
     """R's headers for the columns of a test table."""
     name = "F" if uses_f(model, test) else {"lrt": "LRT", "score": "Rao", "wald": "Chisq"}[test]
     return {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from glmkit.progress import progress
 from glmkit.solve.maximise import Solution
 
 
+@np.errstate(all="ignore")
 def bootstrap_p_value(
     smaller: Model, larger: Model, count: int, rng: np.random.Generator
 ) -> tuple[float, int]:
@@ -28,23 +28,23 @@ def bootstrap_p_value(
     penalised, family = larger.method != "ml", larger.family
     restriction = nesting(smaller, larger, ("", "")).restriction() if penalised else None
 
-    def statistic(full: Solution, null: Callable[[], Solution]) -> float:
-        gain = full.value - (null() if restriction is None else full.refit(restriction)).value
-        return gain / np.float64(full.total(family.pearson) if family.estimates_dispersion else 1.0)
+    def statistic(full: Solution, null: Solution) -> float:
+        scale = full.total(family.pearson) if family.estimates_dispersion else 1.0
+        return (full.value - null.value) / np.float64(scale)
 
     def replicated() -> float:
         outcome = drawn(smaller, small, rng)
         try:
             full = replicate(larger, with_outcome(large, outcome)).solution
-            return statistic(
-                full, lambda: replicate(smaller, with_outcome(small, outcome)).solution
-            )
+            if restriction is not None:
+                return statistic(full, full.refit(restriction))
+            return statistic(full, replicate(smaller, with_outcome(small, outcome)).solution)
         except ConvergenceError:
             return math.nan
 
-    with np.errstate(all="ignore"):
-        observed = statistic(larger.solution, lambda: smaller.solution)
-        statistics: Floats = np.array([replicated() for _ in progress(range(count), "bootstrap")])
+    null = smaller.solution if restriction is None else larger.solution.refit(restriction)
+    observed = statistic(larger.solution, null)
+    statistics: Floats = np.array([replicated() for _ in progress(range(count), "bootstrap")])
     # Discrete data tie, and rounding must not break the tie.
     below = np.count_nonzero(statistics < observed - 1e-8 * max(observed, 1 / larger.stats.nobs))
     return (1 + count - below) / (1 + count), int(np.isnan(statistics).sum())
