@@ -28,11 +28,8 @@ OBJECTIVES: list[type[Objective]] = [AbsorbedFactors, MatchedSets, EstimatingEqu
 def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Options) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
     kind = _chosen(spec, family, options)
-    family, information, penalised = (
-        kind.suited(family, options),
-        options.information,
-        options.method != "ml",
-    )
+    family, information = kind.suited(family, options), options.information
+    penalised = options.method != "ml"
     if penalised:
         kind.require("penalties", f"method={options.method!r}")
         _require_firth(family)

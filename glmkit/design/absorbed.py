@@ -8,24 +8,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.effects import EffectsInformation
 from glmkit.design.information import Covariance, Information
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block, Likelihood
-from glmkit.design.pieces import Indexed, cross_products
+from glmkit.design.pieces import group_totals
 from glmkit.design.sums import Sums
 from glmkit.design.vanishing import Vanishing
 from glmkit.families.slots import FAR, SHARED, Curvature, Gradient, Predictors, weighted
-
-
-def _none() -> Ints:
-    return np.zeros(0, np.intp)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +27,7 @@ class AbsorbedLikelihood(Likelihood):
     #: Where each factor's effects start in the parameters, and where the last one's end.
     edges: Ints
     #: Effects that are held, because other effects can stand in for them or no row informs them.
-    pinned: Ints = field(default_factory=_none)
+    pinned: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
     #: The zero counts that infinite effects fit exactly.
     vanishing: Vanishing | None = None
 
@@ -77,20 +71,14 @@ class AbsorbedLikelihood(Likelihood):
 
     def second_sums(self, block: Block, curvature: Curvature, weights: Floats | None) -> Sums:
         values = weighted(weights, sum(term[2] for term in curvature) + np.zeros(block.rows))
-        groups = [group.ready() for group in block.groups]
-        sums = Sums(
+        groups, slopes = block.groups, self.slopes_only
+        pairs = combinations(range(len(groups)), 2)
+        return Sums(
             slopes=super().second_sums(block, [(SHARED, SHARED, values)], None),
             diagonal=np.concatenate([group.totals(values) for group in groups]),
-            tables=Sums(),
-            border=np.zeros((self.lead, self.layout.size - self.lead)),
+            tables=Sums({(i, j): group_totals(groups[i], groups[j], values) for i, j in pairs}),
+            border=np.vstack([slopes.group_sums(block, {SHARED: values}, None, g) for g in groups]),
         )
-        for i, j in combinations(range(len(groups)), 2):
-            sums["tables"][i, j] = _table(groups[i], groups[j], values)
-        shared = self.layout.shared
-        pieces = [block.pieces[index] for index in shared.pieces]
-        for i, j, product in cross_products(groups, pieces, values, symmetric=False):
-            sums["border"][self.edges[i] : self.edges[i + 1]] += product @ shared.maps[j]
-        return sums
 
     def matrix(self, sums: Sums, *, dense: bool = False) -> Information:
         diagonal = sums["diagonal"].copy()
@@ -114,10 +102,3 @@ class AbsorbedLikelihood(Likelihood):
         if isinstance(covariance.leading, EffectsInformation):
             return variances + covariance.leading.row_variances(block.groups)
         return variances
-
-
-def _table(first: Indexed, second: Indexed, weights: Floats) -> Any:
-    if first.size * second.size <= 4 * len(weights):
-        return next(cross_products([first], [second], weights, symmetric=False))[2]
-    shape = (first.size, second.size)
-    return sparse.csr_array((weights, (first.codes, second.codes)), shape=shape)

@@ -13,10 +13,11 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.layout import Layout, PartLayout, Reporting
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Dense
-from glmkit.design.storage import Storage, TermCoding, TermValues, plan_storage
+from glmkit.design.storage import Storage, TermCoding, plan_storage
 from glmkit.design.sums import compact
 from glmkit.families.base import Family
 from glmkit.families.slots import CATEGORY, SHARED
+from glmkit.formula import TermData
 
 #: A column whose range is below this share of its size is a constant with rounding error.
 _CONSTANT = 1e-11
@@ -39,7 +40,7 @@ class Ranges(NamedTuple):
     highs: Floats
 
     @classmethod
-    def of(cls, terms: Sequence[TermValues], rows: int) -> Ranges:
+    def of(cls, terms: Sequence[TermData], rows: int) -> Ranges:
         values = [value for term in terms for value in term.values]
         stacked = np.array(values).reshape(len(values), rows)
         lows, highs = stacked.min(axis=1, initial=np.inf), stacked.max(axis=1, initial=-np.inf)

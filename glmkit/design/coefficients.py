@@ -32,7 +32,7 @@ def as_names(terms: str | Iterable[str]) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _index(names: tuple[str, ...]) -> pd.Index[Any]:
-    """Making an index of text costs a tenth of a small fit, and simulations make the same one."""
+    """Making an index of text is slow beside a small fit, and simulations make the same one."""
     return pd.Index(names)
 
 
@@ -64,9 +64,8 @@ class Coefficients:
     @cached_property
     def equation(self) -> Ints:
         """The equation of a by-category coefficient, and 0 for the others."""
-        return np.asarray(
-            np.arange(len(self.column)) - (self._repeats.cumsum() - self._repeats)[self.column]
-        )
+        firsts: Ints = self._repeats.cumsum() - self._repeats
+        return np.arange(len(self.column)) - firsts[self.column]
 
     @cached_property
     def term(self) -> Ints:

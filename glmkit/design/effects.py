@@ -108,24 +108,17 @@ class EffectsInformation:
         """All columns at once, so that each step reads the tables once."""
         diagonal, first = self.diagonal[self.edges[1] :, None], self._first[:, None]
         solution, direction = np.zeros_like(residual), residual / diagonal
-        squared_norm = np.einsum("ij,ij->j", residual, direction)
+        norm = np.einsum("ij,ij->j", residual, direction)
         for _ in range(_MAX_GRADIENT_STEPS):
-            unconverged = np.abs(residual).max(axis=0) > 1e-11 * sizes
-            if not unconverged.any():
+            active = np.abs(residual).max(axis=0) > 1e-11 * sizes
+            if not active.any():
                 return solution
             product = self._among @ direction - self._across.T @ (self._across @ direction / first)
-            curvature = np.einsum("ij,ij->j", direction, product)
-            length = np.where(unconverged, squared_norm / curvature, 0.0)
+            length = np.where(active, norm / np.einsum("ij,ij->j", direction, product), 0.0)
             solution += length * direction
             residual = residual - length * product
-            previous, squared_norm = (
-                squared_norm,
-                np.einsum("ij,ij->j", residual, residual / diagonal),
-            )
-            direction = (
-                residual / diagonal
-                + np.where(unconverged, squared_norm / previous, 0.0) * direction
-            )
+            previous, norm = norm, np.einsum("ij,ij->j", residual, residual / diagonal)
+            direction = residual / diagonal + np.where(active, norm / previous, 0.0) * direction
         raise ConvergenceError(
             "The absorbed factors are too weakly connected for their effects to be told apart. "
             "Absorb fewer factors, or merge rare levels."

@@ -152,9 +152,8 @@ class Inverse:
             return np.asarray(root)
         self.singular = True
         diagonal = np.abs(matrix.diagonal())
-        unit = np.sqrt(
-            np.maximum(diagonal, _FLOOR * (diagonal.max() if diagonal.max() > _NIL else 1.0))
-        )
+        largest = diagonal.max() if diagonal.max() > _NIL else 1.0
+        unit = np.sqrt(np.maximum(diagonal, _FLOOR * largest))
         values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
         values = np.maximum(np.abs(values), _FLOOR * max(np.abs(values).max(), 1.0))
         return np.asarray(lapack.dpotrf((vectors * values) @ vectors.T)[0] * unit)
@@ -179,9 +178,7 @@ class Inverse:
         solution = self._unconstrained(values)
         if self._solved_held is None:
             return solution
-        return solution - self._solved_held @ (
-            self._held_precision @ (self._solved_held.T @ values)
-        )
+        return solution - self.onto_face(self._solved_held.T @ values)
 
     def onto_face(self, shortfall: Floats) -> Floats:
         """The shortest step, in the metric of the information, with `held @ step = shortfall`."""
@@ -195,10 +192,8 @@ class Inverse:
             return Covariance((matrix + matrix.T) / 2)
         core, root = self._schur_solve(identity), np.vstack([-self._explained, identity])
         if self._solved_held is not None:
-            core, root = (
-                block_diag(core, -self._held_precision),
-                np.hstack([root, self._solved_held]),
-            )
+            core = block_diag(core, -self._held_precision)
+            root = np.hstack([root, self._solved_held])
         return Covariance(core, root, self._leading)
 
 
@@ -253,6 +248,5 @@ class Covariance:
 
     def variances(self, gradients: Floats) -> Floats:
         """The diagonal of `of`."""
-        return np.asarray(
-            np.maximum(np.einsum("ij,ji->i", gradients, self.times(gradients.T)), 0.0)
-        )
+        variances: Floats = np.einsum("ij,ji->i", gradients, self.times(gradients.T))
+        return np.maximum(variances, 0.0)

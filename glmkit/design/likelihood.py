@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance, Information, Tridiagonal
 from glmkit.design.layout import Layout
-from glmkit.design.pieces import Indexed, Piece, cross_products
-from glmkit.design.sums import Sums, in_columns
+from glmkit.design.pieces import Indexed, Piece, cross_products, group_totals
+from glmkit.design.sums import Sums, as_dense, in_columns
 from glmkit.families.base import Family
 from glmkit.families.slots import (
     Curvature,
@@ -116,9 +116,6 @@ class Likelihood:
         """The number of absorbed effects."""
         return self.layout.shared.start - self.layout.category.stop
 
-    def with_drift(self, drift: Floats | None) -> Likelihood:
-        return replace(self, drift=drift)
-
     def at(self, params: Floats) -> Callable[[Block], Predictors]:
         """The function that gives a block's predictors."""
         finite = self.finite_at(params)
@@ -141,24 +138,16 @@ class Likelihood:
         """The variance of each row's shared predictor, if its pieces alone do not give it."""
         return None
 
-    def _pieces(self, block: Block) -> Callable[[Slot], list[Piece]]:
-        """Gives the pieces of a slot, which are made ready once for all the slots of a part."""
-        ready: dict[tuple[str, bool], list[Piece]] = {}
-
-        def pieces(slot: Slot) -> list[Piece]:
-            if (key := (slot.part, slot.relative)) not in ready:
-                own = [block.pieces[index] for index in self.layout.parts[slot.part].pieces]
-                own = [Indexed(block.outcome.y, self.equations + 1)] if slot.relative else own
-                ready[key] = [piece.ready() for piece in own]
-            return ready[key]
-
-        return pieces
+    def _pieces(self, block: Block, slot: Slot) -> list[Piece]:
+        if slot.relative:
+            return [Indexed(block.outcome.y.astype(np.intp, copy=False), self.equations + 1)]
+        return [block.pieces[index] for index in self.layout.parts[slot.part].pieces]
 
     def first_sums(self, block: Block, gradient: Gradient, weights: Floats | None) -> Sums:
         """Σ weight × gradient × x over a block. `vector` finishes the sum over all blocks."""
-        sums, pieces = Sums(), self._pieces(block)
+        sums = Sums()
         for slot, values in gradient.items():
-            for i, piece in enumerate(pieces(slot)):
+            for i, piece in enumerate(self._pieces(block, slot)):
                 sums[slot, i] = piece.totals(weighted(weights, values))
         return sums
 
@@ -171,14 +160,34 @@ class Likelihood:
                 vector[self.layout.positions(slot)] += total @ self.layout.parts[slot.part].maps[i]
         return vector
 
+    def group_sums(
+        self, block: Block, gradient: Gradient, weights: Floats | None, groups: Indexed
+    ) -> Floats:
+        """Groups × parameters: Σ weight × gradient × x within each group of a block's rows."""
+        sums = np.zeros((groups.size, self.layout.size))
+        for slot, values in gradient.items():
+            own, values = sums[:, self.layout.positions(slot)], weighted(weights, values)
+            for i, piece in enumerate(self._pieces(block, slot)):
+                totals = group_totals(groups, piece, values)
+                if slot.relative:
+                    own += _by_threshold(as_dense(totals).T, slot).T
+                    continue
+                # A piece maps to a run of the columns, and the rest need not be touched.
+                piece_map = self.layout.parts[slot.part].maps[i]
+                used = np.flatnonzero(abs(piece_map).sum(axis=0))
+                run = slice(used[0], used[-1] + 1)
+                own[:, run] += as_dense(totals @ piece_map[:, run])
+        return sums
+
     def second_sums(self, block: Block, curvature: Curvature, weights: Floats | None) -> Sums:
         """Σ weight × curvature × x x′ over a block. `matrix` finishes the sum over all blocks."""
-        sums, pieces = Sums(), self._pieces(block)
+        sums = Sums()
         # With slopes by category, a row still touches only the equations beside its level.
         sparse_slots = self.layout.has_specific and block.rows > 1000
         for one, other, values in curvature:
             first, second = (one, other) if one <= other else (other, one)
-            left, right, values = pieces(first), pieces(second), weighted(weights, values)
+            left, values = self._pieces(block, first), weighted(weights, values)
+            right = left if first.part == second.part else self._pieces(block, second)
             if not left or not right:
                 continue
             if sparse_slots and left is right and 3 * np.count_nonzero(values) < 2 * block.rows:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.families.slots import take, weighted
@@ -41,9 +42,6 @@ class Constant(NamedTuple):
     def take(self, rows: Any) -> Constant:
         return self
 
-    def ready(self) -> Constant:
-        return self
-
 
 class Dense(NamedTuple):
     #: Columns × rows, so that each column is contiguous.
@@ -62,9 +60,6 @@ class Dense(NamedTuple):
         sliced = isinstance(rows, slice)
         return Dense(self.columns[:, rows] if sliced else self.columns.take(rows, axis=1))
 
-    def ready(self) -> Dense:
-        return self
-
 
 class Indexed(NamedTuple):
     """One column for each cell. A row has its value, or 1, in the column of its own cell."""
@@ -77,7 +72,11 @@ class Indexed(NamedTuple):
         return weighted(self.values, coef.take(self.codes, axis=-1))
 
     def totals(self, values: Floats) -> Floats:
-        return _cell_totals(self.codes, self.size, weighted(self.values, values))
+        if values.ndim == 2:
+            return np.reshape([self.totals(row) for row in values], (len(values), self.size))
+        totals = np.zeros(self.size)
+        np.add.at(totals, self.codes, weighted(self.values, values))
+        return totals
 
     def squares(self) -> Floats:
         return np.zeros(self.size) if self.values is None else self.totals(self.values)
@@ -85,22 +84,8 @@ class Indexed(NamedTuple):
     def take(self, rows: Any) -> Indexed:
         return Indexed(self.codes[rows], self.size, take(self.values, rows))
 
-    def ready(self) -> Indexed:
-        """With the codes widened once, for a pass that indexes by them many times."""
-        return Indexed(self.codes.astype(np.intp, copy=False), self.size, self.values)
-
 
 Piece: TypeAlias = Constant | Dense | Indexed
-
-
-def _cell_totals(codes: Ints, size: int, values: Floats) -> Floats:
-    totals = np.zeros((*values.shape[:-1], size))
-    if values.ndim == 1:
-        np.add.at(totals, codes, values)
-    else:
-        for total, row in zip(totals, values, strict=True):
-            np.add.at(total, codes, row)
-    return totals
 
 
 def cross_products(
@@ -132,19 +117,23 @@ def _product(first: Piece, second: Piece, weights: Floats) -> Floats:
     return _dot(first.columns * weights, second.columns.T)
 
 
+def group_totals(groups: Indexed, piece: Piece, weights: Floats) -> Any:
+    """Groups × columns: the weighted total of each column in each group, sparse if mostly zero."""
+    if isinstance(piece, Indexed) and groups.size * piece.size > 4 * len(weights):
+        entries = weighted(piece.values, weights), (groups.codes, piece.codes)
+        return sparse.csr_array(entries, shape=(groups.size, piece.size))
+    return _product(groups, piece, weights)
+
+
 def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
-    """The weighted total of each column in each cell."""
-    weights = weighted(cells.values, weights)
-    if cells.size <= min(len(columns) // 2, _FEW_CELLS) or cells.size * len(weights) < 10_000:
-        dummies = (
-            cells.codes.astype(np.int16) == np.arange(cells.size, dtype=np.int16)[:, None]
-        ).astype(np.float64)
-        dummies *= weights
-        return _dot(dummies, columns.T)
-    totals = np.zeros((len(columns), cells.size))
-    for total, column in zip(totals, columns, strict=True):
-        np.add.at(total, cells.codes, column * weights)
-    return totals.T
+    """Cells × columns. One column at a time stays in the cache."""
+    if cells.size > min(len(columns) // 2, _FEW_CELLS):
+        widened = cells._replace(codes=cells.codes.astype(np.intp, copy=False))
+        totals = [widened.totals(column * weights) for column in columns]
+        return np.reshape(totals, (len(columns), cells.size)).T
+    dummies = (cells.codes == np.arange(cells.size, dtype=np.int8)[:, None]).astype(np.float64)
+    dummies *= weighted(cells.values, weights)
+    return _dot(dummies, columns.T)
 
 
 def _table(first: Indexed, second: Indexed, weights: Floats) -> Floats:
@@ -152,5 +141,5 @@ def _table(first: Indexed, second: Indexed, weights: Floats) -> Floats:
     if first is second:
         return first.totals(weights)
     joint = first.codes.astype(np.intp, copy=False) * second.size + second.codes
-    table = _cell_totals(joint, first.size * second.size, weighted(first.values, weights))
+    table = Indexed(joint, first.size * second.size, first.values).totals(weights)
     return table.reshape(first.size, second.size)

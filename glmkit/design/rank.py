@@ -107,7 +107,7 @@ def _gram(design: Design, blocks: Blocks[Block]) -> Floats:
 
     def products(block: Block) -> Sums:
         pieces = design.completed(block).pieces
-        used = [pieces[i].ready() for i in columns.pieces]
+        used = [pieces[i] for i in columns.pieces]
         pairs = cross_products(used, used, np.ones(block.rows), symmetric=True)
         return Sums(((i, j), product) for i, j, product in pairs)
 

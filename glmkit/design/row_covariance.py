@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from glmkit.design.information import Covariance, Tridiagonal
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.pieces import Constant, Dense, Indexed, Piece
 from glmkit.design.sums import as_dense, in_columns
-from glmkit.families.slots import SHARED, Curvature, Gradient, Slot
+from glmkit.families.slots import SHARED, Curvature, Gradient, Slot, outer_product, weighted
 
 
 class RowCovariance:
@@ -44,7 +45,7 @@ class RowCovariance:
 
     def variances(self, block: Block, gradients: Any) -> Floats:
         """The delta-method variance of each of several quantities: quantities × rows."""
-        known: dict[tuple[Slot, Slot], Floats] = {}
+        between = cache(partial(self.between, block))
 
         def variance(gradient: Gradient) -> Floats:
             parts = self._likelihood.layout.parts
@@ -52,12 +53,8 @@ class RowCovariance:
             if len(slots) > 8 or (self._covariance.leading and len(slots) > 4):
                 return self._through_jacobian(block, gradient)
             total = np.zeros(block.rows)
-            for k, first in enumerate(slots):
-                for second in slots[k:]:
-                    if (first, second) not in known:
-                        known[first, second] = self.between(block, first, second)
-                    weight = gradient[first] * gradient[second] * (1 if first == second else 2)
-                    total += weight * known[first, second]
+            for first, second, product in outer_product({slot: gradient[slot] for slot in slots}):
+                total += (1 if first == second else 2) * product * between(first, second)
             return np.maximum(total, 0.0)
 
         return np.array([variance(gradient) for gradient in gradients])
@@ -120,9 +117,8 @@ class RowCovariance:
         else:
             band = np.einsum("ij,ij->i", root[: count - offset] @ core, root[offset:count])
         if isinstance(leading, Tridiagonal):
-            band = band + (
-                leading.inverse_band.neighbours if offset else leading.inverse_band.diagonal
-            )
+            inverse = leading.inverse_band
+            band = band + (inverse.neighbours if offset else inverse.diagonal)
         return np.append(band, np.zeros(offset))
 
 
@@ -141,6 +137,4 @@ def _row_products(left: Piece, table: Floats, right: Piece) -> Floats:
     if isinstance(right, Dense):
         return _row_products(right, table.T, left)
     entries = table[left.codes] if table.ndim == 1 else table[left.codes, right.codes]
-    for values in (left.values, right.values):
-        entries = entries if values is None else entries * values
-    return entries
+    return weighted(right.values, weighted(left.values, entries))

@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.pieces import Constant, Dense, Indexed, Piece
+from glmkit.formula import TermData
 
 #: Below this much work in one cross-product, dense dummies beat the bookkeeping of codes.
 _SMALL_WORK = 3e6
@@ -39,13 +41,6 @@ class TermCoding(NamedTuple):
     @property
     def is_intercept(self) -> bool:
         return not self.width and not self.factors
-
-
-class TermValues(Protocol):
-    @property
-    def codes(self) -> Ints | None: ...
-    @property
-    def values(self) -> tuple[Floats, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -77,9 +72,7 @@ class Storage:
     def dense_columns(self) -> int:
         return sum(recipe.size for recipe in self.recipes if isinstance(recipe, DenseRecipe))
 
-    def build(
-        self, data: Sequence[TermValues], rows: int, room: Floats | None = None
-    ) -> list[Piece]:
+    def build(self, data: Sequence[TermData], rows: int, room: Floats | None = None) -> list[Piece]:
         """The pieces of a block. `room` has space for its `dense_columns`."""
         pieces: list[Piece] = [Constant()]
         room = np.empty((self.dense_columns, rows)) if room is None else room
@@ -91,7 +84,7 @@ class Storage:
                 pieces.append(self._indexed(recipe, data))
         return pieces
 
-    def _dense(self, recipe: DenseRecipe, data: Sequence[TermValues], columns: Floats) -> Dense:
+    def _dense(self, recipe: DenseRecipe, data: Sequence[TermData], columns: Floats) -> Dense:
         at = 0
         for index in recipe.terms:
             term, codes, values = self.terms[index], data[index].codes, data[index].values
@@ -108,7 +101,7 @@ class Storage:
                 target[:] = sum(c[codes].T * v for c, v in zip(by_value, values, strict=True))
         return Dense(columns)
 
-    def _indexed(self, recipe: CellRecipe, data: Sequence[TermValues]) -> Indexed:
+    def _indexed(self, recipe: CellRecipe, data: Sequence[TermData]) -> Indexed:
         dtype = np.min_scalar_type(-recipe.size - 1)
         first, *others = reversed(recipe.terms)
         joint = np.array(data[first].codes, dtype=dtype)
@@ -123,9 +116,7 @@ def plan_storage(
     terms: Sequence[TermCoding], rows: int
 ) -> tuple[list[DenseRecipe | CellRecipe], list[Floats]]:
     """The recipes, and for each piece the map from its own columns to the design's."""
-    edges = [0]
-    for term in terms:
-        edges.append(edges[-1] + term.coding.shape[1])
+    edges = [0, *accumulate(term.coding.shape[1] for term in terms)]
     total = edges[-1]
     small = rows * total * (total + 10) <= _SMALL_WORK
     recipes: list[DenseRecipe | CellRecipe] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -39,6 +39,7 @@ class Categorical(Family, Categories):
 
     estimates_dispersion = False
     discrete = True
+    separable = True
     default_information = "observed"
     prediction_types = ("response", "link", "cumulative", "class", "mean")
 
@@ -168,10 +169,6 @@ class Categorical(Family, Categories):
         expected = self.probabilities(eta)
         return np.asarray(np.where(expected > 0, (y - expected) ** 2 / expected, 0).sum(axis=0))
 
-    @property
-    def separable(self) -> bool:
-        return True
-
     def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
         return self.recession(self.probabilities(eta).argmax(axis=0), eta)
 
@@ -185,18 +182,22 @@ class Categorical(Family, Categories):
             )
         probabilities, positions = self.probabilities(eta), np.arange(len(self.used))
 
-        def gradients(values: Iterable[Any]) -> Callable[[], Iterable[Gradient]]:
-            return lambda: (self.mean_gradient(v * 1.0, eta, probabilities) for v in values)
+        def gradients(compare: np.ufunc, count: int) -> Callable[[], Iterable[Gradient]]:
+            """Of P(compare(Y, k)), for each k in turn."""
+            gradient = partial(self.mean_gradient, eta=eta, probabilities=probabilities)
+            return lambda: (gradient(1.0 * compare(positions, k)) for k in range(count))
 
         if kind == "mean":
-            mean, extremes = self.scores @ probabilities, (self.scores.min(), self.scores.max())
-            return Prediction(mean[None], gradients([self.scores]), valid_range=extremes)
+            return Prediction(
+                (self.scores @ probabilities)[None],
+                lambda: [self.mean_gradient(self.scores * 1.0, eta, probabilities)],
+                valid_range=(self.scores.min(), self.scores.max()),
+            )
+        shares = (0.0, 1.0)
         if kind == "cumulative":
             below = np.minimum(np.cumsum(probabilities[:-1], axis=0), 1.0)
-            steps = _Indicators(np.less_equal, positions, len(below))
-            return Prediction(below, gradients(steps), self.levels[:-1], (0.0, 1.0))
-        spikes = _Indicators(np.equal, positions, len(positions))
-        return Prediction(probabilities, gradients(spikes), self.levels, (0.0, 1.0))
+            return Prediction(below, gradients(np.less_equal, len(below)), self.levels[:-1], shares)
+        return Prediction(probabilities, gradients(np.equal, len(positions)), self.levels, shares)
 
     def residuals(self, kind: str, y: Any, eta: Predictors) -> Floats:
         """Response and Pearson residuals have one row a category; deviance ones take the sign of
@@ -249,18 +250,6 @@ class Categorical(Family, Categories):
             return ()
         unused = np.delete(np.array(self.response.levels, dtype=object), self.used)
         return (f"Dropped from {self.response_name}, having no rows: {', '.join(unused)}.",)
-
-
-@dataclass(frozen=True)
-class _Indicators:
-    """One indicator vector over the categories for each of the first `count`, made on demand."""
-
-    compare: np.ufunc
-    positions: Ints
-    count: int
-
-    def __iter__(self) -> Any:
-        return (self.compare(self.positions, k) for k in range(self.count))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

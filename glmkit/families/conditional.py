@@ -23,11 +23,8 @@ class Conditional(Binomial):
     """The likelihood belongs to whole sets. What is here describes single rows after the fit."""
 
     moments = None
+    allows_firth = False
     prediction_types = ("link", "response")
-
-    @property
-    def allows_firth(self) -> bool:
-        return False
 
     def code(self, response: Any, weights: Floats | None) -> Outcome:
         outcome = super().code(response, weights)

@@ -51,11 +51,7 @@ def window(link: DistributionLink, lower: Floats, upper: Floats) -> Window:
         return _logistic_window(lower, upper)
     # Work in the tail that the window lies in: F(near) − F(far), or its mirror image.
     flip = lower + upper > 0
-    if link.symmetric:
-        near = link.log_mean(np.where(flip, -lower, upper))
-        far = link.log_mean(np.where(flip, -upper, lower))
-    else:
-        near, far = _either_tail(link, flip, upper, lower), _either_tail(link, flip, lower, upper)
+    near, far = _either_tail(link, flip, upper, lower), _either_tail(link, flip, lower, upper)
     odds = 1 / np.expm1(near.value - far.value)
     near_score, far_score = near.slope * (1 + odds), far.slope * odds
 
@@ -71,6 +67,8 @@ def window(link: DistributionLink, lower: Floats, upper: Floats) -> Window:
 
 
 def _either_tail(link: DistributionLink, flip: Any, cut: Floats, flipped_cut: Floats) -> Curve:
+    if link.symmetric:
+        return link.log_mean(np.where(flip, -flipped_cut, cut))
     lower, upper = link.log_mean(cut), link.log_complement(flipped_cut)
     mirrored = (upper.value, -upper.slope, upper.bend)
     return Curve(*(np.where(flip, a, b) for a, b in zip(mirrored, lower, strict=True)))
@@ -209,9 +207,8 @@ class Cumulative(Ordinal, Latent):
         cuts = [k for k in weights if 0 <= k < len(z)]
         scores = np.array([[weights[k]] for k in cuts]) * self.link.mean(z[cuts]).slope
         slots = [self.slots[k] for k in cuts]
-        return through_cuts(z[0], slots, z[cuts], scores, lambda: Chain(()), self._log_scale(eta))[
-            1
-        ]
+        log_scale = self._log_scale(eta)
+        return through_cuts(z[0], slots, z[cuts], scores, lambda: Chain(()), log_scale).score
 
     def mean_gradient(self, values: Floats, eta: Predictors, probabilities: Floats) -> Gradient:
         weights = dict(enumerate(-np.diff(values)))
@@ -276,12 +273,10 @@ class Cumulative(Ordinal, Latent):
         return [Constraint({slot: 1.0, SHARED: -1.0}) for slot in self.slots]
 
     def describe(self, form: Form) -> Description:
-        right = (
-            self.predictor_text(form)
-            if self.scale is None
-            else f"({self.predictor_text(form)}) / exp(z*gamma)"
-        )
-        spread = "" if self.scale is None else " A positive scale coefficient means more spread."
+        right, spread = self.predictor_text(form), ""
+        if self.scale is not None:
+            right = f"({right}) / exp(z*gamma)"
+            spread = " A positive scale coefficient means more spread."
         return Description(
             title=f"Cumulative link model: {self.link.name} link",
             equations=(f"{self.link.written(f'P({self.symbol} <= k)')} = {right}",),

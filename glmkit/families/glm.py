@@ -139,10 +139,9 @@ class GeneralizedLinear(Family, Moments):
             return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
 
         def limits(half_width: Floats) -> tuple[Floats, Floats]:
-            half_width = np.where(
-                half_width == 0, 0.0, half_width / np.abs(self.link.mean(location).slope)
-            )
-            ends = np.clip([location - half_width, location + half_width], *self.valid_predictors)
+            on_link = half_width / np.abs(self.link.mean(location).slope)
+            on_link = np.where(half_width == 0, 0.0, on_link)
+            ends = np.clip([location - on_link, location + on_link], *self.valid_predictors)
             first, second = self.link.mean(ends).value
             return np.minimum(first, second), np.maximum(first, second)
 

@@ -49,9 +49,9 @@ class Link(ABC):
     def __call__(self, mu: Floats) -> Floats:
         """η for a mean."""
 
-    @abstractmethod
     def mean(self, eta: Floats) -> Curve:
-        """μ."""
+        """μ. A link defines this or `log_mean`, and each gives the other."""
+        return self.power(eta, 1)
 
     def log_mean(self, eta: Floats) -> Curve:
         """log μ."""
@@ -90,9 +90,6 @@ class PowerLink(Link):
     def __call__(self, mu: Floats) -> Floats:
         return np.power(mu, 1 / self.degree)
 
-    def mean(self, eta: Floats) -> Curve:
-        return self.power(eta, 1)
-
     def log_mean(self, eta: Floats) -> Curve:
         slope = self.degree / eta
         return Curve(self.degree * np.log(eta), slope, slope / eta)
@@ -114,9 +111,6 @@ class LogLink(Link):
     def __call__(self, mu: Floats) -> Floats:
         return np.log(mu)
 
-    def mean(self, eta: Floats) -> Curve:
-        return self.power(eta, 1)
-
     def log_mean(self, eta: Floats) -> Curve:
         return Curve(eta, np.ones_like(eta), np.zeros_like(eta))
 
@@ -132,17 +126,13 @@ class LogLink(Link):
 
 
 class DistributionLink(Link):
-    """μ = F(η), for the distribution function F of a latent error."""
+    """μ = F(η), for the distribution function F of a latent error. Define `cdf` or `log_mean`."""
 
     symmetric = True
 
     @abstractmethod
     def log_density(self, eta: Floats) -> Curve:
         """log F′."""
-
-    @abstractmethod
-    def log_mean(self, eta: Floats) -> Curve:
-        """log F."""
 
     def log_complement(self, eta: Floats) -> Curve:
         return _mirrored(self.log_mean(-eta))
@@ -212,9 +202,6 @@ class Cauchit(DistributionLink):
 
     def cdf(self, eta: Floats) -> Floats:
         return np.arctan2(1, -eta) / np.pi
-
-    def log_mean(self, eta: Floats) -> Curve:
-        return self.mean(eta).log()
 
     def log_density(self, eta: Floats) -> Curve:
         share = 1 / (1 + eta * eta)

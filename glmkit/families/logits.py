@@ -30,18 +30,13 @@ from glmkit.formula import ResponseInfo
 class LogLinear(Categorical):
     """P(Y = k) ∝ exp(Σ_j contrasts[k, j] η_j), where the contrasts are indicators."""
 
+    canonical = True
+    one_peak = True
+
     @property
     @abstractmethod
     def contrasts(self) -> Floats:
         """Categories × equations. Any two columns are disjoint, or the later holds the earlier."""
-
-    @property
-    def canonical(self) -> bool:
-        return True
-
-    @property
-    def one_peak(self) -> bool:
-        return True
 
     def _log_probabilities(self, eta: Predictors) -> Floats:
         utility = self.contrasts @ eta.differences
@@ -108,6 +103,9 @@ class AdjacentCategory(Ordinal, LogLinear):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Multinomial(LogLinear):
     name = "multinomial"
+    all_specific = True
+    allows_firth = True
+    offset_sign = -1.0
 
     reference: str | float | None = None
     #: The position of the reference among the levels.
@@ -115,18 +113,6 @@ class Multinomial(LogLinear):
 
     def arguments(self) -> dict[str, Any]:
         return {} if self.reference is None else {"reference": self.reference}
-
-    @property
-    def all_specific(self) -> bool:
-        return True
-
-    @property
-    def allows_firth(self) -> bool:
-        return True
-
-    @property
-    def offset_sign(self) -> float:
-        return -1.0
 
     def nests(self, other: Family) -> int | None:
         return 0 if isinstance(other, Multinomial) else None

@@ -107,11 +107,8 @@ class NegativeBinomial(GeneralizedLinear):
             yield SHARED, SHARED, bend
             if self.theta is None:
                 yield SHARED, _ALPHA, (y - mu.value) * shrink**2 * mu.slope
-                yield (
-                    _ALPHA,
-                    _ALPHA,
-                    rising.bend - y * damped**2 - mu.value**2 * mu.value * ratio.bend,
-                )
+                own = rising.bend - y * damped**2 - mu.value**2 * mu.value * ratio.bend
+                yield _ALPHA, _ALPHA, own
 
         return Derivatives(loglik, score, curvature())
 
@@ -150,11 +147,9 @@ class NegativeBinomial(GeneralizedLinear):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         alpha = self._alpha(eta)
-        return (
-            scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mu))
-            if alpha
-            else scipy.stats.poisson(mu)
-        )
+        if not alpha:
+            return scipy.stats.poisson(mu)
+        return scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mu))
 
 
 def _theta(alpha: float) -> tuple[float, float]:

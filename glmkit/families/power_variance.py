@@ -93,11 +93,6 @@ class PowerVariance(GeneralizedLinear):
         ratio = y * np.exp(-eta)
         return Derivatives(-ratio - eta, {SHARED: ratio - 1}, [(SHARED, SHARED, ratio)])
 
-    def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
-        if self.link == LOG:
-            return [(SHARED, SHARED, np.exp((2 - self.power) * eta.location))]
-        return super().expected_curvature(y, eta)
-
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         if self.link.name == "inverse" and self.power == 3:
             # The inverse Gaussian density has a limit at an infinite mean.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,6 +42,12 @@ Gradient: TypeAlias = Mapping[Slot, Floats]
 
 #: Minus each row's second derivatives. A pair of slots appears once, in either order.
 Curvature: TypeAlias = Iterable[tuple[Slot, Slot, Floats]]
+
+
+def outer_product(gradient: Gradient) -> Curvature:
+    """Each row's gradient times its transpose."""
+    pairs = combinations_with_replacement(gradient, 2)
+    return ((first, second, gradient[first] * gradient[second]) for first, second in pairs)
 
 
 class Derivatives(NamedTuple):

@@ -35,6 +35,9 @@ class Survival(Family, Censored):
 
     estimates_dispersion = False
     discrete = False
+    separable = True
+    #: The log-likelihood is concave in β/σ and 1/σ.
+    one_peak = True
     default_information = "observed"
     prediction_types = ("response", "link", "quantile", "survival")
 
@@ -45,11 +48,6 @@ class Survival(Family, Censored):
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
         return [NamedPredictor("scale")]
-
-    @property
-    def one_peak(self) -> bool:
-        """The log-likelihood is concave in β/σ and 1/σ."""
-        return True
 
     def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:
         known = replace(self, response=response)
@@ -97,10 +95,6 @@ class Survival(Family, Censored):
 
     def deviance(self, y: Floats, eta: Predictors) -> Floats:
         return -2 * self.derivatives(y, eta).loglik
-
-    @property
-    def separable(self) -> bool:
-        return True
 
     def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         return [Constraint({SHARED: 1.0}, y[1] == 0), *held_still({SHARED: 1.0}, y[1] > 0)]

@@ -122,9 +122,8 @@ class _Statistics(Statistics):
 
     @property
     def _infinite(self) -> int:
-        return (
-            super()._infinite + len(self._objective.likelihood.pinned) - self._objective.redundant
-        )
+        objective = self._objective
+        return super()._infinite + len(objective.likelihood.pinned) - objective.redundant
 
     @cached_property
     def description(self) -> Description:

@@ -21,6 +21,7 @@ from glmkit.errors import ConvergenceError, GlmkitError
 from glmkit.families.base import Description, Family
 from glmkit.families.slots import SHARED, Outcome, Predictors, take
 from glmkit.formula import Spec
+from glmkit.frames import Factor
 from glmkit.objectives.base import Objective, Options, Units
 from glmkit.objectives.rows import IndependentRows
 from glmkit.objectives.statistics import Statistics
@@ -85,15 +86,11 @@ class EstimatingEquations(Objective):
         if (freq := stacked(blocks, lambda block: block.freq)) is not None:
             rows = rows.repeat(freq.astype(np.intp))
 
-        def codes(name: str) -> Ints:
-            return np.asarray(stacked(blocks, lambda block: block.origin.groups[name].codes)[rows])
+        def factor(name: str) -> Factor:
+            codes = stacked(blocks, lambda block: block.origin.groups[name].codes)
+            return spec.factors["group", name].with_codes(codes[rows])
 
-        order, structure = correlation.arrange(
-            {
-                name: spec.factors["group", name].with_codes(codes(name))
-                for name in correlation.groups
-            }
-        )
+        order, structure = correlation.arrange({name: factor(name) for name in correlation.groups})
         rows = rows[order]
         ordered = Block(
             [],
@@ -142,10 +139,8 @@ class EstimatingEquations(Objective):
                 break
             alpha = self._correlation(rows.residuals, alpha)
             point = self._point(params, rows, alpha)
-            if (
-                not point.information
-                or (inverse := Inverse(point.information, first.held)).singular
-            ):
+            inverse = Inverse(point.information, first.held) if point.information else None
+            if inverse is None or inverse.singular:
                 break
             last, step = step, inverse.solve(point.score)
             if np.abs(step).max(initial=0) <= _TOLERANCE * np.abs(params).max(initial=self.unit):
@@ -191,10 +186,8 @@ class EstimatingEquations(Objective):
     def _standardised(self, params: Floats) -> _Standardised | None:
         """None if the parameters give no valid model."""
         family, rows, drift = self.likelihood.family, self.ordered, self.likelihood.drift
-        y, eta = (
-            rows.outcome.y,
-            Predictors(params @ self.x + (0 if rows.offset is None else rows.offset)),
-        )
+        y, offset = rows.outcome.y, 0 if rows.offset is None else rows.offset
+        eta = Predictors(params @ self.x + offset)
         if drift is not None:
             eta = eta._replace(drift=Predictors(drift @ self.x))
         if family.bounded and outside(family.bounds(y, eta), eta, y, self.unit):
@@ -245,10 +238,8 @@ class _Statistics(Statistics):
     @cached_property
     def description(self) -> Description:
         description, equations = super().description, self._objective
-        named, sizes = (
-            equations.structure.named(equations.alpha),
-            equations.structure.clusters.sizes,
-        )
+        named = equations.structure.named(equations.alpha)
+        sizes = equations.structure.clusters.sizes
         shown = [f"{name} = {value:.3f}" for name, value in named.items()]
         if len(shown) > _SHOWN_PARAMETERS:
             shown[_SHOWN_PARAMETERS:] = ["... (see .correlation)"]

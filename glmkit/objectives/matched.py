@@ -172,10 +172,7 @@ class _Statistics(Statistics):
     """Counts give the likelihood of the same subjects written one to a row."""
 
     _objective: MatchedSets
-
-    @property
-    def _value_is_loglik(self) -> bool:
-        return True
+    _value_is_loglik = True
 
     @cached_property
     def df_residual(self) -> int:
@@ -220,10 +217,8 @@ def _within_sets(
     gram = sets.sum(lambda batch: batch.squares(np.where(batch.rows < 0, 0.0, 1.0)))
     scale: Floats = sets.reduce(lambda batch: np.abs(batch.x).max(axis=(1, 2)), np.maximum)
     weak, null = weak_columns(gram, np.maximum(_ALIASED * gram.diagonal(), _ROUNDING**2 * rows))
-    design, strong = (
-        design.without(weak, design.basis @ null),
-        np.delete(np.arange(len(gram)), weak),
-    )
+    design = design.without(weak, design.basis @ null)
+    strong = np.delete(np.arange(len(gram)), weak)
     removed = np.zeros(len(design.parts), bool)
     if weak and design.aliases is not None:
         removed |= design.aliases[:, -len(weak) :].any(axis=1)

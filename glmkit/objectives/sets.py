@@ -163,9 +163,8 @@ def _many_cases(sets: Sets, eta: Floats, information: bool) -> Moments:
         if information:
             bend += (ratio / factors * (weight * z)).real
             moved = weighted(sets.copies, ratio)
-            by_root.append(
-                (weight, (sets.by_set(moved.real) + 1j * sets.by_set(moved.imag)) * (z - 1))
-            )
+            sums = sets.by_set(moved.real) + 1j * sets.by_set(moved.imag)
+            by_root.append((weight, sums * (z - 1)))
 
     # Written so that a row whose outcome is certain adds exactly nothing.
     neg_loglik = sets.events * np.maximum(-eta, 0) + (copies - sets.events) * np.maximum(eta, 0)

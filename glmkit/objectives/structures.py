@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
@@ -21,7 +21,6 @@ from glmkit.errors import ConvergenceError
 
 #: How close a correlation may come to the end of its range.
 _MARGIN = 1e-9
-_NO_PARAMETERS = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class Independent(Structure):
     description = "independent"
 
     def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
-        return _NO_PARAMETERS
+        return np.zeros(0)
 
     def whiten(self, values: Floats, alpha: Floats) -> Floats:
         return values
@@ -161,15 +160,13 @@ class Autoregressive(Structure):
     def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
         from scipy.optimize import brentq
 
-        scaled, known = weights * residuals, dict[float, float]()
+        scaled = weights * residuals
 
+        @cache
         def gradient_sign(alpha: float) -> float:
             """Has the sign of the slope of the sum of squares."""
-            if alpha not in known:
-                links = self._links(alpha)
-                slope = self._over_pairs(weights, links**2) - self._over_pairs(scaled, links)
-                known[alpha] = slope / alpha
-            return known[alpha]
+            links = self._links(alpha)
+            return (self._over_pairs(weights, links**2) - self._over_pairs(scaled, links)) / alpha
 
         lowest = _MARGIN - 1 if self._step else _MARGIN
         near, width = (0.3, 0.11) if last is None else (float(last[0]), 1e-3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,13 +12,12 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.sums import Sums
 from glmkit.errors import ConvergenceError
-from glmkit.families.slots import STILL, Constraint, Curvature, Predictors
+from glmkit.families.slots import STILL, Constraint, Curvature, Predictors, outer_product
 from glmkit.frames.blocks import Blocks
 
-#: How far rounding may take a predictor past an edge, in units of a typical predictor.
-OVERSHOOT = 1e-10
-#: How far inside a barrier a predictor must stay, so that it is not there by rounding alone.
-CLEARANCE = 1e-13
+#: In units of a typical predictor, by whether a bound is attainable. Rounding may take a predictor
+#: a little past an edge, but it must be inside a barrier by more than rounding.
+LEAST_DISTANCE = {True: -1e-10, False: 1e-13}
 #: An eigenvalue of a cross-product below this share of the largest is zero.
 _NULL = 1e-13
 
@@ -36,24 +35,19 @@ def applies(constraint: Constraint, chosen: Bools) -> Bools:
     return chosen if constraint.rows is None else chosen & constraint.rows
 
 
-def distances(
-    bounds: Iterable[Constraint], eta: Predictors, y: Any
-) -> Iterator[tuple[Constraint, Floats]]:
-    """How far inside each bound the rows lie: infinitely far, if they drift away from it."""
-    for bound in bounds:
-        distance = combine(bound, eta, y) - bound.bound
-        if eta.drift is not None:
-            distance = np.where(combine(bound, eta.drift, y) > STILL, np.inf, distance)
-        yield bound, distance
+def distances(bound: Constraint, eta: Predictors, y: Any) -> Floats:
+    """How far inside a bound the rows lie: infinitely far, if they drift away from it."""
+    distance = combine(bound, eta, y) - bound.bound
+    if eta.drift is None:
+        return distance
+    return np.where(combine(bound, eta.drift, y) > STILL, np.inf, distance)
 
 
 def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
     """Whether some row has crossed a bound."""
     return any(
-        applies(
-            bound, distance < -OVERSHOOT * unit if bound.attainable else distance < CLEARANCE * unit
-        ).any()
-        for bound, distance in distances(bounds, eta, y)
+        applies(bound, distances(bound, eta, y) < LEAST_DISTANCE[bound.attainable] * unit).any()
+        for bound in bounds
     )
 
 
@@ -71,10 +65,8 @@ class Selection(NamedTuple):
 
 def _shortlist(distance: Floats, keys: Floats, count: int) -> Ints:
     """Distinct constraints: the tightest, and some at random lest those all be alike."""
-    nearest_first = np.argsort(distance, kind="stable")
-    distinct = nearest_first[
-        np.sort(np.unique(keys[nearest_first].round(11), return_index=True)[1])
-    ]
+    order = np.argsort(distance, kind="stable")
+    distinct = order[np.sort(np.unique(keys[order].round(11), return_index=True)[1])]
     if len(distinct) <= count:
         return distinct
     tightest, rest = np.split(distinct, [count // 2])
@@ -120,9 +112,7 @@ def cross_product(likelihood: Likelihood, blocks: Blocks[Block], chooser: Choose
     def outer_products(block: Block) -> Curvature:
         for constraint, chosen, _ in chooser(block):
             if (rows := applies(constraint, chosen).astype(np.float64)).any():
-                weights = list(constraint.weights.items())
-                for k, (slot, weight) in enumerate(weights):
-                    yield from ((slot, other, weight * w * rows) for other, w in weights[k:])
+                yield from outer_product({s: w * rows for s, w in constraint.weights.items()})
 
     sums: Sums = blocks.sum(lambda b: likelihood.second_sums(b, outer_products(b), None))
     return likelihood.matrix(sums, dense=True).dense

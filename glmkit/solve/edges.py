@@ -10,8 +10,7 @@ from glmkit.arrays import Bools, Floats
 from glmkit.design.likelihood import Block
 from glmkit.families.slots import Constraint
 from glmkit.solve.constraints import (
-    CLEARANCE,
-    OVERSHOOT,
+    LEAST_DISTANCE,
     Chooser,
     cross_product,
     distances,
@@ -32,8 +31,9 @@ def _near_edges(problem: Problem, params: Floats, within: float, *, attainable: 
 
     def chooser(block: Block) -> Iterable[tuple[Constraint, Bools, Floats]]:
         eta, y = predictors(block), block.outcome.y
-        for bound, distance in distances(family.bounds(y, eta), eta, y):
+        for bound in family.bounds(y, eta):
             if bound.attainable == attainable:
+                distance = distances(bound, eta, y)
                 yield bound, distance < within, distance
 
     return chooser
@@ -65,17 +65,14 @@ class WorkingSet:
         With a margin, it must clear every bound by that much.
         """
         added = None
-        for attainable, within in [(True, -OVERSHOOT), (False, CLEARANCE)]:
-            chooser = _near_edges(
-                problem, params, 0.5 * margin or within * problem.unit, attainable=attainable
-            )
+        for attainable, least in LEAST_DISTANCE.items():
+            within = 0.5 * margin or least * problem.unit
+            chooser = _near_edges(problem, params, within, attainable=attainable)
             rows, distance, _ = select(problem.likelihood, problem.blocks, chooser, _BATCH)
             if len(rows):
                 rows, size = self.free(rows.T).T, max(np.abs(params).max(), problem.unit)
-                barrier = not attainable and not margin
-                added = (added or 0) + self._add(
-                    rows, rows @ params - distance + margin, barrier, size
-                )
+                floors, barrier = rows @ params - distance + margin, not attainable and not margin
+                added = (added or 0) + self._add(rows, floors, barrier, size)
         return added
 
     def _add(self, rows: Floats, floors: Floats, barrier: bool, size: float) -> int:

@@ -11,9 +11,11 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Information, Inverse
+from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import NamedPredictor
 from glmkit.families.slots import Predictors
+from glmkit.frames import Blocks
 from glmkit.frames.threads import holding_threads_for
 from glmkit.solve.constraints import independent
 from glmkit.solve.edges import interior_points, tight_bounds
@@ -83,9 +85,8 @@ class Solution:
     @property
     def rows_on_edge(self) -> bool:
         """Whether a fitted value is on an edge, and not only an ancillary parameter."""
-        return bool(
-            (np.abs(self.tight[:, : self.problem.likelihood.layout.shared.stop]) > 1e-6).any()
-        )
+        stop = self.problem.likelihood.layout.shared.stop
+        return bool((np.abs(self.tight[:, :stop]) > 1e-6).any())
 
     @property
     def constants_on_edge(self) -> list[tuple[NamedPredictor, Floats]]:
@@ -93,9 +94,7 @@ class Solution:
         likelihood = self.problem.likelihood
         constants = likelihood.family.ancillary if len(self.tight) else []
         rows = [(constant, likelihood.layout.unit_row(constant.name)) for constant in constants]
-        return [
-            (constant, row) for constant, row in rows if ((self.tight @ row.T) ** 2).sum() > 0.5
-        ]
+        return [(each, row) for each, row in rows if ((self.tight @ row.T) ** 2).sum() > 0.5]
 
     def inverse(self, kind: str) -> Inverse:
         """The inverse information. An ancillary parameter on its edge is held there.
@@ -165,10 +164,9 @@ def _maximise(
             "maximum. Too many parameters for the data, a group whose responses are all alike, or "
             f"a link that does not suit the response can cause this. {remedy_for(problem)}"
         )
-    tight = tight_bounds(problem, result.point.params) if problem.likelihood.bounded else nothing
-    return Solution(
-        problem, result.point, iterations, result.last_information, held, tight, separation
-    )
+    point, information = result.point, result.last_information
+    tight = tight_bounds(problem, point.params) if problem.likelihood.bounded else nothing
+    return Solution(problem, point, iterations, information, held, tight, separation)
 
 
 def remedy_for(problem: Problem) -> str:
@@ -197,16 +195,13 @@ def _first_point(
     if near is not None and near.separation is None and len(restriction.rows):
         shortfall = restriction.targets - restriction.rows @ near.params
         warm = near.params + Inverse(near.last_information, restriction.rows).onto_face(shortfall)
-        rough = (
-            near.last_information
-            if problem.sample or problem.likelihood.family.least_squares
-            else None
-        )
+        if problem.sample or problem.likelihood.family.least_squares:
+            rough = near.last_information
         # The quadratic approximation is not to be trusted far from the maximum.
         if np.abs(warm - near.params).max() > 10 * max(problem.unit, np.abs(near.params).max()):
             warm = None
     elif problem.sample is not None and not problem.likelihood.family.least_squares:
-        warm, rough = _from_sample(problem, problem.on_rows(problem.sample), cold, restriction.rows)
+        warm, rough = _from_sample(problem, problem.sample, cold, restriction.rows)
     for first, information in [(cold, None)] if warm is None else [(warm, rough), (cold, None)]:
         for params in chain([first], interior_points(problem, first, restriction.rows)):
             point = problem.evaluate(params, None if information else "observed")
@@ -223,12 +218,11 @@ class NoValidModel(ConvergenceError):
 
 
 def _from_sample(
-    problem: Problem, sample: Problem | None, start: Floats, held: Floats
+    problem: Problem, blocks: Blocks[Block], start: Floats, held: Floats
 ) -> tuple[Floats | None, Information | None]:
     """A rough maximum and information from a sample of the rows."""
-    assert sample is not None
-    point = sample.unpenalised(start, "observed")
-    if point.information is None:
+    sample = problem.on_rows(blocks)
+    if sample is None or (point := sample.unpenalised(start, "observed")).information is None:
         return None, None
     # A ridge worth one row keeps a level that is rare in the sample from diverging.
     ridge = Ridge(start, np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Information, Inverse
@@ -88,52 +87,44 @@ def newton(
     like those of separation, and `rough` stops once a step is smaller than sampling error.
     """
     quadratic, working = problem.likelihood.family.least_squares, WorkingSet(held)
-    information, tolerance = (
-        point.information or information,
-        _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE,
-    )
+    tolerance = _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE
+    information = point.information or information
     assert information is not None
     metric = _QuasiNewton(_inverse(problem, point, information, held, working))
     last, formed = _StepSize(np.inf, np.inf), int(point.information is not None)
     for iteration in range(1, MAX_ITERATIONS + 1):
-        up_to_date = point.information is not None or (quadratic and formed > 0)
+        # Whether the information was formed at this point, or is the same everywhere.
+        fresh = point.information is not None or (quadratic and formed > 0)
         were_active = len(working.active)
         step = _step(point, metric, working)
         # A step that leaves an edge is damped by the curvature put across it, and may look small.
         damped = working.at_barrier or len(working.active) < were_active
         # A huge coefficient cannot be placed more finely than its own rounding allows.
         unit = max(problem.unit, _largest(point.params) * (1e-5 if problem.unit == 1 else 1))
-        current = _StepSize(_largest(step) / unit, float(step.dot(point.score)))
-        if (
-            stop_if_diverging
-            and up_to_date
-            and _diverging(problem, information, metric.inverse, formed, current)
-        ):
+        now = _StepSize(_largest(step) / unit, float(step.dot(point.score)))
+        if stop_if_diverging and fresh and _diverging(problem, information, metric, formed, now):
             return NewtonResult(point, iteration, False, information)
 
-        small = current.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
+        small = now.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
         noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
-        stalled = (up_to_date or quadratic) and last.decrement / 2 <= current.decrement <= noise
+        stalled = (fresh or quadratic) and last.decrement / 2 <= now.decrement <= noise
         # Where the likelihood is almost flat, the score's rounding error alone makes a longer step.
-        score_is_noise = stalled and current.decrement <= 1e-18 * abs(point.value)
-        short = current.size <= (100 * _TRUSTED_STEP if score_is_noise else tolerance)
+        score_is_noise = stalled and now.decrement <= 1e-18 * abs(point.value)
+        short = now.size <= (100 * _TRUSTED_STEP if score_is_noise else tolerance)
         converged = short and (small or stalled or rough) and not damped
         if converged and problem.exact and not problem.likelihood.bounded:
             point = point._replace(information=information, kind="observed") if quadratic else point
-            gained = point.value + current.decrement / 2
-            return NewtonResult(
-                point._replace(params=point.params + step, value=gained),
-                iteration,
-                True,
-                information,
+            point = point._replace(
+                params=point.params + step, value=point.value + now.decrement / 2
             )
+            return NewtonResult(point, iteration, True, information)
 
-        keep = quadratic or (converged and up_to_date)
-        wanted = None if keep else _next_information(problem, current, last, up_to_date, finish)
+        keep = quadratic or (converged and fresh)
+        wanted = None if keep else _next_information(problem, now, last, fresh, finish)
         trial = _line_search(problem, point, step, metric, working, wanted, unit)
         if trial is None:
-            if up_to_date and not metric.secants:
+            if fresh and not metric.secants:
                 return NewtonResult(point, iteration, converged, information)
             trial, metric.secants = problem.evaluate(point.params, "observed"), []
         elif converged and _largest(trial.params - point.params) <= tolerance * unit:
@@ -146,29 +137,27 @@ def newton(
             information, formed = trial.information, formed + 1
             secants = [] if problem.exact else metric.secants
             metric = _QuasiNewton(_inverse(problem, trial, information, held, working), secants)
-        point, last = trial, current
+        point, last = trial, now
     return NewtonResult(point, MAX_ITERATIONS, False, information)
 
 
 def _largest(values: Floats) -> float:
-    return abs(float(values[blas.idamax(values)])) if len(values) else 0.0
+    return float(np.abs(values).max(initial=0))
 
 
 def _next_information(
-    problem: Problem, current: _StepSize, last: _StepSize, up_to_date: bool, finish: str | None
+    problem: Problem, now: _StepSize, last: _StepSize, fresh: bool, finish: str | None
 ) -> str | None:
     """Which information the next pass should form, if any."""
     if problem.sample is None:
         return "observed"
     if last.size == np.inf:
-        return "observed" if up_to_date and current.size > 1 else None
-    if current.size > 1 or (
-        current.decrement > _GOOD_CONTRACTION * last.decrement and not up_to_date
-    ):
+        return "observed" if fresh and now.size > 1 else None
+    if now.size > 1 or (now.decrement > _GOOD_CONTRACTION * last.decrement and not fresh):
         return "observed"
     # One pass too many costs much less than forming the information twice.
-    expected_size = 2 * current.size**2 / (last.size or np.inf)
-    return finish if min(expected_size, current.size) <= _STEP_TOLERANCE else None
+    expected_size = 2 * now.size**2 / (last.size or np.inf)
+    return finish if min(expected_size, now.size) <= _STEP_TOLERANCE else None
 
 
 def _inverse(
@@ -188,15 +177,15 @@ def _inverse(
 
 
 def _diverging(
-    problem: Problem, information: Information, inverse: Inverse, formed: int, current: _StepSize
+    problem: Problem, information: Information, metric: _QuasiNewton, formed: int, now: _StepSize
 ) -> bool:
     """Under separation the steps stay long while the gain dies away.
 
     Few passes are allowed where one costs more than the linear programme, and many where less.
     """
     costly_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
-    limit = 30 if information.lead else 2 if costly_pass and current.size >= 0.1 else 10
-    no_gain = current.decrement < 1e-3 and (current.size > 0.05 or inverse.singular)
+    limit = 30 if information.lead else 2 if costly_pass and now.size >= 0.1 else 10
+    no_gain = now.decrement < 1e-3 and (now.size > 0.05 or metric.inverse.singular)
     return formed > limit or no_gain
 
 

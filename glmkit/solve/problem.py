@@ -83,7 +83,7 @@ class Problem(ABC):
 
     def with_drift(self, drift: Floats | None) -> Self:
         """The limit along a direction of recession."""
-        return replace(self, likelihood=self.likelihood.with_drift(drift))
+        return replace(self, likelihood=replace(self.likelihood, drift=drift))
 
     def on_rows(self, blocks: Blocks[Block]) -> Self | None:
         """The same problem on other rows, or None if it is not a sum over single rows."""

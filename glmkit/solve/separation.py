@@ -53,9 +53,7 @@ class Separation:
     def pivots(self) -> Floats:
         """Unit rows, for parameters that can be held to make the limiting maximum unique."""
         order = linalg.qr(self.flat.T, mode="r", pivoting=True)[-1]
-        return np.asarray(
-            (order[: self.flat.shape[1], None] == np.arange(len(self.flat))).astype(float)
-        )
+        return np.equal.outer(order[: self.flat.shape[1]], np.arange(len(self.flat))).astype(float)
 
     def limits(self, gradients: Floats) -> Floats:
         """The limits of linear functions: ±inf, NaN if undetermined, or 0 if they stay finite."""
@@ -143,9 +141,8 @@ def find_separation(
     lengths = np.linalg.norm(faces, axis=1)
     if not (real := lengths > _POSITIVE).any():
         return None
-    return Separation(
-        direction, flat, np.unique((faces[real] / lengths[real, None]).round(12), axis=0)
-    )
+    faces = np.unique((faces[real] / lengths[real, None]).round(12), axis=0)
+    return Separation(direction, flat, faces)
 
 
 def _total_row(likelihood: Likelihood, blocks: Blocks[Block], direction: Floats) -> Floats:

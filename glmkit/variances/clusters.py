@@ -100,7 +100,7 @@ def find_clusters(
     coded = blocks.map(lambda block: (block, [code(block) for code, _ in coders]))
     found = []
     for way, (grouping, (_, count)) in enumerate(zip(groupings, coders, strict=True)):
-        own = coded.map(partial(_one_way, way))
+        own = coded.map(partial(lambda way, pair: (pair[0], pair[1][way]), way))
         sizes = _sizes(own, count)
         if sizes[0]:
             raise DataError(
@@ -122,10 +122,6 @@ def find_clusters(
         crossed = cells.map(lambda pair: (pair[0], known.get_indexer(pd.Index(pair[1]))))
         found.append(Clusters(crossed, _sizes(crossed, len(known))[1:]))
     return found
-
-
-def _one_way(way: int, pair: tuple[Block, list[Ints]]) -> tuple[Block, Ints]:
-    return pair[0], pair[1][way]
 
 
 def _sizes(blocks: Blocks[tuple[Block, Ints]], count: int) -> Ints:

@@ -134,6 +134,10 @@ class Estimator:
         if self.groupings:
             ways = find_clusters(model.blocks, self.groupings, self.env)
             totals = [_by_cluster(units, clusters) for clusters in ways]
+        if len(units.scores) < 2:
+            raise DataError(
+                f"The rows fitted all have one value of {units.name}, and robust errors need many."
+            )
         # As in R, estimating equations have no factor G/(G − 1).
         factors = [len(t) / (len(t) - model.objective.maximised) for t in totals]
         meats = [factor * t.T @ t for factor, t in zip(factors, totals, strict=True)]
@@ -151,27 +155,23 @@ class Estimator:
 
     def _meats(self, model: Model, scores: Scores) -> tuple[list[Floats], list[int]]:
         """One matrix, or three for two-way clusters, and the number of clusters each way."""
-        counts = []
+        counts, nobs = [], model.stats.nobs
         if self.groupings:
             ways = find_clusters(model.blocks, self.groupings, self.env)
             meats = [cluster_meat(scores, clusters) for clusters in ways]
             counts = [clusters.present for clusters in ways[:2]]
         elif self.lags:
-            if self.lags >= model.stats.nobs:
-                raise GlmkitError(
-                    f"lags must be less than the number of rows, {model.stats.nobs:,}."
-                )
+            if self.lags >= nobs:
+                raise GlmkitError(f"lags must be less than the number of rows, {nobs:,}.")
             join = partial(_joined, self.lags)
             meats = [model.blocks.reduce(partial(_series, scores, self.lags), join).meat]
         else:
             meats = [scores.matrix(model.blocks.sum(partial(_squares, scores)))]
         if self.kind == "HC1":
-            parameters = (
-                model.stats.nobs * max(len(model.family.equations), 1) - model.stats.df_residual
-            )
-            if parameters >= model.stats.nobs:
+            parameters = nobs * max(len(model.family.equations), 1) - model.stats.df_residual
+            if parameters >= nobs:
                 raise GlmkitError("HC1 needs more rows than coefficients. Use type='HC0'.")
-            factor = (model.stats.nobs - bool(self.groupings)) / (model.stats.nobs - parameters)
+            factor = (nobs - bool(self.groupings)) / (nobs - parameters)
             meats = [meat * factor for meat in meats]
         return meats, counts
 
@@ -201,9 +201,8 @@ class Sandwich(Variance):
 
 
 def _by_cluster(units: Units, clusters: Clusters) -> Floats:
-    codes = np.unique(np.concatenate(clusters.blocks.collect(lambda p: p[1])), return_inverse=True)[
-        1
-    ]
+    labels = np.concatenate(clusters.blocks.collect(lambda pair: pair[1]))
+    codes = np.unique(labels, return_inverse=True)[1]
     owners = np.empty(len(units.scores), np.intp)
     owners[units.codes] = codes
     if (owners[units.codes] != codes).any():

@@ -6,18 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block, Likelihood
-from glmkit.design.pieces import Indexed, cross_products
+from glmkit.design.pieces import Indexed
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.design.sums import Sums
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import SHARED, Gradient, Predictors, weighted
+from glmkit.families.slots import SHARED, Gradient, Predictors, outer_product, weighted
 from glmkit.model import Model
 
 #: Below this leverage, four terms of a power series give (1 − h)^−p to rounding error.
@@ -98,16 +96,17 @@ class Scores(ABC):
     def rows(self, block: Block) -> Floats:
         """Rows × size, at unit weight. For few rows at a time."""
 
-    @abstractmethod
     def totals(self, block: Block, groups: Indexed) -> Floats:
         """Groups × size: the weighted sum of each group's scores."""
+        return groups.totals(weighted(block.weights, self.rows(block).T)).T
 
-    @abstractmethod
     def squares(self, block: Block, weights: Floats | None) -> Sums:
         """Σ weight × s s′ over a block. `matrix` finishes the sum over all blocks."""
+        rows = self.rows(block)
+        return Sums(squares=weighted(weights, rows.T) @ rows)
 
-    @abstractmethod
-    def matrix(self, sums: Sums) -> Floats: ...
+    def matrix(self, sums: Sums) -> Floats:
+        return np.asarray(sums.get("squares", np.zeros((self.size, self.size))))
 
 
 @dataclass(frozen=True)
@@ -118,38 +117,11 @@ class ParameterScores(Scores):
         return self.in_slots.likelihood.jacobian(block, self.in_slots(block))
 
     def totals(self, block: Block, groups: Indexed) -> Floats:
-        layout, totals = self.in_slots.likelihood.layout, np.zeros((groups.size, self.size))
-        for slot, score in self.in_slots(block).items():
-            part, values = layout.parts[slot.part], weighted(block.weights, score)
-            if slot.relative:
-                cuts = block.outcome.y.astype(np.intp) + slot.equation
-                inside = (cuts >= 0) & (cuts < part.stop)
-                cells = groups.codes * self.size + cuts
-                np.add.at(totals.reshape(-1), cells[inside], values[inside])
-                continue
-            for index, piece_map in zip(part.pieces, part.maps, strict=True):
-                piece = block.pieces[index]
-                table: Any
-                if isinstance(piece, Indexed) and groups.size * piece.size > block.rows:
-                    entries = weighted(piece.values, values), (groups.codes, piece.codes)
-                    table = sparse.coo_array(entries, shape=(groups.size, piece.size))
-                else:
-                    table = next(cross_products([groups], [piece], values, symmetric=False))[2]
-                # A piece feeds only a run of the columns, and the rest need not be touched.
-                fed = np.flatnonzero(abs(piece_map).sum(axis=0))
-                run = slice(fed[0], fed[-1] + 1)
-                product = table @ piece_map[:, run]
-                product = product if isinstance(product, np.ndarray) else product.toarray()
-                totals[:, layout.positions(slot)][:, run] += product
-        return totals
+        scores = self.in_slots(block)
+        return self.in_slots.likelihood.group_sums(block, scores, block.weights, groups)
 
     def squares(self, block: Block, weights: Floats | None) -> Sums:
-        scores = list(self.in_slots(block).items())
-        products = (
-            (first, second, one * other)
-            for k, (first, one) in enumerate(scores)
-            for second, other in scores[k:]
-        )
+        products = outer_product(self.in_slots(block))
         return self.in_slots.likelihood.second_sums(block, products, weights)
 
     def matrix(self, sums: Sums) -> Floats:
@@ -169,13 +141,3 @@ class ProjectedScores(Scores):
             for slot, score in scores.items():
                 row += score * moved.at(slot, block.outcome.y)
         return rows.T
-
-    def totals(self, block: Block, groups: Indexed) -> Floats:
-        return groups.totals(weighted(block.weights, self.rows(block).T)).T
-
-    def squares(self, block: Block, weights: Floats | None) -> Sums:
-        rows = self.rows(block)
-        return Sums(squares=weighted(weights, rows.T) @ rows)
-
-    def matrix(self, sums: Sums) -> Floats:
-        return np.asarray(sums.get("squares", np.zeros((self.size, self.size))))

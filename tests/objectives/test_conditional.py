@@ -227,3 +227,10 @@ def test_a_matching_variable_has_no_effect_to_report():
     assert_allclose(effects, [slope, np.nan])
     with pytest.raises(gk.GlmkitError, match="age does not vary"):
         m.plot.effect("age")
+
+
+def test_robust_errors_need_more_than_one_set():
+    data = pd.DataFrame({"y": [1, 0, 0, 1, 0, 1], "x": [1.0, 2, 0, 3, 1, 0], "set": 1})
+    model = gk.fit("y ~ x + strata(set)", data, "binomial")
+    with pytest.raises(gk.GlmkitError, match="one value of set"):
+        model.robust()
