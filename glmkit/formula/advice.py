@@ -44,7 +44,7 @@ _INSTEAD = {
 def unknown_function(call: Call, known: Iterable[str]) -> FormulaError:
     """The error for a call to none of the known functions."""
     label = shorten(deparse(call))
-    name = call.function.rpartition("::")[2].removeprefix("numpy.").removeprefix("np.")
+    name = call.name.removeprefix("numpy.").removeprefix("np.")
     if name in ("offset", "strata", "cs"):
         return FormulaError(f"{label} must be a term of its own, added with +.")
     if name == "cluster":
@@ -52,7 +52,7 @@ def unknown_function(call: Call, known: Iterable[str]) -> FormulaError:
         return FormulaError(
             f"Leave {label} out of the formula, and call .robust(cluster={ways!r}) on the fit."
         )
-    near = suggestion(name, [other for other in known if _is_slip(name, str(other))])
+    near = suggestion(name, [other for other in known if _is_typo(name, str(other))])
     advice = _INSTEAD.get(name) or (
         f"{near} Compute it as a column of the data or, if it treats each row on its own, pass "
         f"it as env={{{call.function!r}: function}}."
@@ -60,8 +60,8 @@ def unknown_function(call: Call, known: Iterable[str]) -> FormulaError:
     return FormulaError(f"A formula has no function {call.function!r}. {advice.strip()}")
 
 
-def _is_slip(typed: str, known: str) -> bool:
-    """Whether one slip of the fingers explains it. Short names are too often alike by chance."""
+def _is_typo(typed: str, known: str) -> bool:
+    """Whether one typing error explains it. Short names are too often alike by chance."""
     first, second = Counter(typed.casefold()), Counter(known.casefold())
     differing = (first - second).total() + (second - first).total()
     return differing <= (2 if min(len(typed), len(known)) > 4 else 1)

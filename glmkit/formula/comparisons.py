@@ -19,11 +19,11 @@ from glmkit.frames.text import examples, spelt_numbers
 def comparable(left: Vector, right: Vector, sign: str) -> list[Vector]:
     """The two sides of a comparison or of `%in%`, in forms that compare as the user means."""
     left, right = in_one_zone([left, right])
-    left, right = (_beside(left, right, sign), _beside(right, left, sign))
+    left, right = (_comparable_with(left, right, sign), _comparable_with(right, left, sign))
     return [left.as_stored(), right.as_stored() if sign != "%in%" else right]
 
 
-def _beside(x: Vector, other: Vector, sign: str) -> Vector:
+def _comparable_with(x: Vector, other: Vector, sign: str) -> Vector:
     if isinstance(x.step, Constant) or isinstance(x.kind, Matrix):
         return x
     equality = sign in ("==", "!=", "%in%")
@@ -40,9 +40,9 @@ def _beside(x: Vector, other: Vector, sign: str) -> Vector:
         if equality:
             refuse_absent(x, other)
     elif isinstance(other.kind, Factor):
-        return _beside_text(x, other.texts(), equality)
+        return _comparable_with_text(x, other.texts(), equality)
     elif equality and has_long(numbers(other.constant())):
-        return _beside_long(x, other)
+        return _comparable_with_long_id(x, other)
     return x
 
 
@@ -51,7 +51,7 @@ def _has_values(x: Vector) -> bool:
     return bool(x.reduce(lambda value: not missing_rows(value).all(), operator.or_))
 
 
-def _beside_text(x: Vector, texts: list[str], equality: bool) -> Vector:
+def _comparable_with_text(x: Vector, texts: list[str], equality: bool) -> Vector:
     texts = [text for text in texts if text.strip()]
     if isinstance(x.kind, Logical):
         holds, suits = "TRUE and FALSE", {*texts} <= {*LOGICAL_LEVELS}
@@ -71,7 +71,7 @@ def _beside_text(x: Vector, texts: list[str], equality: bool) -> Vector:
     return x
 
 
-def _beside_long(x: Vector, other: Vector) -> Vector:
+def _comparable_with_long_id(x: Vector, other: Vector) -> Vector:
     """Ids are compared as levels, which keep every digit."""
     if categories(other.constant()).labels.keys.dtype.kind != "f":  # type: ignore[attr-defined]
         return to_factor(x)

@@ -16,8 +16,8 @@ from glmkit.frames.text import parse_numbers
 from glmkit.frames.times import NAIVE, rezoned
 
 #: Functions that give times of times.
-_KEEPING = {"I", "c", "seq", "rev", "unique", "pmin", "pmax", "ifelse"}
-_KEEPING |= {"min", "max", "range", "mean", "median", "quantile"}
+_TIME_VALUED = {"I", "c", "seq", "rev", "unique", "pmin", "pmax", "ifelse"}
+_TIME_VALUED |= {"min", "max", "range", "mean", "median", "quantile"}
 #: A bare number beside a date is days since 1970 only in this range: not 2021, nor 20210301.
 _DAY_COUNTS = 3_000, 100_000
 
@@ -33,7 +33,7 @@ def zone_in(node: Node, zones: Mapping[str, str | None]) -> str | None:
             found = [zone_in(operand, zones) for operand in operands]
             dated = [sign for sign, z in zip(("+", *signs), found, strict=True) if z is not None]
             return _shared(found) if dated.count("+") - dated.count("-") == 1 else None
-        case Call(_, operands) if is_call(node, *_KEEPING):
+        case Call(_, operands) if is_call(node, *_TIME_VALUED):
             return _shared([zone_in(operand, zones) for operand in operands])
     return NAIVE if is_call(node, "as.Date") else None
 

@@ -136,10 +136,6 @@ def _power(left: Value, right: Value) -> Value:
     return _operate(left, right, operators=("^",))
 
 
-def _identity(x: Value) -> Value:
-    return x
-
-
 def _unary(function: Callable[[Floats], Floats], x: Value) -> Floats:
     return function(numbers(x))
 
@@ -227,10 +223,6 @@ def _as_date(x: Value, *, tz: Value | None = None) -> Floats:
         raise DataError(f"{zone!r} is not a time zone, such as 'Europe/Berlin'.") from None
 
 
-def _as_logical(x: Value) -> Logical:
-    return logical(x)
-
-
 def _relabel(function: Callable[[str], str], x: Value) -> Factor:
     factor = categories(x)
     return text_factor(factor.codes, [function(label) for label in factor.labels])
@@ -256,14 +248,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(["pmax", "np.maximum"], partial(_extreme, np.maximum, np.fmax)),
     **dict.fromkeys(["ifelse", "np.where"], _ifelse),
     **dict.fromkeys(["is.na", "np.isnan"], _is_missing),
-    "I": _identity,
+    "I": lambda x: x,
     "complete.cases": _complete_cases,
     "pnorm": _pnorm,
     "qnorm": _qnorm,
     "np.clip": _clip,
     "np.power": _power,
     "as.Date": _as_date,
-    "as.logical": _as_logical,
+    "as.logical": lambda x: logical(x),
     "tolower": partial(_relabel, str.lower),
     "toupper": partial(_relabel, str.upper),
     "trimws": partial(_relabel, str.strip),

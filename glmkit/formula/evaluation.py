@@ -30,17 +30,10 @@ from glmkit.formula.syntax import (
     Text,
     Unary,
     deparse,
-    is_call,
     names_in,
     shorten,
 )
-from glmkit.formula.values import (
-    NO_NUMBERS,
-    Value,
-    kind_if_present,
-    merge_kinds,
-    numbers,
-)
+from glmkit.formula.values import NO_NUMBERS, Value, kind_if_present, merge_kinds, numbers
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks, Logical
 from glmkit.frames.alignment import refuse_reordered
 from glmkit.frames.columns import Stored
@@ -48,8 +41,8 @@ from glmkit.frames.frame import levels_name, unknown_column
 from glmkit.frames.levels import has_long, text_factor
 from glmkit.frames.readers import as_series, naming, read_factor, read_series, series_zone
 from glmkit.frames.text import (
-    refuse_disguised,
     refuse_markers,
+    refuse_numbers_as_text,
     refuse_variants,
     refuse_written_dates,
     strip_labels,
@@ -61,8 +54,8 @@ _LEARNERS = {
     for name, function in module.FUNCTIONS.items()
 }
 #: Functions whose text argument is taken as it is, because the call says what is meant.
-_TRUSTING = {"factor", "as.factor", "ordered", "as.ordered", "C", "levels"}
-_TRUSTING |= {"tolower", "toupper", "trimws"}
+_VERBATIM = {"factor", "as.factor", "ordered", "as.ordered", "C", "levels"}
+_VERBATIM |= {"tolower", "toupper", "trimws"}
 _CONSTANTS: dict[str, Value] = {
     **dict.fromkeys(["TRUE", "T", "True"], Logical(np.ones(1, np.int8))),
     **dict.fromkeys(["FALSE", "F", "False"], Logical(np.zeros(1, np.int8))),
@@ -161,26 +154,26 @@ class Scope:
         if part != "group" and not rating:
             while isinstance(node, Unary):
                 node = node.operand
-            self._refuse_disguised([node])
+            self._refuse_numbers_as_text([node])
         return vector
 
-    def _refuse_disguised(self, nodes: Iterable[Node]) -> None:
+    def _refuse_numbers_as_text(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if isinstance(node, Name):
                 kind = self.kinds.get(node.name)
                 if isinstance(kind, Factor) and kind.text:
-                    refuse_disguised(node.name, kind)
+                    refuse_numbers_as_text(node.name, kind)
 
-    def _learn(self, node: Node, trusting: bool = False) -> Vector:
+    def _learn(self, node: Node, verbatim: bool = False) -> Vector:
         match node:
             case Name(name):
-                return self._value(name, trusting)
+                return self._value(name, verbatim)
             case Number(value):
                 return Vector.of(np.array([value]), deparse(node))
             case Text(text):
                 return Vector.of(text_factor(np.zeros(1, np.int8), [text]), deparse(node))
             case Unary("(", operand):
-                return self._learn(operand, trusting)
+                return self._learn(operand, verbatim)
         label = deparse(node)
         compute = self._plan(node, label)
         try:
@@ -189,15 +182,15 @@ class Scope:
             if str(error).startswith("Cannot compute"):
                 raise
             if isinstance(error, DataError):
-                self._refuse_disguised(map(Name, names_in(node)))
+                self._refuse_numbers_as_text(map(Name, names_in(node)))
             raise type(error)(f"Cannot compute {shorten(label)}. {error}") from None
         return replace(vector, label=label, zone=zone_in(node, self.zones))
 
-    def _value(self, name: str, trusting: bool) -> Vector:
+    def _value(self, name: str, verbatim: bool) -> Vector:
         if name in self.kinds:
             kind = self.kinds[name]
             if isinstance(kind, Factor) and kind.text:
-                if not trusting:
+                if not verbatim:
                     refuse_markers(name, kind)
                     refuse_variants(name, kind)
                 kind = kind if kind.declared else strip_labels(kind)
@@ -236,14 +229,14 @@ class Scope:
             case Chain(operands, operators):
                 parts = [*map(self._learn, operands)]
                 if any(isinstance(part.kind, np.ndarray) for part in parts):
-                    self._refuse_disguised(operands)
+                    self._refuse_numbers_as_text(operands)
                 return partial(_chain, parts, operators, label)
         assert isinstance(node, Call)
         return self._plan_call(node, label)
 
     def _plan_call(self, call: Call, label: str) -> Callable[[], Vector]:
-        name = call.function.rpartition("::")[2].replace("numpy.", "np.")
-        learn = partial(self._learn, trusting=name in _TRUSTING)
+        name = call.name.replace("numpy.", "np.")
+        learn = partial(self._learn, verbatim=name in _VERBATIM)
         if name == "C":
             contrast, named = read_contrast(call, self.env, lambda n: numbers(learn(n).constant()))
             keywords = {key: learn(node) for key, node in named.items()}
@@ -254,7 +247,7 @@ class Scope:
             return partial(vectors.bind_columns, [*map(learn, call.operands)], names, label)
         if name in ("c", "as.vector"):
             # They pass text through, and say nothing of its being categories.
-            self._refuse_disguised(call.operands)
+            self._refuse_numbers_as_text(call.operands)
         if name in _LEARNERS:
             positional, named = match_arguments(_LEARNERS[name], call)
             keywords = {key: learn(node) for key, node in named.items()}
@@ -277,12 +270,12 @@ class Scope:
     def _elementwise(
         self, name: str, keys: tuple[str | None, ...], parts: list[Vector], call: Call, label: str
     ) -> Vector:
-        if is_call(call, "pmin", "pmax"):
+        if name in ("pmin", "pmax"):
             parts = in_one_zone(parts)
         vector = combine("call", parts, label, name=name, keywords=keys)
         if not isinstance(vector.kind, Factor):
             return vector
-        self._refuse_disguised(call.operands)
+        self._refuse_numbers_as_text(call.operands)
         # Text that a function makes has levels which only the rows can tell.
         return combine("call", parts, label, name=name, keywords=keys, probe=True)
 

@@ -43,8 +43,8 @@ from glmkit.frames.levels import (
 from glmkit.frames.text import (
     examples,
     level_numbers,
-    refuse_disguised,
-    refuse_slip,
+    refuse_numbers_as_text,
+    refuse_typo,
     spelt_numbers,
 )
 
@@ -181,7 +181,7 @@ def _factor(
 
 
 def _refuse_misspelt_levels(found: Factor, wanted: Factor) -> None:
-    """A value left out of `levels=` becomes missing, which a slip of case must not cause."""
+    """A value left out of `levels=` becomes missing, which a wrong case must not cause."""
     folded = {label.casefold(): label for label in wanted.labels}
     for code in np.flatnonzero(match_levels(found, wanted) < 0).tolist() if found.text else ():
         label = found.labels[code]
@@ -190,7 +190,7 @@ def _refuse_misspelt_levels(found: Factor, wanted: Factor) -> None:
 
 
 def refuse_absent(x: Vector, stated: Vector) -> None:
-    """Refuse stated values that match no level of a factor through a slip, and not by chance."""
+    """Refuse stated values that match no level of a factor through a typo, and not by chance."""
     levels, listed = levels_of(x), categories(stated.constant())
     at = match_levels(listed, levels)
     absent = np.flatnonzero((at < 0) & levels_present(listed))
@@ -198,7 +198,7 @@ def refuse_absent(x: Vector, stated: Vector) -> None:
         return
     if not isinstance(stated.kind, Factor):
         own = level_numbers(levels, ignoring=_NA)
-        # Where every label is a number, as "01" is, only another spelling of one is a slip.
+        # Where every label is a number, as "01" is, only another spelling of one is a typo.
         if own is None or np.isin(np.asarray(listed.values)[absent], own).any():
             raise DataError(
                 f"{x.label} has labels, {examples(levels.labels[:9], 8)}, and "
@@ -212,7 +212,7 @@ def refuse_absent(x: Vector, stated: Vector) -> None:
         # Among thousands of ids, one that is absent is always near another.
         others = np.delete(np.arange(levels.count), at[at >= 0]) if levels.count < 1000 else NO_ROWS
         for code in absent[:20].tolist():
-            refuse_slip(x.label, listed.labels[code], pick_labels(levels.labels, others))
+            refuse_typo(x.label, listed.labels[code], pick_labels(levels.labels, others))
 
 
 def _as_ordered(x: Vector) -> Vector:
@@ -244,7 +244,7 @@ def _level_position(x: Vector, choice: Vector) -> int:
         return choice.whole_number(1, levels.count) - 1
     labels = choice.texts()
     if len(labels) != 1 or labels[0] not in levels.levels:
-        refuse_slip(x.label, "".join(labels), ())
+        refuse_typo(x.label, "".join(labels), ())
         raise DataError(f"{choice.label} is not one of the levels {examples(levels.labels[:5])}.")
     return levels.levels.index(labels[0])
 
@@ -335,7 +335,7 @@ def _as_numeric(x: Vector) -> Vector:
     if not isinstance(x.kind, Factor):
         return x.then("single_column" if isinstance(x.kind, np.ndarray) else "as_numbers")
     if x.kind.text and x.kind.declared:
-        refuse_disguised(x.label, x.kind)
+        refuse_numbers_as_text(x.label, x.kind)
     # as.numeric(factor(x)) can only be meant to rank the values, as it does in R.
     stored = isinstance(x.step, Read) and x.label == x.step.name
     if x.kind.text or (stored and spelt_numbers(x.kind.labels) is not None):

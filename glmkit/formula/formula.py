@@ -42,8 +42,6 @@ class Formula:
     absorbed: tuple[str, ...]
     #: The expression of each variable above.
     expressions: Mapping[str, Node]
-    #: The columns and constants that those read.
-    names: tuple[str, ...]
     #: Columns that appear only as terms which were subtracted.
     removed: tuple[str, ...]
     #: Whether a `.` still waits for the data's columns.
@@ -110,9 +108,8 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
     for product in expansion.products:
         nodes = {label: expansion.variables[label] for label in product.variables}
         if call := _special_call(nodes, product.specific):
-            function = call.function.rpartition("::")[2]
             nodes = {deparse(operand): operand for operand in call.operands}
-            special[function].update(nodes)
+            special[call.name].update(nodes)
         else:
             products.append(product)
         if response in nodes and not call:
@@ -121,13 +118,8 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
             )
         expressions.update(nodes)
     _refuse_absorbed_terms(products, absorbed)
-    names = {name: None for node in expressions.values() for name in names_in(node)}
-    if (
-        dot
-        and _ROW_NUMBERS in names
-        and _ROW_NUMBERS not in names_in(right)
-        and _ROW_NUMBERS in dot
-    ):
+    names = {name for node in expressions.values() for name in names_in(node)}
+    if dot and _ROW_NUMBERS in names.intersection(dot).difference(names_in(right)):
         raise FormulaError(
             f"The . would take in {_ROW_NUMBERS!r}, the row names of a CSV file, as a predictor. "
             "Read the file with pandas.read_csv(..., index_col=0), or drop that column."
@@ -142,7 +134,6 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
         strata=tuple(special["strata"]),
         absorbed=tuple(absorbed),
         expressions=expressions,
-        names=tuple(names),
         removed=tuple(name for name in met if name not in names),
         has_dot=expansion.uses_dot and dot is None,
     )
@@ -202,18 +193,12 @@ def _refuse_absorbed_terms(products: list[Product], absorbed: Mapping[str, Node]
 def _special_call(nodes: Mapping[str, Node], specific: bool) -> Call | None:
     """The offset() or strata() call that a term consists of, if any."""
     for label, node in nodes.items():
-        if not isinstance(node, Call):
-            continue
-        function = node.function.rpartition("::")[2]
-        if function in ("offset", "strata"):
+        if isinstance(node, Call) and node.name in ("offset", "strata"):
             if len(nodes) > 1 or specific:
                 raise FormulaError(f"{label} cannot be in an interaction or cs(). Add it with +.")
-            if (
-                not node.operands
-                or any(node.keywords)
-                or (function == "offset" and node.operands[1:])
-            ):
-                raise FormulaError(f"{label} should name a variable, as in {function}(x).")
+            several = node.name == "offset" and node.operands[1:]
+            if not node.operands or any(node.keywords) or several:
+                raise FormulaError(f"{label} should name a variable, as in {node.name}(x).")
             return node
     return None
 

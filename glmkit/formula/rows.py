@@ -14,9 +14,9 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError
 from glmkit.formula.steps import Apply, Step, undefined_rows
 from glmkit.formula.syntax import shorten
-from glmkit.formula.values import Matrix, Value, categories, column, missing_rows, numbers
+from glmkit.formula.values import Matrix, Value, categories, missing_rows, numbers
 from glmkit.frames import Column, Factor, Frame
-from glmkit.frames.columns import Rows, as_index, rows_within
+from glmkit.frames.columns import Rows, as_index, rows_within, widen
 
 #: A variable's part in the model, and its label. The parts are "response", "predictor", "offset",
 #: "group", "weights", "freq" and "subset".
@@ -85,7 +85,7 @@ class ModelFrame:
         value = self.value(self.parts["response"][0])
         if isinstance(value, Matrix):
             return Survival(*value.columns) if self.survival else Counts(value.columns)
-        return column(value)
+        return widen(value)
 
     @property
     def offset(self) -> Floats | None:
@@ -129,11 +129,11 @@ def select_rows(
 
     A value that cannot be right is refused, unless its row is dropped anyway.
     """
-    suspect = [key for key, value in values.items() if not _is_complete(value)]
+    incomplete = [key for key, value in values.items() if not _is_complete(value)]
     keep: Bools | None = None
     dropped: dict[str, int] = {}
     undefined: dict[Key, Bools] = {}
-    for reason, rows in _rows_to_drop(frame, steps, values, suspect, undefined):
+    for reason, rows in _rows_to_drop(frame, steps, values, incomplete, undefined):
         if count := int(np.count_nonzero(rows if keep is None else rows & keep)):
             dropped[reason] = dropped.get(reason, 0) + count
             keep = ~rows if keep is None else keep & ~rows
@@ -146,7 +146,7 @@ def select_rows(
             where = f"{len(found):,} rows, the first being" if len(found) > 1 else "row"
             raise DataError(f"{shorten(what.strip())} is {problem} in {where} {first!r}. {remedy}")
 
-    for key in suspect:
+    for key in incomplete:
         value = values[key]
         remedy = "Correct the data or the expression, or leave these rows out with subset=."
         if key in undefined:
@@ -176,7 +176,7 @@ def _rows_to_drop(
     frame: Frame,
     steps: Mapping[Key, Step],
     values: Mapping[Key, Value],
-    suspect: list[Key],
+    incomplete: list[Key],
     undefined: dict[Key, Bools],
 ) -> Iterator[tuple[str, Bools]]:
     """Each reason for dropping rows, with its rows. Failed arithmetic goes in `undefined`."""
@@ -189,7 +189,7 @@ def _rows_to_drop(
     for key, value in values.items():
         if key[0] in ("weights", "freq"):
             yield "zero weight", numbers(value) == 0
-    for key in suspect:
+    for key in incomplete:
         missing = missing_rows(values[key])
         if isinstance(steps.get(key), Apply) and missing.any():
             undefined[key] = undefined_rows(steps[key], frame)[1]

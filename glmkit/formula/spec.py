@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -69,9 +69,9 @@ class Spec:
         return bool(self.absorbed or self.strata)
 
     @property
-    def levels(self) -> Mapping[str, tuple[str, ...]]:
+    def levels(self) -> Mapping[str, Sequence[str]]:
         """The levels of each factor, by its label, and of each group, by its name."""
-        return _Levels({label: factor for (_, label), factor in self.factors.items()})
+        return {label: factor.labels for (_, label), factor in self.factors.items()}
 
     def for_saving(self) -> Spec:
         """The design as plain data, without the user's functions or labels that it can spare."""
@@ -165,19 +165,3 @@ def _products(term: Term, taken: Mapping[str, Value]) -> tuple[Floats, ...]:
     if len(term.covariates) > 1 and not all(np.isfinite(part).all() for part in products):
         raise DataError(f"{term.label} is too large to compute. Rescale its variables.")
     return products
-
-
-class _Levels(Mapping[str, tuple[str, ...]]):
-    """Labels by name, written only for the factors that are looked up."""
-
-    def __init__(self, factors: Mapping[str, Factor]) -> None:
-        self._factors = factors
-
-    def __getitem__(self, name: str) -> tuple[str, ...]:
-        return self._factors[name].levels
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._factors)
-
-    def __len__(self) -> int:
-        return len(self._factors)

@@ -174,11 +174,8 @@ def _center(x: Vector) -> Vector:
 
 _SUMMARIES: dict[str, Callable[[Vector], Any]] = {
     "mean": mean,
-    "np.mean": mean,
     "median": lambda x: quantiles(x, np.array([0.5])),
-    "np.median": lambda x: quantiles(x, np.array([0.5])),
     "sum": lambda x: totals(x, lambda values: [values])[1],
-    "np.sum": lambda x: totals(x, lambda values: [values])[1],
     "var": variance,
     "sd": lambda x: np.sqrt(variance(x)),
     # NumPy divides by n.
@@ -186,6 +183,7 @@ _SUMMARIES: dict[str, Callable[[Vector], Any]] = {
     "range": extremes,
     "IQR": lambda x: np.diff(quantiles(x, np.array([0.25, 0.75]))),
 }
+_SUMMARIES |= {f"np.{name}": _SUMMARIES[name] for name in ("mean", "median", "sum")}
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     **{name: partial(_summary, function) for name, function in _SUMMARIES.items()},

@@ -20,7 +20,7 @@ from glmkit.formula.values import (
     Value,
     categories,
     conform,
-    is_short,
+    is_low_precision,
     kind_if_present,
     kind_of,
     logical,
@@ -172,7 +172,7 @@ class Vector:
 
     def as_stored(self) -> Vector:
         """Round to the fitted data's precision, so that new rows fall on the same side of a cut."""
-        return self.then("round_like", other=self.kind) if is_short(self.kind) else self
+        return self.then("round_like", other=self.kind) if is_low_precision(self.kind) else self
 
     def constant(self) -> Value:
         """The value of an argument that must be the same for all rows."""

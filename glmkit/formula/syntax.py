@@ -39,6 +39,11 @@ class Call:
     operands: tuple[Node, ...]
     keywords: tuple[str | None, ...]
 
+    @property
+    def name(self) -> str:
+        """The function, without any package's name."""
+        return self.function.rpartition("::")[2]
+
 
 @dataclass(frozen=True)
 class Unary:
@@ -109,7 +114,7 @@ def shorten(text: str) -> str:
 
 def is_call(node: Node | None, *functions: str) -> bool:
     """Whether this is a call to one of the functions, with or without a package's name."""
-    return isinstance(node, Call) and node.function.rpartition("::")[2] in functions
+    return isinstance(node, Call) and node.name in functions
 
 
 def children(node: Node) -> tuple[Node, ...]:

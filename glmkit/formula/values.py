@@ -9,7 +9,7 @@ import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError
-from glmkit.frames.columns import Column, Factor, Logical, Stored, is_missing
+from glmkit.frames.columns import Factor, Logical, Stored, widen
 from glmkit.frames.levels import as_factor, levels_present, merge_levels, recode
 from glmkit.frames.text import examples, parse_numbers
 
@@ -33,19 +33,19 @@ class Matrix:
         return Matrix(self.columns[:, rows], self.names)
 
 
-#: Numbers may have any NumPy dtype, until `numbers` or `column` widens them.
+#: Numbers may have any NumPy dtype, until `numbers` widens them.
 Value: TypeAlias = Stored | Matrix
 
 NO_ROWS = np.empty(0, dtype=np.intp)
 NO_NUMBERS = np.empty(0)
 #: The kinds of float32 and float16, which keep their dtype for `rounded_like`.
-_NO_SHORT = {char: np.empty(0, dtype=char) for char in "fe"}
+_LOW_PRECISION = {char: np.empty(0, dtype=char) for char in "fe"}
 
 
 def kind_of(value: Value) -> Value:
     """The value without its rows, which leaves its kind, levels and column names."""
     return (
-        _NO_SHORT.get(value.dtype.char, NO_NUMBERS)
+        _LOW_PRECISION.get(value.dtype.char, NO_NUMBERS)
         if isinstance(value, np.ndarray)
         else value[NO_ROWS]
     )
@@ -72,41 +72,38 @@ def kind_if_present(value: Value) -> Value | None:
 
 def missing_rows(value: Value) -> Bools:
     """Which rows have no value."""
-    if isinstance(value, Matrix):
-        return np.asarray(np.isnan(value.columns).any(axis=0))
-    return is_missing(value)
-
-
-def column(value: Value) -> Column:
-    """The value as one column."""
-    if isinstance(value, Matrix):
-        if len(value.columns) != 1:
-            raise DataError(f"One column is needed, not {len(value.columns)}.")
-        return np.asarray(value.columns[0])
-    return value.astype(np.float64, copy=False) if isinstance(value, np.ndarray) else value
+    if isinstance(value, Factor | Logical):
+        return value.codes < 0
+    return np.asarray(
+        np.isnan(value.columns).any(0) if isinstance(value, Matrix) else np.isnan(value)
+    )
 
 
 def single_column(value: Value) -> Stored:
     """The value as one column, whose numbers keep their dtype."""
-    return column(value) if isinstance(value, Matrix) else value
+    if not isinstance(value, Matrix):
+        return value
+    if len(value.columns) != 1:
+        raise DataError(f"One column is needed, not {len(value.columns)}.")
+    return np.asarray(value.columns[0])
 
 
 def numbers(value: Value) -> Floats:
     """The value as numbers, for arithmetic."""
-    value = column(value)
+    value = widen(single_column(value))
     if isinstance(value, Factor):
         raise DataError(f"Numbers are needed, not categories such as {examples(value.labels[:5])}.")
     return value.as_floats() if isinstance(value, Logical) else value
 
 
-def is_short(value: Value) -> bool:
+def is_low_precision(value: Value) -> bool:
     """Whether these are floats of less than double precision."""
-    return isinstance(value, np.ndarray) and value.dtype.char in _NO_SHORT
+    return isinstance(value, np.ndarray) and value.dtype.char in _LOW_PRECISION
 
 
 def rounded_like(value: Value, other: Value) -> Value:
     """Round numbers as the other value is stored, so that a float32 column can equal 0.1."""
-    if isinstance(value, np.ndarray) and isinstance(other, np.ndarray) and is_short(other):
+    if isinstance(value, np.ndarray) and isinstance(other, np.ndarray) and is_low_precision(other):
         return value.astype(other.dtype, copy=False)
     return value
 

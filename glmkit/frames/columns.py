@@ -85,12 +85,6 @@ def widen(stored: Stored) -> Column:
     return stored.astype(np.float64, copy=False) if isinstance(stored, np.ndarray) else stored
 
 
-def is_missing(column: Stored) -> Bools:
-    """Which rows have no value."""
-    missing: Bools = np.isnan(column) if isinstance(column, np.ndarray) else column.codes < 0
-    return missing
-
-
 def code_type(count: int) -> type[np.signedinteger[Any]]:
     """The smallest signed integer type that codes this many levels."""
     return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32

@@ -22,7 +22,7 @@ from glmkit.frames.frame import Frame
 Fingerprint: TypeAlias = Mapping[tuple[str, ...], Floats]
 
 _TOLERANCE = 1e-11
-_STAND_IN = 0.318309886
+_MISSING_CODE = 0.318309886
 
 
 def fingerprint(frame: Frame) -> Fingerprint:
@@ -44,9 +44,13 @@ def fingerprint(frame: Frame) -> Fingerprint:
 def _numbers(column: Stored) -> Floats:
     if isinstance(column, Factor):
         hashes = pd.util.hash_array(np.array(column.levels, dtype=object), categorize=False)
-        return np.append(hashes / 2.0**64, _STAND_IN)[column.codes]
+        return np.append(hashes / 2.0**64, _MISSING_CODE)[column.codes]
     values = column.as_floats() if isinstance(column, Logical) else np.asarray(column, np.float64)
-    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, _STAND_IN)
+    return (
+        values
+        if np.isfinite(values.sum())
+        else np.where(np.isfinite(values), values, _MISSING_CODE)
+    )
 
 
 def added(first: Fingerprint, second: Fingerprint) -> Fingerprint:

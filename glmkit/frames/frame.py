@@ -14,17 +14,8 @@ import pandas as pd
 from glmkit.arrays import Ints
 from glmkit.errors import DataError, suggestion
 from glmkit.frames.blocks import Blocks, LocalBlocks
-from glmkit.frames.columns import (
-    Column,
-    Factor,
-    Logical,
-    Rows,
-    Stored,
-    as_index,
-    rows_within,
-    widen,
-)
-from glmkit.frames.readers import naming, read_factor, read_values
+from glmkit.frames.columns import Column, Factor, Rows, Stored, as_index, rows_within, widen
+from glmkit.frames.readers import naming, read_factor
 from glmkit.frames.tables import Table, read_table, refuse_shifted
 from glmkit.frames.text import examples
 
@@ -97,28 +88,9 @@ class Frame:
         """Those of the names that are levels of the index."""
         return self.table.names[len(self.table.columns) :]
 
-    def assign(self, columns: Mapping[str, Any]) -> Frame:
-        """Add or replace columns. A single number, truth value or label fills its column."""
-        names = tuple(name for name in columns if name not in self.names)
-        filled = {name: self._fill(name, values) for name, values in columns.items()}
-        return replace(self.attach(filled), names=self.names + names)
-
     def attach(self, columns: Mapping[str, Stored]) -> Frame:
-        """Add columns that follow the rows, but are not in `names` and outlast `select`."""
+        """Add or replace columns. New ones are not in `names`, and outlast `select`."""
         return replace(self, added={**self.added, **columns})
-
-    def _fill(self, name: str, values: Any) -> Stored:
-        if isinstance(values, str) or not (
-            isinstance(values, Factor | Logical) or np.iterable(values)
-        ):
-            single = read_values([values])
-            if isinstance(single, np.ndarray):
-                return np.broadcast_to(single, self.nrows)
-            return replace(single, codes=np.broadcast_to(single.codes, self.nrows))
-        column = read_values(values)
-        if len(column) != self.nrows:
-            raise DataError(f"{name!r} has {len(column)} values, for {self.nrows} rows of data.")
-        return column
 
     def take(self, rows: slice | Ints) -> Frame:
         """Some of the rows, by position. No column of the table is copied until it is read."""

@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -83,14 +84,9 @@ def run_stages(
             rows.update(fingerprint(frame) if checked else {})
             items = iter([frame])
         for stage in rest:
-            items = _through(stage, items)
+            items = chain.from_iterable(map(stage, items))
         if merge is None:
             return list(items)
         return [functools.reduce(merge, items, first) for first in items]
 
     return replace(Part.of(make), rows=rows)
-
-
-def _through(stage: Stage, items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        yield from stage(item)

@@ -113,9 +113,9 @@ def refuse_markers(name: str, levels: Factor) -> None:
         )
 
 
-def refuse_disguised(name: str, levels: Factor) -> None:
+def refuse_numbers_as_text(name: str, levels: Factor) -> None:
     """Refuse text that holds numbers or dates, and would silently get a coefficient for each."""
-    if found := _disguise(name, [label.strip() for label in levels.labels]):
+    if found := _apparent_content(name, [label.strip() for label in levels.labels]):
         stored = "is partly labelled, and" if levels.declared else "is text, but"
         raise DataError(
             f"Column {name!r} {stored} holds {found[0]}. {_as_categories(name)} Otherwise "
@@ -145,7 +145,7 @@ def _as_categories(name: str) -> str:
     return f"To keep each value as a category, write factor({written})."
 
 
-def _disguise(name: str, labels: list[str]) -> tuple[str, str] | None:
+def _apparent_content(name: str, labels: list[str]) -> tuple[str, str] | None:
     """What the labels seem to hold, and how to convert them."""
     numbers = [label for label in labels if _NUMBER.fullmatch(label)]
     others = [label for label in labels if not _NUMBER.fullmatch(label)]
@@ -181,7 +181,7 @@ def _disguise(name: str, labels: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def refuse_slip(name: str, label: str, present: Iterable[str]) -> None:
+def refuse_typo(name: str, label: str, present: Iterable[str]) -> None:
     """Refuse a label that no row has, if it seems meant for one of those present."""
     if label in _MISSING:
         raise DataError(
@@ -190,7 +190,7 @@ def refuse_slip(name: str, label: str, present: Iterable[str]) -> None:
             f"To find missing values, write is.na({name})."
         )
     present = list(present)
-    if near := next((other for other in present if _is_slip(label, other)), None):
+    if near := next((other for other in present if _is_typo(label, other)), None):
         raise DataError(
             f"{name} has no label {label!r}. Did you mean {near!r}? Its labels include "
             f"{examples(present)}. If {label!r} is right, and has no rows, make it one of the "
@@ -198,7 +198,7 @@ def refuse_slip(name: str, label: str, present: Iterable[str]) -> None:
         )
 
 
-def _is_slip(typed: str, label: str) -> bool:
+def _is_typo(typed: str, label: str) -> bool:
     """Whether it is the label in another case, misspelt or cut short. "site 3" is not "site 2"."""
     words = [re.findall(r"[^\W\d_]+|[\d+<>]+|-\B", " ".join(_words(t))) for t in (typed, label)]
     first, second = map("".join, words)
@@ -206,7 +206,7 @@ def _is_slip(typed: str, label: str) -> bool:
         return bool(first)
     if len(words[0]) == len(words[1]) > 1:
         differing = [pair for pair in zip(*words, strict=True) if pair[0] != pair[1]]
-        return all(min(map(len, pair)) > 3 and _is_slip(*pair) for pair in differing)
+        return all(min(map(len, pair)) > 3 and _is_typo(*pair) for pair in differing)
     if not (first + second).isalpha():
         return False
     short, long = sorted((first, second), key=len)

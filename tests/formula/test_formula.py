@@ -130,7 +130,11 @@ def test_groups_replace_the_intercept(d):
     assert columns(spec) == ["gelm", "goak"] and spec.predictor_columns == ("n", "g", "h")
     strata, kept = rows.groups["strata"], d[d.n > 0]
     assert [strata.levels[code] for code in strata.codes] == list(kept.h + "." + kept.n.astype(str))
-    assert (strata.count, spec.levels["n"], spec.levels["id"]) == (6, ("1", "2", "3"), ("0", "1"))
+    assert (strata.count, (*spec.levels["n"],), (*spec.levels["id"],)) == (
+        6,
+        ("1", "2", "3"),
+        ("0", "1"),
+    )
     assert list(spec.apply(Frame.of(kept)).groups) == ["n", "g:h"]
 
 
@@ -156,7 +160,7 @@ def test_new_data_may_store_columns_differently(d):
     applied = spec.apply(Frame.of(new))
     assert applied.positions.tolist() == [1] and applied.offset.tolist() == [2.0]
     assert_array_equal(spec.matrix(applied), spec.matrix(rows)[[1]])
-    assert spec.apply(Frame.of(new).assign({"g": None})).nrows == 0
+    assert spec.apply(Frame.of(new | {"g": [None, None]})).nrows == 0
 
 
 @pytest.mark.parametrize(

@@ -154,12 +154,11 @@ def test_a_selection_pickles_only_its_columns(tidy, convert):
     assert pickle.loads(pickle.dumps(frame.select([]))).nrows == 18
 
 
-def test_take_and_assign_follow_the_rows(tidy):
-    frame = Frame.of(tidy.set_axis(tidy.index + 100)).assign({"n": np.arange(40), "tree": "oak"})
+def test_take_and_attach_follow_the_rows(tidy):
+    frame = Frame.of(tidy.set_axis(tidy.index + 100)).attach({"n": np.arange(40)})
     part = frame.take(slice(None, None, -3)).take(np.array([2, 0]))
     assert list(part.index) == [133, 139] and part.column("n").tolist() == [33, 39]
     assert part.column("x").tolist() == tidy.x[[33, 39]].tolist()
-    assert part.column("tree").levels == ("oak",) and len(part.column("tree")) == 2
 
 
 def test_columns_are_not_copied_when_rows_are_dropped(tidy):
