@@ -26,15 +26,14 @@ from glmkit.families.power_variance import (
     tweedie,
 )
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
-from glmkit.fitting import Fit, fit
+from glmkit.fitting import Fit, fit, load, restore, upgrade_pickle
 from glmkit.formula import model_matrix
 from glmkit.objectives.correlation import ar1, exchangeable, independent, unstructured
 from glmkit.person_time import split_time
 from glmkit.report.tests import table
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
-
-__version__ = "0.1.0"
+from glmkit.version import __version__ as __version__
 
 __all__ = [
     "ConvergenceError",
@@ -59,6 +58,7 @@ __all__ = [
     "gaussian",
     "independent",
     "inverse_gaussian",
+    "load",
     "loglogistic",
     "lognormal",
     "model_matrix",
@@ -67,9 +67,11 @@ __all__ = [
     "poisson",
     "quasibinomial",
     "quasipoisson",
+    "restore",
     "split_time",
     "table",
     "tweedie",
     "unstructured",
+    "upgrade_pickle",
     "weibull",
 ]

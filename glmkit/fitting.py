@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from glmkit.errors import DataError, FormulaError, GlmkitError, require_choice
+from glmkit.errors import DataError, FormulaError, GlmkitError, GlmkitWarning, require_choice
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
 from glmkit.frames import read_frame
 from glmkit.frames.threads import holding_threads_for
+from glmkit.model import Model
 from glmkit.objectives.base import Options
 from glmkit.objectives.correlation import Correlation
-from glmkit.objectives.statistics import Statistics
 from glmkit.pipeline import estimate
 from glmkit.result.checks import Checks
 from glmkit.result.parallel import ParallelCheck
@@ -23,6 +26,7 @@ from glmkit.result.predictions import Predictions
 from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
+from glmkit.variances.sandwich import Estimator
 
 _ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
 
@@ -30,8 +34,8 @@ _ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "c
 class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
-    Later edits to the data do not reach it. It pickles, for the same version of glmkit, with the
-    columns that the model uses and no others.
+    Later edits to the data do not reach it. `save` writes it without its rows. A pickle also holds
+    the columns that the model uses, and no others.
     """
 
     def update(self, formula: str | None = None, **arguments: Any) -> Fit:
@@ -50,9 +54,20 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
         given = {"data": self._data, **self._arguments, **arguments}
         if given["data"] is None:
             raise GlmkitError("This needs the rows, and a saved fit holds none. Pass data=.")
+        for name, value in self._arguments.items():
+            if value is None and name not in arguments:
+                raise GlmkitError(
+                    f"{name} had a value for each of the rows, and a saved fit holds none. "
+                    f"Pass {name}= again."
+                )
+        estimator = None if arguments.get("correlation") else self._estimator
+        if estimator and any(g.labels is not None and not g.labels for g in estimator.groupings):
+            raise GlmkitError(
+                "cluster had a label for each of the rows, and a saved fit holds none. "
+                "Fit the model afresh, and call robust(cluster=...)."
+            )
         new = fit(formula, **{name: value for name, value in given.items() if value is not None})
-        stays_robust = self._estimator and not arguments.get("correlation")
-        return new._robust(self._estimator) if stays_robust and self._estimator else new
+        return new._robust(replace(estimator, env=given.get("env"))) if estimator else new
 
     def __copy__(self) -> Fit:
         return self
@@ -60,21 +75,84 @@ class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
     def __deepcopy__(self, memo: object) -> Fit:
         return self
 
+    def save(self, path: str | PathLike[str], groups: bool = True) -> Path:
+        """Write the model, without its rows, as a JSON file that `load` reads. In R: `saveRDS`.
+
+        `groups=False` leaves out the labels and effects of groups, which prediction needs.
+
+        >>> import glmkit as gk, tempfile
+        >>> m = gk.fit("Volume ~ Girth", gk.datasets.load("trees"))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gk.load(m.save(f"{folder}/trees.json")).predict({"Girth": [12]}).round(1).item()
+        23.8
+        """
+        from glmkit.saving import document, files
+
+        saved = document.written(self._model, self._arguments, self._estimator, groups=groups)
+        return files.write(path, saved)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        model, data = self._model, self._data
-        if data is None or not data.in_memory:
-            rowless = replace(model, stats=Statistics.known(model.stats.saved()), fitted=None)
-            return Fit, (rowless, None, self._arguments, self._estimator)
-        used = list(model.spec.columns_used)
-        if self._estimator:
-            used += self._estimator.columns(data.peek(lambda frame: frame.names))
-        trimmed = data.map(lambda frame: frame.select(used))
-        return _fitted_again, (self.formula, trimmed, self._arguments, self._estimator)
+        from glmkit.saving import document
+
+        model, data, estimator = self._estimates, self._data, self._estimator
+        rows = document.rows_used(model, data, estimator) if data and data.in_memory else None
+        saved = document.written(
+            model, self._arguments, estimator, pickling=True, complete=rows is None
+        )
+        return restore, (saved, document.left_out(self._arguments), rows)
 
 
-def _fitted_again(formula: str, data: Any, arguments: Any, estimator: Any) -> Fit:
-    fitted = fit(formula, data, **arguments)
-    return fitted._robust(estimator) if estimator else fitted
+def load(path: str | PathLike[str], env: Mapping[str, Any] | None = None) -> Fit:
+    """Read a model that `Fit.save` wrote. No code in the file is run. In R: `readRDS`.
+
+    It prints, predicts new data and gives Wald results. `env` gives the formula's functions again.
+    """
+    from glmkit.saving import files
+
+    return restore(files.read(path), {} if env is None else {"env": env})
+
+
+def restore(
+    saved: Mapping[str, Any], arguments: Mapping[str, Any], rows: Mapping[str, Any] | None = None
+) -> Fit:
+    """What unpickling calls: with a saved model, the arrays and `env` given to `fit`, and the
+    columns used. It is public so that a pickle outlives a release."""
+    from glmkit.saving import document
+
+    model, given, estimator = document.read(saved, arguments.get("env"))
+    given |= arguments
+    if rows is None:
+        return Fit(model, None, given, estimator)
+    estimator = estimator and document.with_clusters(estimator, rows["clusters"], given.get("env"))
+    data = read_frame(rows["data"])
+
+    def refit() -> Model:
+        return _fitted_again(model.spec.formula, data, given, estimator)._model
+
+    # Under separation the rows are needed to name them, and to tell which predictions are open.
+    if model.separation:
+        return Fit(refit(), data, given, estimator)
+    return Fit(model, data, given, estimator, refit)
+
+
+restore.__module__ = "glmkit"
+
+
+def upgrade_pickle(path: str | PathLike[str]) -> Any:
+    """Open a pickle that release 0.1.0 made of a fit, or of a list or dict of fits.
+
+    Each is fitted again, to the same estimates and errors. A fit to a Dask frame has no rows, and
+    keeps its tables and Wald results. Any pickle can run code, so open only those that you trust.
+    """
+    from glmkit.saving import upgrade
+
+    return upgrade.read(path, Fit, _fitted_again)
+
+
+def _fitted_again(formula: str, data: Any, arguments: Any, estimator: Estimator | None) -> Fit:
+    with warnings.catch_warnings(action="ignore", category=GlmkitWarning):
+        fitted = fit(formula, data, **arguments)
+        return fitted._robust(estimator) if estimator else fitted
 
 
 def fit(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from glmkit.objectives.base import Objective
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.maximise import Solution, remedy_for
 from glmkit.solve.separation import Separation, in_the_limit
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,20 @@ class Model(Estimates):
         if self.fitted is None:
             raise GlmkitError(
                 "This needs the rows fitted, and a saved fit holds none. Fit it again with "
-                "update(data=...), or to predict, pass new data."
+                "update(data=...). Without rows, predict takes new data, confint takes "
+                "method='wald', and drop1 and the anova of one fit take test='wald'."
             )
         return self.fitted
+
+    @cached_property
+    def remembered(self) -> dict[str, Any]:
+        return {}
+
+    def remember(self, name: str, compute: Callable[[], Result]) -> Result:
+        """A small result that takes the rows to compute, and that a saved model still gives."""
+        if name not in self.remembered:
+            self.remembered[name] = compute()
+        return cast(Result, self.remembered[name])
 
     @property
     def objective(self) -> Objective:

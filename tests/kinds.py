@@ -96,6 +96,7 @@ KINDS = {
     "scale": kind("grade ~ x + g", gk.cumulative(scale="~ x"), ORDINAL),
     "cs": kind("grade ~ x + cs(g)", "cumulative", ORDINAL),
     "absorbed": kind("count ~ x + g | id", "poisson", COUNTS | RESAMPLING),
+    "two absorbed": kind("amount ~ x | id + g", "gaussian", CONTINUOUS | RESAMPLING),
     "strata": kind(
         "event ~ x + g + strata(id)",
         "binomial",

@@ -67,8 +67,14 @@ class Combination(NamedTuple):
     """Linear combinations of a block's pieces, less some effects of its absorbed factors."""
 
     columns: PartLayout
+    #: The same combinations, of the user's columns.
+    basis: Floats
     #: Levels × combinations, with one factor after another.
     effects: Floats | None = None
+
+    @classmethod
+    def of(cls, maps: Sequence[Floats], basis: Floats, effects: Any = None) -> Combination:
+        return cls(PartLayout.of(maps), basis, effects)
 
     def values(self, block: Block) -> Floats:
         """Combinations × rows."""
@@ -145,7 +151,7 @@ class Design:
 
     def combined(self, weights: Floats, effects: Floats | None = None) -> Combination:
         """Combinations of the working columns, one to a column of `weights`."""
-        return Combination(PartLayout.of([m @ weights for m in self.maps]), effects)
+        return Combination.of([m @ weights for m in self.maps], self.basis @ weights, effects)
 
     def with_residuals(self, positions: Ints, weights: Floats, effects: Floats | None) -> Design:
         """Put a combination, stored as a dense column, in the place of each of some columns."""

@@ -94,9 +94,12 @@ class Table(ABC):
                 self._factors[name] = read_factor(column, zone, lambda: self._series(at).to_list())
         return self._factors[name]
 
+    def native(self) -> Any:
+        """The library's own frame of the columns shown."""
+        return self._narrow([at for at, name in enumerate(self.columns) if name in self.positions])
+
     def __reduce__(self) -> tuple[Any, ...]:
-        shown = [at for at, name in enumerate(self.columns) if name in self.positions]
-        return type(self), (self._narrow(shown), self.nrows), {"row_labels": self.row_labels}
+        return type(self), (self.native(), self.nrows), {"row_labels": self.row_labels}
 
 
 class PandasTable(Table):

@@ -44,9 +44,8 @@ class Statistics:
 
     def saved(self) -> dict[str, Any]:
         """Every figure, for a fit that leaves its rows behind. A row's label may name a person."""
-        lazy = (
-            name for name, member in vars(Statistics).items() if type(member) is cached_property
-        )
+        cls = type(self)
+        lazy = [name for name in dir(cls) if isinstance(getattr(cls, name), cached_property)]
         figures = {name: getattr(self, name) for name in [*vars(self), *lazy] if name[0] != "_"}
         return figures | {"separated_rows": (self.separated_rows[0], [])}
 
@@ -58,7 +57,8 @@ class Statistics:
         return stats
 
     def _total(self, per_row: Callable[[Any, Predictors], Floats]) -> float:
-        return self._solution.total(per_row)
+        predictors = self._objective.predictors(self._solution.params)
+        return self._objective.blocks.sum(lambda b: b.total(per_row(b.outcome.y, predictors(b))))
 
     @cached_property
     def description(self) -> Description:

@@ -38,9 +38,10 @@ class Predictions(Attributes):
         """
         from glmkit.inference.effects.prediction import predict
 
-        columns = self._model.spec.predictor_columns
+        model = self._model if newdata is None else self._estimates
+        columns = model.spec.predictor_columns
         data = None if newdata is None else read_frame(newdata).with_columns(columns)
-        return predict(self._model, data, type, interval, level, at)
+        return predict(model, data, type, interval, level, at)
 
     def margins(
         self,

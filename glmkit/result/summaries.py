@@ -52,7 +52,7 @@ class Summaries(Intervals):
         >>> m.tidy(exponentiate=True).loc["smoke", ["estimate", "p_value"]].round(3).tolist()
         [2.022, 0.028]
         """
-        model, coefficients = self._model, self._model.coefficients
+        model, coefficients = self._estimates, self._estimates.coefficients
         table = wald_table(model.coef, model.se, coefficients.names, level, model.variance.df)
         chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
         table = table if terms is None else table.take(chosen)
@@ -77,7 +77,7 @@ class Summaries(Intervals):
         return self._summary(exponentiate, name_rows=True)
 
     def _summary(self, exponentiate: bool, *, name_rows: bool) -> Summary:
-        model = self._model
+        model = self._estimates
         description, remarks = model.stats.description, status_notes(model, name_rows=name_rows)
         return Summary(
             self._call(),
@@ -97,7 +97,7 @@ class Summaries(Intervals):
         return f"fit({', '.join(shown)})"
 
     def _brief(self) -> Document:
-        model = self._model
+        model = self._estimates
         statistics = FitStatistics(
             nobs=model.stats.nobs,
             deviance=model.stats.deviance if model.stats.has_deviance else None,

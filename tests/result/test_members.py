@@ -250,7 +250,7 @@ def test_every_member_answers_or_refuses(name):
 def test_no_public_member_is_left_out():
     together = {"coef", "se", "vcov", "ancillary", "family", "formula", "status", "glance", "nobs"}
     together |= {"loglik", "aic", "bic", "deviance", "null_deviance", "df_residual", "dispersion"}
-    checked = {member.split()[0] for member in MEMBERS} | together | {"plot", "report"}
+    checked = {member.split()[0] for member in MEMBERS} | together | {"plot", "report", "save"}
     assert {name for name in dir(gk.Fit) if name[0] != "_"} <= checked
 
 

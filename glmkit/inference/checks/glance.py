@@ -32,11 +32,11 @@ def glance(model: Model) -> pd.DataFrame:
         "bic": stats.criterion(math.log(stats.nobs)),
         "dispersion": stats.dispersion,
     }
-    found = {"concordance": concordance(model)}
+    found = {"concordance": model.remember("concordance", lambda: concordance(model))}
     if stats.has_deviance and model.family.least_squares:
         found |= least_squares_statistics(model)
     if stats.has_deviance and stats.has_likelihood and model.family.discrete:
-        found |= _pseudo_r_squared(model)
+        found |= model.remember("pseudo R-squared", lambda: _pseudo_r_squared(model))
     return pd.DataFrame([row | {name: found.get(name, math.nan) for name in _OPTIONAL}])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -83,7 +83,8 @@ class Submodels:
         without, given = absent | {term}, self.restriction(absent).rows
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
-            statistic = self._wald(self.restriction(without), given)
+            wald = partial(self._wald, self.restriction(without), given)
+            statistic = self.model.remember(f"Wald of {term} without {sorted(absent)}", wald)
         elif self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
         else:

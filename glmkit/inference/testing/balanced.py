@@ -78,7 +78,8 @@ def _over_rows(model: Model, source: Term, term: Term) -> Floats:
             product = product[..., None, :] * (np.ones_like(columns) if name in kept else columns)
         return np.asarray(product.sum(axis=-1))
 
-    means, levels = model.blocks.sum(totals) / model.stats.cases, coding.shape[:-2]
+    sums = model.remember(f"totals of {names} but {kept}", lambda: model.blocks.sum(totals))
+    means, levels = sums / model.stats.cases, coding.shape[:-2]
     by_column = coding.reshape([*levels, *means.shape, -1], order="F") * means[..., None]
     averaged = tuple(len(levels) + k for k, name in enumerate(names) if name not in kept)
     return np.asarray(by_column.sum(averaged).reshape([*levels, -1, coding.shape[-1]], order="F"))

@@ -1,0 +1,69 @@
+"""Every class that a file may name. The names here, and those of the fields, are the format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, get_type_hints
+
+from glmkit.design.absorbed import AbsorbedLikelihood
+from glmkit.design.effects import EffectsInformation
+from glmkit.design.information import Covariance, Tridiagonal
+from glmkit.design.likelihood import Likelihood
+from glmkit.design.vanishing import Vanishing, _Split
+from glmkit.families import FAMILIES
+from glmkit.families.base import Description
+from glmkit.families.conditional import Conditional
+from glmkit.formula import ResponseInfo, Spec, Term
+from glmkit.formula.steps import Apply, Constant, Read
+from glmkit.formula.values import Matrix
+from glmkit.frames import Factor, Logical
+from glmkit.frames.labels import CrossedLabels, Labels
+from glmkit.frames.levels import NO_CODES
+from glmkit.model import Model, Variance
+from glmkit.objectives.correlation import Correlation
+from glmkit.saving.design import Columns, SavedDesign
+from glmkit.solve.separation import Separation
+from glmkit.variances.clusters import Grouping, RowLabels
+from glmkit.variances.sandwich import Estimator, Sandwich
+
+#: Dataclasses and named tuples, which are saved field by field.
+CLASSES: dict[str, type] = {
+    **{name: get_type_hints(constructor)["return"] for name, constructor in FAMILIES.items()},
+    "absorbed likelihood": AbsorbedLikelihood,
+    "apply": Apply,
+    "cluster labels": RowLabels,
+    "columns": Columns,
+    "conditional": Conditional,
+    "constant": Constant,
+    "correlation": Correlation,
+    "covariance": Covariance,
+    "crossed labels": CrossedLabels,
+    "description": Description,
+    "design": SavedDesign,
+    "effects information": EffectsInformation,
+    "estimator": Estimator,
+    "factor": Factor,
+    "grouping": Grouping,
+    "labels": Labels,
+    "likelihood": Likelihood,
+    "logical": Logical,
+    "matrix": Matrix,
+    "model": Model,
+    "read": Read,
+    "response": ResponseInfo,
+    "sandwich": Sandwich,
+    "separation": Separation,
+    "spec": Spec,
+    "term": Term,
+    "tridiagonal": Tridiagonal,
+    "vanishing": Vanishing,
+    "vanishing pairs": _Split,
+    "variance": Variance,
+}
+
+#: How to clear a class of what must stay behind: rows, and the user's own objects.
+CLEARED: dict[type, Callable[[Any], Any]] = {
+    Estimator: lambda estimator: replace(estimator, env=None),
+    RowLabels: lambda labels: RowLabels(NO_CODES, (), name=labels.name),
+}

@@ -1,0 +1,197 @@
+"""Pickles of release 0.1.0, read with empty shells in the place of its classes."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from glmkit.design.coefficients import Coefficients
+from glmkit.design.information import Covariance, Tridiagonal
+from glmkit.design.likelihood import Likelihood
+from glmkit.errors import GlmkitError, warn
+from glmkit.families import FAMILIES
+from glmkit.families.base import Family
+from glmkit.formula import ResponseInfo, Spec, Term
+from glmkit.frames import Factor
+from glmkit.frames.labels import Labels
+from glmkit.frames.levels import NO_CODES
+from glmkit.model import Model, Variance
+from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.statistics import Statistics
+from glmkit.saving.design import Columns, SavedDesign
+from glmkit.saving.document import (
+    cluster_argument,
+    coefficients_of,
+    unable_to_predict,
+    with_clusters,
+)
+from glmkit.saving.files import opening
+from glmkit.solve.separation import Separation
+from glmkit.variances.sandwich import Estimator
+
+_CONSTRUCTORS = {name.replace("_", ""): each for name, each in FAMILIES.items()}
+_CONSTRUCTORS["conditional"] = FAMILIES["binomial"]
+
+
+class _Shell:
+    """Takes any attributes. `given` has the constructor's arguments, or a named tuple's items."""
+
+    def __new__(cls, *given: Any) -> _Shell:
+        shell = super().__new__(cls)
+        vars(shell)["given"] = given
+        return shell
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
+
+class _Unpickler(pickle.Unpickler):
+    upgraded: Callable[..., Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("glmkit.fitting", "Fit"):
+            return self.upgraded
+        if (module, name) == ("builtins", "getattr"):
+            return lambda owner, name: getattr(owner, name, _Shell)
+        if module.startswith("glmkit."):
+            return type(name, (_Shell,), {})
+        return super().find_class(module, name)
+
+
+def read(path: Any, new_fit: Callable[..., Any], refit: Callable[..., Any]) -> Any:
+    """What the pickle holds, with a fit of this release for each old one."""
+    with opening(path, "read") as given, given.open("rb") as file:
+        unpickler = _Unpickler(file)
+        unpickler.upgraded = partial(_upgraded, new_fit, refit)
+        try:
+            found = unpickler.load()
+        except GlmkitError:
+            raise
+        except Exception as error:
+            raise GlmkitError(f"{path} cannot be read as a pickle of a fit: {error!r}.") from error
+    if isinstance(found, _Shell):
+        raise GlmkitError(f"{path} holds a {type(found).__name__}, and only fits are upgraded.")
+    return found
+
+
+def _upgraded(new_fit: Any, refit: Any, old: Any, data: Any, arguments: dict[str, Any]) -> Any:
+    arguments = {**arguments, "family": _family(arguments["family"])}
+    if gee := arguments.get("correlation"):
+        arguments["correlation"] = Correlation(gee.name, gee.groups)
+    coefficients, estimator = _coefficients(old), _estimator(old, data, arguments.get("env"))
+    params, formula = old.maximum.point.given[0], coefficients.encoder.spec.formula
+    if not hasattr(data, "items"):
+        return new_fit(_recovered(old, coefficients), None, arguments, estimator)
+
+    def agrees(model: Model) -> bool:
+        if list(model.coefficients.names) != list(coefficients.names):
+            return False
+        gap = np.abs(model.coef - coefficients.of(params))
+        return not (gap > 1e-3 * model.se + 1e-6 * np.abs(model.coef)).any()
+
+    frame, family = data.items[0].table.given[0], coefficients.encoder.family
+    fitted = refit(formula, frame, arguments, estimator)
+    if not agrees(fitted._model) and family.response and family.response.kind == "factor":
+        # The order of the levels, and which is the event, are no longer guessed as they were.
+        event = family.binary and family.binary.event
+        levels = ", ".join(map(repr, sorted(family.response.levels, key=lambda v: v == event)))
+        response = f"factor({family.response.name}, levels = c({levels}))"
+        fitted = refit(f"{response} ~{formula.partition('~')[2]}", frame, arguments, estimator)
+    if not agrees(model := fitted._model):
+        warn(f"The estimates of {formula!r} differ from those of 0.1.0. The changelog says why.")
+    if estimator is None:
+        own = Model.of(model.solution, model.information, model.method).variance
+        model = replace(model, variance=own)
+    return new_fit(model, fitted._data, fitted._arguments, estimator)
+
+
+def _as(cls: Any, shell: Any, **changes: Any) -> Any:
+    """A dataclass from the fields that a shell has of it."""
+    names = {field.name for field in fields(cls)}
+    return cls(**{k: v for k, v in vars(shell).items() if k in names} | changes)
+
+
+def _family(old: Any) -> Family:
+    constructor = _CONSTRUCTORS[type(old).__name__.lower()]
+    given = {name: getattr(old, name) for name in inspect.signature(constructor).parameters}
+    return constructor(**given | ({"link": old.link.name} if "link" in given else {}))
+
+
+def _estimator(old: Any, data: Any, env: Any) -> Estimator | None:
+    """With its type spelt out, so that no default has a say."""
+    if old.sandwich is None:
+        return None
+    if not hasattr(old.sandwich, "estimator"):
+        return Estimator("HC0")
+    own, clusters = old.sandwich.estimator, []
+    columns = data.items[0].names if hasattr(data, "items") else ()
+    for way in own.groupings:
+        # These signs were arithmetic, and now combine groupings.
+        computed = way.labels is None and way.name not in columns and set("+^") & set(way.name)
+        clusters.append(cluster_argument(f"I({way.name})" if computed else way.name, way.labels))
+    return with_clusters(Estimator(own.kind, lags=own.lags), clusters, env)
+
+
+def _coefficients(old: Any) -> Coefficients:
+    """Enough of the design to turn the parameters into coefficients."""
+    encoder = old.coefficients.encoder
+    design, response = encoder.design, _as(ResponseInfo, encoder.spec.response)
+    family = _family(encoder.family)
+    link = {"link": vars(family)["link"]} if "link" in vars(family) else {}
+    family = _as(type(family), encoder.family, response=response, **link)
+    scale = {"role": "shared", "predictor": "scale"}
+    terms = tuple(
+        _as(Term, term, reads=tuple(term.data_columns), **scale if term.role == "scale" else {})
+        for term in encoder.spec.terms
+    )
+    factors = {
+        key: Factor(NO_CODES, Labels(f.labels.keys) if hasattr(f.labels, "keys") else f.labels)
+        for key, f in encoder.spec.factors.items()
+    }
+    spec = _as(Spec, encoder.spec, response=response, terms=terms, factors=factors)
+    spec = unable_to_predict(spec, "Release 0.1.0 pickled this model without its rows.")
+    zeros = np.zeros(len(design.kept))
+    working = Columns(design.basis, zeros)
+    saved = SavedDesign((), working, zeros > 0, (), design.kept, design.sizes, design.aliases)
+    category, shared, _ = (part.given for part in old.coefficients.reporting.layout.parts)
+    return coefficients_of(spec, family, saved, shared[4] - category[2] * category[3])
+
+
+def _recovered(old: Any, coefficients: Coefficients) -> Model:
+    """A fit to a Dask frame was pickled with its covariance and its summary's figures."""
+    spec, family, maximum = coefficients.encoder.spec, coefficients.encoder.family, old.maximum
+    params, cone = (
+        maximum.point.given[0],
+        maximum.separation and _as(Separation, maximum.separation),
+    )
+    sums = ("deviance", "null_deviance", "loglik", "cases", "pearson")
+    figures = {name: getattr(old, name, math.nan) for name in sums}
+    stats = Statistics.known({"_spec": spec, "_family": family, **figures})
+    stats.nobs, stats.rank, stats.iterations = old.nobs, len(params), maximum.iterations
+    stats.on_edge, stats.has_deviance = bool(len(maximum.tight)), True
+    stats.status = "separated" if cone else "boundary" if stats.on_edge else "converged"
+    stats.has_likelihood = family.has_likelihood
+    stats.estimates_dispersion = family.estimates_dispersion
+    stats.df_dispersion = getattr(old, "df_dispersion", stats.df_residual)
+    stats.df_null = stats.df_residual + stats.rank - coefficients.is_intercept.sum().item()
+    stats.df_null -= len(family.ancillary)
+    stats.separated_rows = getattr(old, "separated_rows", (0, []))
+    own = old.covariance
+    leading = own.leading and _as(Tridiagonal, own.leading)
+    uncovered = 0 if own.root is None else int(np.isnan(own.root).any(axis=1).sum())
+    variance = Variance(
+        _as(Covariance, own, leading=leading, uncovered=uncovered),
+        stats.df_dispersion if family.estimates_dispersion else math.inf,
+        old.sandwich and old.sandwich.description,
+    )
+    likelihood = Likelihood(family, coefficients.reporting.layout)
+    return Model(
+        coefficients, likelihood, params, cone, variance, stats, old.information, old.method
+    )
