@@ -21,7 +21,6 @@ from glmkit.objectives.base import Options
 from glmkit.objectives.correlation import Correlation
 from glmkit.pipeline import estimate
 from glmkit.result.checks import Checks
-from glmkit.result.parallel import ParallelCheck
 from glmkit.result.predictions import Predictions
 from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
@@ -31,7 +30,7 @@ from glmkit.variances.sandwich import Estimator
 _ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
 
 
-class Fit(Summaries, Testing, ParallelCheck, Predictions, Checks, Special):
+class Fit(Summaries, Testing, Predictions, Checks, Special):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
     Later edits to the data do not reach it. `save` writes it without its rows. A pickle also holds

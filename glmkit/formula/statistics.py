@@ -92,20 +92,23 @@ def quantiles(x: Vector, probabilities: Floats) -> Floats:
     if x.data.in_memory and x.freq is None:
         found = np.sort(np.concatenate(_reduce(x, lambda values, _: [values], operator.add)))[ranks]
     else:
-        found = _select(x, ranks)
+        found = order_statistics(partial(_reduce, x, merge=operator.add), ranks)
     low, high = np.split(found, 2)
     return np.where(low == high, low, (1 - position % 1) * low + position % 1 * high)
 
 
-def _select(x: Vector, ranks: NDArray[np.int64]) -> Floats:
-    """The values of these ranks, found a few bits a pass by counting, in fixed memory."""
+def order_statistics(total: Callable[[Any], Floats], ranks: NDArray[Any]) -> Floats:
+    """The values with these weights below them, found a few bits a pass, in fixed memory.
+
+    `total` sums a function of each block's values and their weights.
+    """
     prefixes = np.zeros(len(ranks), dtype=np.uint64)
     remaining = ranks.astype(np.float64)
     shift = 64
     for bits in _DIGIT_BITS:
         shift -= bits
         distinct, which = np.unique(prefixes, return_inverse=True)
-        counts = _reduce(x, partial(_count_digits, distinct, shift, bits), operator.add)[which]
+        counts = total(partial(_count_digits, distinct, shift, bits))[which]
         below = np.cumsum(counts, axis=1) <= remaining[:, None]
         remaining -= (counts * below).sum(axis=1)
         prefixes = prefixes << np.uint64(bits) | below.sum(axis=1).astype(np.uint64)

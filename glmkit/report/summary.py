@@ -79,7 +79,7 @@ class Summary(Document):
         blocks += [t if i == last_legend else replace(t, legend="") for i, t in enumerate(tables)]
         if not tables:
             blocks.append(Note("No coefficients"))
-        for group in [_dispersion, _least_squares, _likelihood, _rows_and_iterations]:
+        for group in [_dispersion, _least_squares, _likelihood, _rows]:
             if lines := list(group(statistics)):
                 blocks.append(Lines(lines))
         super().__init__([*blocks, *map(Note, notes)])
@@ -188,10 +188,6 @@ def _rows(fit: FitStatistics) -> Iterator[str]:
         if rows:
             noun = "observation" if rows == 1 else "observations"
             yield f"  ({rows} {noun} deleted due to {_REASONS.get(reason, reason)})"
-
-
-def _rows_and_iterations(fit: FitStatistics) -> Iterator[str]:
-    yield from _rows(fit)
     if fit.iterations is not None:
         yield f"Number of iterations: {fit.iterations}"
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from glmkit.errors import GlmkitError
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.table import Block, Heading, Lines, Note, Table
+
+if TYPE_CHECKING:
+    from glmkit.inference.testing.anova import Tests
 
 INFINITE_NOTE = (
     "An estimate of Inf or -Inf, or a ratio of 0, is infinite: under separation the data bound it "
@@ -22,20 +25,13 @@ INFINITE_NOTE = (
 class TestTable(Document):
     """Tests by term or by model. `frame` holds the numbers at full precision. R: `anova`.
 
-    `labels` gives the printed headers of columns, and `extra` further tables by title.
+    The `labels` of the tests are the columns' printed headers, and `extra` are further tables.
     """
 
     __test__ = False
 
-    def __init__(
-        self,
-        title: str,
-        frame: pd.DataFrame,
-        heading: Sequence[str] = (),
-        notes: Sequence[str] = (),
-        labels: Mapping[str, str] = MappingProxyType({}),
-        extra: Sequence[tuple[str, pd.DataFrame]] = (),
-    ) -> None:
+    def __init__(self, tests: Tests) -> None:
+        title, frame, heading, notes, labels, extra = tests
         self.frame = frame
         blocks: list[Block] = [Heading(title)]
         if heading:

@@ -109,9 +109,7 @@ class Checks(Attributes):
         """
         from glmkit.inference.checks.goodness import goodness_of_fit
 
-        frame, notes = goodness_of_fit(self._model, groups)
-        labels = {"statistic": "Statistic", "df": "Df", "p_value": "p-value"}
-        return TestTable("Goodness of fit", frame, [f"Model: {self.formula}"], notes, labels)
+        return TestTable(goodness_of_fit(self._model, groups))
 
     @property
     def plot(self) -> Plots:

@@ -25,7 +25,7 @@ class Testing(Attributes):
         """
         from glmkit.inference.testing.anova import single_deletions
 
-        return TestTable(*single_deletions(self._model, test))
+        return TestTable(single_deletions(self._model, test))
 
     def hypothesis(self, *equations: str) -> TestTable:
         """Wald tests of equations in the coefficients. The last row tests them jointly.
@@ -42,7 +42,7 @@ class Testing(Attributes):
         from glmkit.inference.testing.hypotheses import hypotheses
 
         listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
-        return TestTable(*hypotheses(self._model, listed))
+        return TestTable(hypotheses(self._model, listed))
 
     def estimate(self, expression: str | Iterable[str], level: float = 0.95) -> pd.DataFrame:
         """One or several functions of the coefficients, with the columns of `tidy`.
@@ -60,6 +60,25 @@ class Testing(Attributes):
         from glmkit.inference.testing.hypotheses import estimates
 
         return estimates(self._model, expression, level)
+
+    def parallel_test(self, method: str | None = None) -> TestTable:
+        """Test that an ordinal model's shared slopes are the same at every cut: β_k = β.
+
+        The row `Omnibus` frees every shared term, and each other row frees one. `.frame` has
+        `statistic`, `df`, `p_value` and `max_change`, the largest change in any fitted
+        probability. `method` is `"lrt"` (the default), `"score"` (the default for a robust fit,
+        whose sandwich it uses), `"wald"` or, for a cumulative model, `"brant"`.
+
+        In R: `ordinal::nominal_test(m)`, `car::poTest(m)`. The score test is that of SAS.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
+        >>> m.parallel_test().frame.p_value[["temp", "contact"]].round(3).tolist()
+        [0.365, 0.904]
+        """
+        from glmkit.inference.parallel.table import parallel_test
+
+        return TestTable(parallel_test(self._model, method))
 
 
 def anova(
@@ -95,7 +114,7 @@ def anova(
     if bootstrap is not None:
         if len(models) == 1:
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
-        return TestTable(*tables.bootstrapped(models, test, bootstrap, seed))
+        return TestTable(tables.bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
-        return TestTable(*tables.between(models, test))
-    return TestTable(*by_type[type](models[0], test))
+        return TestTable(tables.between(models, test))
+    return TestTable(by_type[type](models[0], test))

@@ -15,6 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.testing import anova
 from glmkit.report import numbers
 from glmkit.report.compare import ComparedFit, comparison
 from glmkit.report.render_latex import escape
@@ -40,6 +41,10 @@ def summary(*sections, statistic="z", **statistics):
     return Summary("fit()", "Model", [], None, sections, statistic, FitStatistics(**statistics), [])
 
 
+def table_of_tests(*fields, **named):
+    return TestTable(anova.Tests(*fields, **named))
+
+
 def words(document):
     return [" ".join(line.split()) for line in str(document).splitlines()]
 
@@ -53,7 +58,7 @@ def labelled_everywhere(label):
     return [
         Summary(label, label, [label], label, [section], "z", statistics, [label]),
         brief(label, label, frame.estimate, statistics, [label]),
-        TestTable(label, table, [label], [label], {"text": label}, [(label, table)]),
+        table_of_tests(label, table, [label], [label], {"text": label}, [(label, table)]),
         comparison({label: compared}, exponentiate=True),
     ]
 
@@ -81,7 +86,7 @@ def test_coefficients_print_as_in_r(case):
 @pytest.mark.parametrize("case", R["deviances"].values(), ids=R["deviances"])
 def test_an_analysis_of_deviance_prints_as_in_r(case):
     frame = pd.DataFrame(case["values"], case["names"], [*case["columns"][:-1], "p_value"])
-    table = TestTable("Title", frame, labels={"p_value": "Pr(>Chi)"})
+    table = table_of_tests("Title", frame, labels={"p_value": "Pr(>Chi)"})
     assert str(table).splitlines()[2:] == case["lines"]
     assert table.frame is frame
 
@@ -181,13 +186,13 @@ def test_a_comparison_exponentiates_slopes_only(compared):
 
 
 def test_tables_with_no_rows_or_two_labels_render():
-    empty = TestTable("Empty", tidy([])[["statistic", "p_value"]])
+    empty = table_of_tests("Empty", tidy([])[["statistic", "p_value"]])
     for text in [str(empty), empty.to_html(), empty.to_markdown(), empty.to_latex()]:
         assert "Empty" in text
         assert "statistic" not in text
     index = pd.MultiIndex.from_tuples([("x", "Low"), ("x", "High")])
     frame = pd.DataFrame({"df": pd.array([2, None], "Int64")}, index)
-    assert words(TestTable("Two", frame))[-2:] == ["x Low 2", "x High"]
+    assert words(table_of_tests("Two", frame))[-2:] == ["x Low 2", "x High"]
 
 
 def test_documents_pickle():
@@ -214,13 +219,13 @@ def test_labels_stay_text_in_html(label):
 @given(LABELS)
 @example(AWKWARD)
 def test_labels_stay_in_their_markdown_cell(label):
-    row = TestTable("T", pd.DataFrame({"df": [1]}, [label])).to_markdown().splitlines()[-1]
+    row = table_of_tests("T", pd.DataFrame({"df": [1]}, [label])).to_markdown().splitlines()[-1]
     unescaped = re.sub(r"\\.", "", row)
     assert unescaped.count("|") == 3 and not set(unescaped) & set("<>*_`[]$\\")
 
 
 def test_markdown_lines_do_not_become_lists_or_rules():
-    text = TestTable("T", tidy(["1|2"]), notes=["1. a", "- b", "===", "    # c"]).to_markdown()
+    text = table_of_tests("T", tidy(["1|2"]), notes=["1. a", "- b", "===", "    # c"]).to_markdown()
     assert r"1\|2" in text
     assert text.split("\n\n")[-4:] == [r"1\. a", r"\- b", r"\===", "\\# c\n"]
 
@@ -252,7 +257,7 @@ def test_latex_compiles_with_no_packages(tmp_path):
         *(base + chr(m) for base in "aI%β中" for m in range(0x300, 0x332)),
     ]
     notes = [" ".join(letters[k : k + 50]) for k in range(0, len(letters), 50)]
-    cells = TestTable("T", tidy(["Việt Nam", "Hải Dương", "Ấn Độ", "Timișoara"]), notes=notes)
+    cells = table_of_tests("T", tidy(["Việt Nam", "Hải Dương", "Ấn Độ", "Timișoara"]), notes=notes)
     assert "Output written" in compiled([*labelled_everywhere(AWKWARD), cells], tmp_path)
 
 
@@ -266,7 +271,7 @@ def test_latex_spells_accented_latin_letters():
 def test_long_and_wide_tables_stay_on_the_page(size, tmp_path, compared):
     long = tidy([f"condition_at_the_baseline{k}:treated_with_streptomycin" for k in range(100)])
     wide = comparison({f"Model {k}": compared["Large"] for k in range(7)}, exponentiate=True)
-    documents = [summary(CoefficientSection("Slopes", long)), TestTable("T", long), wide]
+    documents = [summary(CoefficientSection("Slopes", long)), table_of_tests("T", long), wide]
     assert "Overfull" not in compiled(documents, tmp_path, size)
     assert documents[0].to_latex().count("0.03") == 100
     assert wide.to_latex().count("2.00 (1.21, 3.30) & {*}{*}{*}") == 7

@@ -29,6 +29,7 @@ from glmkit.inference.checks.outcomes import (
 )
 from glmkit.inference.checks.overdispersion import overdispersion
 from glmkit.inference.checks.patterns import Patterns, is_sparse, pattern_statistics, pool
+from glmkit.inference.testing.anova import Tests
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
 from glmkit.solve.maximise import maximise
@@ -55,15 +56,16 @@ Findings = Iterator[Row | str]
 
 
 @np.errstate(all="ignore")
-def goodness_of_fit(model: Model, groups: int) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and its notes."""
+def goodness_of_fit(model: Model, groups: int) -> Tests:
     require_whole("groups", groups, _FEWEST_GROUPS, _MOST_GROUPS)
     model.objective.require("independent rows", "A test of fit")
     findings = list(_findings(model, groups))
     rows = [finding for finding in findings if isinstance(finding, Row)]
     values = np.reshape([row[1:] for row in rows], (-1, 3))
     frame = pd.DataFrame(values, [row.test for row in rows], list(Row._fields[1:]))
-    return frame, [finding for finding in findings if isinstance(finding, str)]
+    notes = [finding for finding in findings if isinstance(finding, str)]
+    labels = {"statistic": "Statistic", "df": "Df", "p_value": "p-value"}
+    return Tests("Goodness of fit", frame, [f"Model: {model.spec.formula}"], notes, labels)
 
 
 def _findings(model: Model, groups: int) -> Findings:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -13,11 +12,10 @@ from glmkit.design.pieces import Indexed
 from glmkit.families.base import Family
 from glmkit.families.links import LOG
 from glmkit.families.slots import Predictors, weighted
+from glmkit.formula.statistics import order_statistics
 from glmkit.frames import Blocks
 from glmkit.model import Model
 
-#: Four passes over this many bins place a quantile within 1e-12 of the scores' range.
-_BINS, _PASSES = 1000, 4
 #: Scores closer than this share of their range differ by rounding only.
 TIED = 1e-11
 
@@ -83,33 +81,27 @@ def ranking(model: Model) -> Callable[[Block], Floats]:
 def group_limits(blocks: Blocks[Block], scores: Callable[[Block], Floats], groups: int) -> Floats:
     """The upper limits of all but the last of some equal groups, as R's `quantile` cuts them.
 
-    Ties stay together, so there may be fewer. Narrowing histograms find the limits, so no rows
-    are gathered.
+    Ties stay together, so there may be fewer. No rows are gathered.
     """
-    pairs = blocks.map(lambda block: (scores(block), block.all_weights))
+    pairs = blocks.map(lambda block: (np.asarray(scores(block), float), block.all_weights))
     ends = pairs.collect(lambda pair: (pair[0].min(initial=np.inf), pair[0].max(initial=-np.inf)))
     low, high = min(end[0] for end in ends), max(end[1] for end in ends)
-    edges = np.linspace(low, high, _BINS)
-    for _ in range(_PASSES):
-        below = pairs.sum(partial(_histogram, edges)).cumsum()
-        total, shares = below[-1], np.arange(1, groups) / groups
-        # Weights that are not counts have no order statistics.
-        counted = total > groups and np.allclose(below, np.rint(below), rtol=0, atol=1e-6)
-        ranks = np.floor((total - 1) * shares + 1e-9) + 0.5 if counted else total * shares
-        bins = np.unique(np.searchsorted(below, ranks)).clip(max=len(edges) - 1)
-        limits = edges[bins]
-        edges = np.unique(np.linspace(edges[np.maximum(bins - 1, 0)], limits, _BINS))
+    grid, shares = np.linspace(low, high, 1000), np.arange(1, groups) / groups
+    below = pairs.sum(lambda pair: grouped(grid, pair[0]).totals(pair[1])).cumsum()
+    if below[-1] > groups and np.allclose(below, np.rint(below), rtol=0, atol=1e-6):
+        ranks = np.floor((below[-1] - 1) * shares + 1e-9) + 0.5
+    else:
+        # Weights that are not counts give the least score that has each share at or below it.
+        ranks = below[-1] * shares * (1 - 1e-12)
+    limits = order_statistics(lambda count: pairs.sum(lambda pair: count(*pair)), ranks)
     tied = TIED * max(high - low, abs(high))
     limits = limits[np.diff(limits, prepend=-np.inf) > tied] + tied
     return np.asarray(limits[limits < high])
 
 
 def grouped(limits: Floats, scores: Floats) -> Indexed:
+    """The group of each score, as a piece whose products are totals by group."""
     return Indexed(np.searchsorted(limits, scores), len(limits) + 1)
-
-
-def _histogram(edges: Floats, pair: tuple[Floats, Floats]) -> Floats:
-    return grouped(edges, pair[0]).totals(pair[1])
 
 
 def group_totals(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -168,18 +168,14 @@ class _Request:
         return self.table(*self.values(block, predictors), block.origin.index)
 
     def new(self, frame: Frame) -> Any:
-        rows = self.predictor.encoder.spec.apply(frame)
-        pieces = [self.values(block) for block in new_blocks(self.predictor.encoder, rows)]
+        encoder = self.predictor.encoder
+        rows = encoder.spec.apply(frame)
+        pieces = [self.values(encoder.predictors(window)) for window, _ in encoder.windows(rows)]
         values = np.concatenate([piece for piece, _ in pieces], axis=2)
         if rows.nrows < frame.nrows:
             found, values = values, np.full((*values.shape[:2], frame.nrows), np.nan)
             values[:, :, rows.positions] = found
         return self.table(values, pieces[0][1], frame.index)
-
-
-def new_blocks(encoder: Encoder, rows: Any) -> Iterator[Block]:
-    """Blocks with no response, for rows that `Spec.apply` gave."""
-    return (encoder.predictors(window) for window, _ in encoder.windows(rows))
 
 
 def predict(

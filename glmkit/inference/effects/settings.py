@@ -17,7 +17,7 @@ from glmkit.errors import GlmkitError, LimitError
 from glmkit.formula.values import numbers
 from glmkit.frames import Column, Factor, Frame, read_frame
 from glmkit.frames.labels import date_label
-from glmkit.inference.effects.prediction import new_blocks, predict
+from glmkit.inference.effects.prediction import predict
 from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
@@ -188,7 +188,7 @@ def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Fl
     rows = model.spec.apply(Frame.of(points.columns))
     if rows.nrows < rows.source.nrows:
         raise GlmkitError("at has a missing value. Give each variable a value that it can take.")
-    (block,) = new_blocks(model.encoder, rows)
+    block = model.encoder.predictors(rows)
     eta, thresholds = model.predictors(block), model.coef[model.coefficients.is_intercept]
     # Centring the columns moved the working thresholds and the predictor alike.
     centre = eta.shared + thresholds[0] - eta.category[0]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
+from glmkit.design.coefficients import as_names
 from glmkit.errors import GlmkitError
 from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
 from glmkit.inference.testing.anova import Tests, tests_frame, tests_table
@@ -62,8 +63,7 @@ def _linearised(model: Estimates, quantity: Quantity, label: str) -> Dual:
 
 
 def _texts(given: str | Iterable[str], example: str) -> list[str]:
-    texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-    if not texts:
+    if not (texts := as_names(given)):
         raise GlmkitError(f"Give at least one {example}, written with the names in coef.")
     return texts
 
