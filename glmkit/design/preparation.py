@@ -32,6 +32,7 @@ _THREADED_FROM = 8
 _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
+_NEIGHBOURS = 4
 #: A sample's extremes scale each column to within ±1. A mean square above this means outliers.
 _MISSED_OUTLIERS = 10.0
 
@@ -140,9 +141,13 @@ def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
 
 
 def _every(step: int, rows: ModelFrame) -> ModelFrame:
-    """One row at random from each stretch, which sorted or periodic data cannot mislead."""
-    count = rows.nrows // step
-    return rows.slice(step * np.arange(count) + np.random.default_rng(0).integers(step, size=count))
+    """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
+
+    Neighbours share a line of the cache, so they are read for the price of one.
+    """
+    stretches = rows.nrows // (step * _NEIGHBOURS)
+    chosen = step * np.arange(stretches) + np.random.default_rng(0).integers(step, size=stretches)
+    return rows.slice((_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel())
 
 
 def _ranges(spec: Spec, step: int, rows: ModelFrame) -> Ranges:
