@@ -10,6 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from formulaic import Formula
+
 from glmkit.errors import DataError, FormulaError, GlmkitError, GlmkitWarning, require_choice
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
@@ -37,7 +39,7 @@ class Fit(Summaries, Testing, Predictions, Checks, Special):
     the columns that the model uses, and no others.
     """
 
-    def update(self, formula: str | None = None, **arguments: Any) -> Fit:
+    def update(self, formula: str | Formula | None = None, **arguments: Any) -> Fit:
         """Fit again with changes. In the formula, `.` is the same side of the old one.
 
         A robust fit stays robust. In R: `update(m, formula, ...)`.
@@ -155,7 +157,7 @@ def _fitted_again(formula: str, data: Any, arguments: Any, estimator: Estimator 
 
 
 def fit(
-    formula: str,
+    formula: str | Formula,
     data: Any,
     family: str | Family | Callable[[], Family] = "gaussian",
     *,
@@ -216,7 +218,7 @@ def fit(
         force_intercept=bool(family.ordered),
     )
     if not spec.response.name:
-        raise FormulaError(f"The formula has no response. Write it as 'y {formula.strip()}'.")
+        raise FormulaError(f"The formula has no response. Write it as 'y {spec.formula.strip()}'.")
     options = Options(information or family.default_information, method, correlation)
     with holding_threads_for(spec.rows_used):
         model = estimate(spec, rows, family, options)
