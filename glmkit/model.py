@@ -41,6 +41,10 @@ class Variance:
     description: str | None = None
     #: The most degrees of freedom that a joint test may have.
     largest_test: float = math.inf
+    #: Whether tables give the degrees of freedom, as they must if those differ by contrast.
+    shows_df: bool = False
+    #: Why some contrasts have NaN degrees of freedom, and so no error and no test.
+    gap: str | None = None
 
     @property
     def model_based(self) -> bool:
@@ -61,6 +65,24 @@ class Variance:
     def variances(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions of the parameters, even those that `covariance` leaves out."""
         return self.covariance.variances(gradients)
+
+    def df_from(self, form: Callable[[Covariance], Floats]) -> Floats | float:
+        """The degrees of freedom of some quantities, whose variances `form` gives under any
+        covariance of the parameters."""
+        return self.df
+
+    def df_of(self, gradients: Floats) -> Floats | float:
+        """Of linear functions of the parameters: one for each if `shows_df`."""
+        df = self.df_from(lambda covariance: covariance.variances(gradients))
+        return np.full(len(gradients), df) if self.shows_df else df
+
+    def joint(self, rows: Floats) -> tuple[float, float]:
+        """For a Wald test of q rows, (scale, df): scale × chi-square / q is F on q and df."""
+        return 1.0, self.df
+
+    def without_rows(self, model: Model | None = None) -> Variance:
+        """As plain data. Given its model, it first works out what a saved fit should know."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -113,12 +135,27 @@ class Estimates:
 
     @cached_property
     def se(self) -> Floats:
-        return np.where(self.finite, np.sqrt(self.coefficients.variances(self.covariance)), np.nan)
+        errors = np.sqrt(self.coefficients.variances(self.covariance))
+        return np.where(self._has_error, errors, np.nan)
+
+    @cached_property
+    def df(self) -> Floats | float:
+        """Of the coefficients' t statistics: one for each if the variance `shows_df`."""
+        if not self.variance.shows_df:
+            return self.variance.df
+        uncovered = self.coefficients.is_threshold & bool(self.covariance.uncovered)
+        df, known = np.full(len(self.coef), np.nan), np.flatnonzero(self.finite & ~uncovered)
+        df[known] = self.variance.df_of(self.coefficients.gradients(known))
+        return df
+
+    @property
+    def _has_error(self) -> Bools:
+        return np.asarray(self.finite & ~np.isnan(self.df)) if self.variance.gap else self.finite
 
     def vcov(self) -> Floats:
         self.require_dense("The whole covariance matrix", "Use se, hypothesis() or estimate()")
         matrix = self.covariance.of(self.coefficients.gradients())
-        return np.where(np.outer(self.finite, self.finite), (matrix + matrix.T) / 2, np.nan)
+        return np.where(np.outer(self._has_error, self._has_error), (matrix + matrix.T) / 2, np.nan)
 
     @cached_property
     def ancillary(self) -> dict[str, tuple[float, Floats]]:

@@ -30,6 +30,7 @@ from glmkit.families.slots import (
     times,
     unbounded,
 )
+from glmkit.formula import formula_text
 
 #: Cuts that cross by less than this are touching, as they do on the edge of the valid region.
 _TOUCHING = 1e-8
@@ -300,6 +301,7 @@ def cumulative(
     >>> cumulative("probit", scale="~ temp")
     cumulative(link='probit', scale='~ temp')
     """
+    scale = formula_text(scale)
     if scale is not None and not isinstance(scale, str):
         raise GlmkitError(f"scale must be a formula such as '~ z', not {scale!r}.")
     return Cumulative(link=distribution_link(link), parallel=parallel, scale=scale, sign=sign)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.design.coefficients import term_label
-from glmkit.inference.testing.restricted import wald_statistic, with_p_value
+from glmkit.inference.testing.restricted import wald_test, with_p_value
 from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction
 
@@ -30,20 +30,25 @@ def least_squares_statistics(model: Estimates) -> dict[str, Any]:
     if stats.df_residual <= 0 or df > model.variance.largest_test:
         return statistics
     if model.variance.model_based:
-        f, df_test, p_value = with_p_value(model, "f", stats.null_deviance - stats.deviance, df)
+        test = with_p_value(model, "f", stats.null_deviance - stats.deviance, df)
     else:
         slopes = model.coefficients.testable(np.flatnonzero(~model.coefficients.is_intercept))
-        chi_square = wald_statistic(model, Restriction.of(slopes))
-        f, df_test, p_value = with_p_value(model, "wald", chi_square, len(slopes))
-    return statistics | {"f_test": (f, df_test, model.variance.df, p_value)}
+        test = wald_test(model, Restriction.of(slopes))
+    denominator = test.df_denominator if model.variance.shows_df else model.variance.df
+    return statistics | {"f_test": (test.statistic, test.df, denominator, test.p_value)}
 
 
 def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
     """Why the maximum is not an ordinary one, and what follows from that."""
-    notes, stats, df = [], model.stats, model.variance.df
+    notes, stats = [], model.stats
     if (~model.finite & ~model.coefficients.aliased).any():
         notes.append(_separation_note(model, name_rows))
-    if stats.estimates_dispersion and math.isfinite(df) and df != stats.df_residual:
+    if model.variance.gap and np.isnan(model.se[model.finite]).any():
+        notes.append(model.variance.gap)
+    if (
+        stats.estimates_dispersion
+        and (df := stats.df_dispersion) == model.variance.df != stats.df_residual
+    ):
         notes.append(
             f"The dispersion and the t and F tests have {df:,} degrees of freedom, "
             "from the rows that are not fitted exactly."

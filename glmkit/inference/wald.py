@@ -13,12 +13,12 @@ from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
 
 
-def critical_value(level: float, df: float = math.inf) -> float:
+def critical_value(level: float, df: Floats | float = math.inf) -> Any:
     """The t quantile for a two-sided interval, or the normal one for infinite `df`."""
     if not isinstance(level, int | float) or not 0 < level < 1:
         raise GlmkitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
-    return -float(scipy.special.ndtri(tail) if math.isinf(df) else scipy.special.stdtrit(df, tail))
+    return -(scipy.special.ndtri(tail) if np.isinf(df).all() else scipy.special.stdtrit(df, tail))
 
 
 def chi_square_tail(statistic: Any, df: Any) -> Any:
@@ -29,22 +29,27 @@ def chi_square_tail(statistic: Any, df: Any) -> Any:
 
 def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
     """P(F ≥ statistic). NaN with no degrees of freedom."""
+    if math.isinf(df_residual):
+        return chi_square_tail(statistic * df, df)
     tail = scipy.special.fdtrc(df, df_residual, np.maximum(statistic, 0))
     return np.where(np.asarray(df) > 0, tail, np.nan)[()]
 
 
 @np.errstate(all="ignore")
 def wald_table(
-    estimate: Floats, std_error: Floats, index: Any, level: float, df: float = math.inf
+    estimate: Floats, std_error: Floats, index: Any, level: float, df: Floats | float = math.inf
 ) -> pd.DataFrame:
-    """The columns of `tidy`. An estimate that is fixed, with no error, gets no test."""
+    """The columns of `tidy`, and `df` if each estimate has its own. One that is fixed, with no
+    error, gets no test, and one with NaN degrees of freedom gets no error."""
+    own = {"df": df} if isinstance(df, np.ndarray) else {}
+    std_error = np.where(np.isnan(df), np.nan, std_error) if own else std_error
     half_width = critical_value(level, df) * std_error
     statistic = np.where(std_error > 0, estimate / std_error, np.nan)
     below = -np.abs(statistic)
-    tail = scipy.special.ndtr(below) if math.isinf(df) else scipy.special.stdtr(df, below)
+    tail = scipy.special.ndtr(below) if np.isinf(df).all() else scipy.special.stdtr(df, below)
     limits = estimate - half_width, estimate + half_width
-    columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
-    values = np.transpose([estimate, std_error, statistic, 2 * tail, *limits])
+    columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", *own]
+    values = np.transpose([estimate, std_error, statistic, 2 * tail, *limits, *own.values()])
     return pd.DataFrame(values, index, columns)
 
 
@@ -85,10 +90,11 @@ def limits_in_range(
 
 
 def table_in_range(
-    table: pd.DataFrame, valid_range: tuple[float, float], level: float, df: float
+    table: pd.DataFrame, valid_range: tuple[float, float], level: float, df: Floats | float
 ) -> pd.DataFrame:
     """A Wald table, with its test and limits moved to the scale of `limits_in_range`."""
     estimate, std_error = table[["estimate", "std_error"]].to_numpy().T
+    df = table["df"].to_numpy() if "df" in table else df
     table = wald_table(*_on_inner_scale(estimate, std_error, valid_range), table.index, level, df)
     low, high = limits_in_range(estimate, critical_value(level, df) * std_error, valid_range)
     return table.assign(estimate=estimate, std_error=std_error, conf_low=low, conf_high=high)

@@ -53,7 +53,7 @@ class Summaries(Intervals):
         [2.022, 0.028]
         """
         model, coefficients = self._estimates, self._estimates.coefficients
-        table = wald_table(model.coef, model.se, coefficients.names, level, model.variance.df)
+        table = wald_table(model.coef, model.se, coefficients.names, level, model.df)
         chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":
@@ -187,7 +187,8 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
     errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
-    return exponentiated(wald_table(log_ratios, errors, model.coefficients.names[slopes], level))
+    names, df = model.coefficients.names[slopes], model.variance.df_of(gradients)
+    return exponentiated(wald_table(log_ratios, errors, names, level, df))
 
 
 def _statistics(model: Estimates) -> FitStatistics:

@@ -14,7 +14,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.design.pieces import Indexed
 from glmkit.errors import DataError, GlmkitError
-from glmkit.formula import parse_expression
+from glmkit.formula import formula_text, parse_expression
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
 from glmkit.formula.grouping import one_grouping, ways_in
@@ -53,6 +53,7 @@ class Grouping:
 
 def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
     """From an expression or an array, or a list or DataFrame of one or two of them."""
+    cluster = formula_text(cluster)
     if isinstance(cluster, pd.DataFrame):
         cluster = [column for _, column in cluster.items()]
     listed = isinstance(cluster, list | tuple) and len(cluster) <= 3

@@ -204,7 +204,10 @@ class _Table:
     def finish(self, name: str) -> pd.DataFrame:
         values, gradients = map(np.concatenate, zip(*self._parts, strict=True))
         values = values.ravel()
-        errors = self._errors(values, gradients.reshape(len(values), -1))
+        gradients, variance = gradients.reshape(len(values), -1), self._model.variance
+        errors, df = self._errors(values, gradients), variance.df_of(np.nan_to_num(gradients))
+        if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
+            warn(variance.gap)
         if np.isnan(values).any():
             warn(
                 "Some averages are NaN, because the model gives some rows no valid prediction or "
@@ -213,7 +216,7 @@ class _Table:
         names = [*self.at, name] + [self._quantity] * (self._quantities is not None)
         levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
         index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
-        return wald_table(values, errors, index, self._level, self._model.variance.df)
+        return wald_table(values, errors, index, self._level, df)
 
     @np.errstate(all="ignore")
     def _errors(self, values: Floats, gradients: Floats) -> Floats:

@@ -19,7 +19,7 @@ from glmkit.families.base import Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.wald import critical_value, limits_in_range
-from glmkit.model import Estimates, Model
+from glmkit.model import Estimates, Model, Variance
 from glmkit.solve.constraints import applies, combine
 from glmkit.solve.separation import Separation
 
@@ -67,9 +67,13 @@ class _Request:
     at: Floats | None
     interval: str | None = None
     level: float = 0.95
-    covariance: RowCovariance | None = None
+    variance: Variance | None = None
     dispersion: float = 1.0
-    df: float = np.inf
+
+    @cached_property
+    def _covariance(self) -> RowCovariance:
+        assert self.variance is not None
+        return RowCovariance(self.predictor.likelihood, self.variance.covariance)
 
     def values(
         self, block: Block, fitted: Callable[[Block], Predictors] | None = None
@@ -109,13 +113,20 @@ class _Request:
 
     def _measures(self, block: Block, eta: Predictors, prediction: Prediction) -> list[Floats]:
         estimate = prediction.values
-        if self.covariance is None:
+        if self.variance is None:
             return [estimate]
-        error = np.sqrt(self.covariance.variances(block, prediction.gradients()))
-        error[~np.isfinite(estimate)] = np.nan
-        half_width = critical_value(self.level, self.df) * error
+        likelihood, gradients = self.predictor.likelihood, prediction.gradients
+        error = np.sqrt(self._covariance.variances(block, gradients()))
+        df = self.variance.df_from(
+            lambda v: RowCovariance(likelihood, v).variances(block, gradients())
+        )
+        if self.variance.gap and np.isnan(df).any():
+            warn(self.variance.gap)
+        error[~np.isfinite(estimate) | np.isnan(df)] = np.nan
+        t = critical_value(self.level, df)
+        half_width = t * error
         if self.interval == "prediction":
-            limits = self._new_observation(eta, estimate, error)
+            limits = self._new_observation(eta, estimate, error, t)
         elif prediction.limits:
             limits = prediction.limits(half_width)
         else:
@@ -127,11 +138,11 @@ class _Request:
         return [estimate, error, *limits]
 
     def _new_observation(
-        self, eta: Predictors, estimate: Floats, error: Floats
+        self, eta: Predictors, estimate: Floats, error: Floats, t: Floats
     ) -> tuple[Floats, Floats]:
         """Exact for least squares. Otherwise each side of the interval combines the response's own
         spread with the estimate's, as the root of their summed squares on the scale of the link."""
-        family, t = self.predictor.likelihood.family, critical_value(self.level, self.df)
+        family = self.predictor.likelihood.family
         if family.least_squares:
             half_width = t * np.sqrt(error**2 + self.dispersion)
             return estimate - half_width, estimate + half_width
@@ -191,9 +202,10 @@ def predict(
             raise GlmkitError(f"type={kind!r} has no {interval} interval. Use type='response'.")
         critical_value(level)
         model.covariance.require(np.ones(len(model.params)))
-        covariance = RowCovariance(model.likelihood, model.covariance)
-        request = replace(request, interval=interval, level=level, covariance=covariance)
-        request = replace(request, dispersion=model.stats.dispersion, df=model.variance.df)
+        request = replace(request, interval=interval, level=level)
+        request = replace(
+            request, dispersion=model.stats.dispersion, variance=model.variance.without_rows()
+        )
     if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
         rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
         require_table(

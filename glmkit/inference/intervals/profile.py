@@ -160,7 +160,8 @@ def confidence_limits(
     require_choice("method", method, ["profile", "wald"])
     coefficients, critical = model.coefficients, critical_value(level, model.variance.df)
     chosen = coefficients.chosen(terms)
-    limits = model.coef[chosen, None] + critical * np.outer(model.se[chosen], [-1, 1])
+    half_widths = critical_value(level, model.df) * model.se
+    limits = model.coef[chosen, None] + np.outer(half_widths[chosen], [-1, 1])
     # A quadratic likelihood has the Wald limits as its roots.
     quadratic = model.family.least_squares or not model.stats.dispersion > 0
     if method == "profile" and model.variance.model_based and not quadratic:

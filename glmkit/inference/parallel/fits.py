@@ -17,7 +17,7 @@ from glmkit.design.preparation import prepare
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.inference.effects.prediction import Predictor
-from glmkit.inference.testing.restricted import wald_statistic
+from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.model import Model
 from glmkit.objectives.base import Options
 from glmkit.solve.maximise import Restriction, Solution, maximise
@@ -104,7 +104,7 @@ class Freed:
         return maximise(problem, self.restriction)
 
     @np.errstate(all="ignore")
-    def robust_score(self) -> float:
+    def robust_score(self) -> Tested:
         """The generalised score statistic of Boos (1992), The American Statistician 46, 327-333.
 
         It is the Wald statistic of one scoring step away from the shared fit, with the sandwich
@@ -114,10 +114,10 @@ class Freed:
         try:
             model = Model.of(replace(null, held=null.tight), "expected")
         except ConvergenceError:
-            return math.nan
+            return Tested(math.nan, self.df, math.nan)
         step = model.inverse.solve(null.problem.evaluate(null.params).score)
         model = replace(model, variance=self.shared.variance.of(model))
-        return wald_statistic(model, Restriction(rows, targets - rows @ step))
+        return wald_test(model, Restriction(rows, targets - rows @ step))
 
     def largest_change(self) -> float:
         """The most that any row's probability of any category differs from the shared fit's."""

@@ -16,17 +16,19 @@ from glmkit.errors import require_choice
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
-from glmkit.inference.testing.anova import Tests, blank_untestable, model_heading
-from glmkit.inference.testing.restricted import score_statistic, wald_statistic
-from glmkit.inference.wald import chi_square_tail
+from glmkit.inference.testing.anova import Tests, blank_untestable, model_heading, tests_frame
+from glmkit.inference.testing.restricted import (
+    Tested,
+    headers,
+    score_statistic,
+    wald_test,
+    with_p_value,
+)
 from glmkit.model import Model
 from glmkit.progress import progress
 
 _TITLES = {"lrt": "Likelihood-ratio", "score": "Score", "wald": "Wald", "brant": "Brant"}
 _LABELS = {
-    "statistic": "Chisq",
-    "df": "Df",
-    "p_value": "Pr(>Chi)",
     "max_change": "Max change",
     "shared": "Shared",
 }
@@ -43,8 +45,7 @@ _NO_WALD = (
 class _Row(NamedTuple):
     """The outcome of freeing some terms."""
 
-    statistic: float
-    df: int
+    test: Tested
     max_change: float
     #: The status of the freed fit, "undetermined" if there is none, or "aliased".
     status: str
@@ -62,8 +63,9 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     found = {group: test(group) for group in progress(distinct, "parallel")}
     rows = {label: found[group] for label, group in groups.items()}
 
-    frame = pd.DataFrame([row[:3] for row in rows.values()], list(rows), _Row._fields[:3])
-    frame.insert(2, "p_value", chi_square_tail(frame["statistic"], frame["df"]))
+    frame = tests_frame([row.test for row in rows.values()], list(rows)).astype({"df": int})
+    frame.insert(0, "statistic", frame.pop("statistic"))
+    frame["max_change"] = [row.max_change for row in rows.values()]
     positions = estimable(model, terms)
     estimates = np.vstack(
         [_rows_of(model, k, found[_with_margins(model, k)].slopes) for k in terms]
@@ -74,7 +76,14 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     source = "from a binary fit at each" if brant else "with each term freed alone"
     heading = [model_heading(model), "A small p-value says that slopes differ between cuts."]
     title, notes = f"{_TITLES[method]} tests of parallel slopes", _notes(model, terms, rows, method)
-    tests = Tests(title, frame, heading, notes, _LABELS, [(f"Slopes by cut, {source}", slopes)])
+    tests = Tests(
+        title,
+        frame,
+        heading,
+        notes,
+        headers(model, "wald") | _LABELS,
+        [(f"Slopes by cut, {source}", slopes)],
+    )
     return blank_untestable(tests, model)
 
 
@@ -142,16 +151,16 @@ def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
     slopes, _ = _known_slopes(model)[tuple(terms)] = _slopes(model, freed, positions)
     if freed is None:
         status = "undetermined" if len(positions) else "aliased"
-        return _Row(math.nan, slopes[:, 1:].size, math.nan, status, slopes)
+        return _Row(Tested(math.nan, slopes[:, 1:].size, math.nan), math.nan, status, slopes)
     change = freed.largest_change()
-    return _Row(_statistic(freed, method), freed.df, change, freed.model.status, slopes)
+    return _Row(_tested(freed, method), change, freed.model.status, slopes)
 
 
 def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
     model, positions = binary.model, estimable(binary.model, terms)
     slopes = binary.slopes(positions)
     if not len(positions):
-        return _Row(math.nan, 0, math.nan, "aliased", slopes)
+        return _Row(Tested(math.nan, 0, math.nan), math.nan, "aliased", slopes)
     if binary.separated:
         # Infinite slopes cannot be pooled.
         freed = _freed(model, terms)
@@ -159,17 +168,21 @@ def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
     else:
         change = binary.largest_change(positions, estimable(model, shared_terms(model)))
     status = "converged" if np.isfinite(slopes).all() else "separated"
-    return _Row(binary.statistic(positions), slopes[:, 1:].size, change, status, slopes)
+    test = with_p_value(model, "wald", binary.statistic(positions), slopes[:, 1:].size)
+    return _Row(test, change, status, slopes)
 
 
-def _statistic(freed: Freed, method: str) -> float:
+def _tested(freed: Freed, method: str) -> Tested:
     if method == "wald":
-        return wald_statistic(freed.model, freed.restriction)
+        return wald_test(freed.model, freed.restriction)
     if not freed.shared.variance.model_based:
         return freed.robust_score()
+    statistic = 2 * (freed.model.solution.value - freed.shared.solution.value)
     if method == "score":
-        return score_statistic(replace(freed.shared, information="observed"), freed.null_maximum())
-    return max(2 * (freed.model.solution.value - freed.shared.solution.value), 0.0)
+        statistic = score_statistic(
+            replace(freed.shared, information="observed"), freed.null_maximum()
+        )
+    return with_p_value(freed.shared, method, statistic, freed.df)
 
 
 def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: str) -> list[str]:
@@ -190,7 +203,8 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         _NO_SCORE if method == "score" else _NO_WALD: [
             label
             for label in fitted
-            if math.isnan(rows[label].statistic) and rows[label].df <= model.variance.largest_test
+            if math.isnan((test := rows[label].test).statistic)
+            and test.df <= model.variance.largest_test
         ],
         "The data do not determine the freed model for {}."
         + " A term that is also in scale= can cause this." * bool(model.family.predictors): (

@@ -25,9 +25,10 @@ from glmkit.inference.testing.restricted import (
     choose_test,
     headers,
     refit,
-    restriction_statistic,
+    restriction_test,
     score_statistic,
     wald_statistic,
+    wald_test,
     with_p_value,
 )
 from glmkit.inference.testing.simulated import bootstrap_p_value
@@ -84,23 +85,32 @@ class Submodels:
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
             wald = partial(self._wald, self.restriction(without), given)
-            statistic = self.model.remember(f"Wald of {term} without {sorted(absent)}", wald)
-        elif self.test == "score":
+            return Tested(
+                *self.model.remember(f"Wald test of {term} without {sorted(absent)}", wald)
+            )
+        if self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
         else:
             statistic = self.loss(without) - self.loss(absent)
         return with_p_value(self.model, self.test, statistic, df)
 
-    def _wald(self, restriction: Restriction, given: Floats) -> float:
-        """The chi-square for a restriction, beyond that for the rows `given`, which it includes."""
-        model = self.model
-        if model.stats.has_deviance or not 0 < len(given) < len(restriction.rows):
-            return wald_statistic(model, restriction) - wald_statistic(model, Restriction.of(given))
-        # As in geepack's anova, equations are solved again, with their own working correlation.
-        smaller = Model.of(refit(model, Restriction.of(given)), model.information)
-        within = linalg.null_space(given @ restriction.rows.T).T
-        beyond = Restriction(within @ restriction.rows, within @ restriction.targets)
-        return wald_statistic(replace(smaller, variance=model.variance.of(smaller)), beyond)
+    def _wald(self, restriction: Restriction, given: Floats) -> list[float]:
+        """The test of a restriction, beyond that of the rows `given`, which it includes."""
+        model, rows = self.model, restriction.rows
+        if not len(given) or len(given) == len(rows):
+            return list(wald_test(model, Restriction.of(rows[len(given) :])))
+        rows = linalg.null_space(given @ rows.T).T @ rows
+        if not model.stats.has_deviance:
+            # As in geepack's anova, equations are solved again, with their own working correlation.
+            smaller = Model.of(refit(model, Restriction.of(given)), model.information)
+            model = replace(smaller, variance=model.variance.of(smaller))
+        elif math.isnan(wald_statistic(model, restriction)):
+            return [math.nan, len(rows), math.nan]
+        else:
+            # What is left of the rows once they are regressed on those given.
+            across = model.covariance.times(given.T)
+            rows = rows - np.linalg.solve(given @ across, (rows @ across).T).T @ given
+        return list(wald_test(model, Restriction.of(rows)))
 
     @property
     def shows_deviance(self) -> bool:
@@ -120,8 +130,9 @@ def tests_table(model: Estimates, test: str, title: str, frame: pd.DataFrame, *l
 
 
 def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
-    values = np.array(results, float).reshape(-1, 3)[:, [1, 0, 2]]
-    return pd.DataFrame(values, list(index), ["df", "statistic", "p_value"])
+    values = np.array(results, float).reshape(-1, 4)
+    shown = [1, 0, 2] if np.isnan(values[:, 3]).all() else [1, 3, 0, 2]
+    return pd.DataFrame(values[:, shown], list(index), [Tested._fields[k] for k in shown])
 
 
 def sequential(model: Model, test: str | None) -> Tests:
@@ -158,9 +169,7 @@ def balanced(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     results = []
     for k in progress(fits.terms, "anova"):
-        restriction = Restriction.of(balanced_rows(model, k))
-        statistic = restriction_statistic(model, fits.test, restriction)
-        results.append(with_p_value(model, fits.test, statistic, len(restriction.rows)))
+        results.append(restriction_test(model, fits.test, Restriction.of(balanced_rows(model, k))))
     frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
     return tests_table(model, fits.test, "Analysis of Deviance Table (Type III tests)", frame)
 
@@ -200,9 +209,9 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         # A penalty depends on the design, so a penalised null is refitted in the larger one's.
         if test in ("lrt", "f") and larger.method == "ml":
             statistic = 2 * (larger.solution.value - smaller.solution.value)
+            result = with_p_value(largest, test, statistic, df)
         else:
-            statistic = restriction_statistic(larger, test, nested.restriction())
-        result = with_p_value(larger if test == "wald" else largest, test, statistic, df)
+            result = restriction_test(larger, test, nested.restriction(), largest)
         if nested.on_edge:
             result = result._replace(p_value=_mixture_tail(result.statistic, df))
             notes.append(
@@ -281,7 +290,9 @@ def cautions(models: Sequence[Estimates], test: str) -> list[str]:
 
 def blank_untestable(tests: Tests, model: Estimates) -> Tests:
     """The table, with NaN and a note for each test that has too few clusters."""
-    most = model.variance.largest_test
+    most, gap = model.variance.largest_test, model.variance.gap
+    if gap and (tests.frame["p_value"].isna() & (tests.frame["df"] > 0)).any():
+        tests = tests._replace(notes=[*tests.notes, gap])
     beyond = tests.frame["df"] > most
     if not beyond.any():
         return tests

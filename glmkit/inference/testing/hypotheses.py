@@ -17,7 +17,7 @@ from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
 from glmkit.inference.testing.anova import Tests, tests_frame, tests_table
 from glmkit.inference.testing.expressions import Reader, evaluate
 from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
-from glmkit.inference.testing.restricted import Tested, wald_statistic, with_p_value
+from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.inference.wald import wald_table
 from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction
@@ -82,7 +82,8 @@ def _wald_rows(
     model: Estimates, duals: Iterable[Dual], texts: list[str], level: float
 ) -> pd.DataFrame:
     values, gradients = _stacked(duals)
-    return wald_table(values, _errors(model, gradients), texts, level, model.variance.df)
+    df = model.variance.df_of(np.nan_to_num(gradients))
+    return wald_table(values, _errors(model, gradients), texts, level, df)
 
 
 @np.errstate(all="ignore")
@@ -101,7 +102,7 @@ def estimates(model: Estimates, expressions: str | Iterable[str], level: float) 
             # Limits carry over only through a monotone function.
             steps, rounding = np.diff(path), 1e-14 * np.abs(path[1:])
             if (steps >= -rounding).all() or (steps <= rounding).all():
-                table.iloc[row, 2:] = np.array([*test[2:4], *np.sort(path[[0, -1]])])
+                table.iloc[row, 2:] = np.array([*test[2:4], *np.sort(path[[0, -1]]), *test[6:]])
     return table
 
 
@@ -167,8 +168,7 @@ def _tested(model: Estimates, values: Floats, gradients: Floats) -> Tested:
             "The equations contradict each other, or say one thing in two nonlinear forms. "
             "Leave one out."
         )
-    statistic = wald_statistic(model, Restriction(rows, rows @ model.params + step))
-    return with_p_value(model, "wald", statistic, len(rows))
+    return wald_test(model, Restriction(rows, rows @ model.params + step))
 
 
 @np.errstate(all="ignore")
@@ -182,9 +182,9 @@ def hypotheses(model: Estimates, equations: Sequence[str]) -> Tests:
     chosen = [*([k] for k in range(len(stated))), list(range(len(stated)))]
     results = [_tested(model, values[rows], gradients[rows]) for rows in chosen]
     frame = tests_frame(results, [*(label for label, _ in stated), "Joint"])
-    values, gradients = _stacked(shown)
-    frame.insert(0, "estimate", np.append(values, np.nan))
-    frame.insert(1, "std_error", np.append(_errors(model, gradients), np.nan))
+    table = _wald_rows(model, shown, [label for label, _ in stated], 0.95)
+    frame.insert(0, "estimate", np.append(table["estimate"], np.nan))
+    frame.insert(1, "std_error", np.append(table["std_error"], np.nan))
     tests = tests_table(model, "wald", "Wald test of hypotheses", frame)
     tests.labels.update(estimate="Left - right", std_error="Std. Error")
     return tests

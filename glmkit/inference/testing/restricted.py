@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ class Tested(NamedTuple):
     statistic: float
     df: float
     p_value: float
+    #: Of an F test, where that differs from test to test.
+    df_denominator: float = math.nan
 
 
 def choose_test(model: Estimates, test: str | None) -> str:
@@ -99,25 +102,42 @@ def _is_indefinite(information: Information | None, held: Floats) -> bool:
     return Inverse(information.plus_ridge(ridge), held).singular
 
 
-def restriction_statistic(model: Model, test: str, restriction: Restriction) -> float:
-    """The chi-square for a restriction, against the whole model."""
+def restriction_test(
+    model: Model, test: str, restriction: Restriction, largest: Model | None = None
+) -> Tested:
+    """A test of a restriction against the whole model, with the `largest` one's dispersion."""
     if test == "wald":
-        return wald_statistic(model, restriction)
-    null = refit(model, restriction)
+        return wald_test(model, restriction)
+    null, df = refit(model, restriction), len(restriction.rows)
     if test == "score":
-        return score_statistic(model, null)
-    return 2 * (model.solution.value - null.value)
+        return with_p_value(largest or model, test, score_statistic(model, null), df)
+    return with_p_value(largest or model, test, 2 * (model.solution.value - null.value), df)
+
+
+def wald_test(model: Estimates, restriction: Restriction) -> Tested:
+    statistic, rows = wald_statistic(model, restriction), restriction.rows
+    joint = model.variance.joint(rows) if len(rows) and not math.isnan(statistic) else None
+    return with_p_value(model, "wald", statistic, len(rows), joint)
 
 
 @np.errstate(all="ignore")
-def with_p_value(model: Estimates, test: str, chi_square: float, df: float) -> Tested:
-    """A test's result. `chi_square` is at unit dispersion, except for a Wald test."""
+def with_p_value(
+    model: Estimates,
+    test: str,
+    chi_square: float,
+    df: float,
+    joint: Sequence[float] | None = None,
+) -> Tested:
+    """A test's result. `chi_square` is at unit dispersion, except for a Wald test, which may have
+    the scale and the degrees of freedom of `Variance.joint`."""
     if df <= 0:
         return Tested(math.nan, 0, math.nan)
     scaled = np.maximum(chi_square, 0.0) / (1.0 if test == "wald" else model.stats.dispersion)
-    if uses_f(model, test):
-        return Tested(scaled / df, df, f_tail(scaled / df, df, model.variance.df))
-    return Tested(scaled, df, chi_square_tail(scaled, df))
+    if not uses_f(model, test):
+        return Tested(scaled, df, chi_square_tail(scaled, df))
+    scale, denominator = joint or (1.0, model.variance.df)
+    f, shown = scale * scaled / df, denominator if joint and model.variance.shows_df else math.nan
+    return Tested(f, df, f_tail(f, df, denominator), shown)
 
 
 def uses_f(model: Estimates, test: str) -> bool:
@@ -129,6 +149,7 @@ def headers(model: Estimates, test: str) -> dict[str, str]:
     name = "F" if uses_f(model, test) else {"lrt": "LRT", "score": "Rao", "wald": "Chisq"}[test]
     return {
         "df": "Df",
+        "df_denominator": "Den. Df",
         "statistic": name,
         "p_value": "Pr(>F)" if uses_f(model, test) else "Pr(>Chi)",
         "deviance_change": "Deviance",
