@@ -12,7 +12,14 @@ from typing import Any
 
 from formulaic import Formula
 
-from glmkit.errors import DataError, FormulaError, GlmkitError, GlmkitWarning, require_choice
+from glmkit.errors import (
+    DataError,
+    FormulaError,
+    GlmkitError,
+    GlmkitWarning,
+    require_choice,
+    require_whole,
+)
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
@@ -29,7 +36,17 @@ from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
 from glmkit.variances.sandwich import Estimator
 
-_ARGUMENTS = ("weights", "freq", "offset", "subset", "information", "method", "correlation", "env")
+_ARGUMENTS = (
+    "weights",
+    "freq",
+    "offset",
+    "subset",
+    "information",
+    "method",
+    "quadrature",
+    "correlation",
+    "env",
+)
 
 
 class Fit(Summaries, Testing, Predictions, Checks, Special):
@@ -166,7 +183,8 @@ def fit(
     offset: Any = None,
     subset: Any = None,
     information: str | None = None,
-    method: str = "ml",
+    method: str | None = None,
+    quadrature: int | None = None,
     correlation: Correlation | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> Fit:
@@ -176,7 +194,9 @@ def fit(
     columns. `weights`, `freq`, `offset` and `subset` take an array or an expression in the data.
     `weights` are prior weights, and `freq` says how many identical rows a row stands for.
     `information`, `"expected"` or `"observed"`, affects standard errors only. `method="firth"`
-    reduces bias. `correlation` asks for GEE. `env` holds further values and functions.
+    reduces bias. With random effects, such as `(1 | id)`, a linear model is fitted by `"reml"`
+    unless `method="ml"`, and `quadrature` fixes the number of points for other families.
+    `correlation` asks for GEE. `env` holds further values and functions.
 
     >>> import glmkit as gk
     >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), family="cumulative")
@@ -193,9 +213,12 @@ def fit(
         link = "logit" if method == "logistic" else method
         raise GlmkitError(
             f"The link belongs to the family, as in family=gk.cumulative({link!r}). "
-            "method is 'ml' or 'firth'."
+            "method is 'ml', 'reml' or 'firth'."
         )
-    require_choice("method", method, ["ml", "firth"])
+    if method is not None:
+        require_choice("method", method, ["ml", "reml", "firth"])
+    if quadrature is not None:
+        require_whole("quadrature", quadrature, 1, 200)
     if information is not None:
         require_choice("information", information, ["expected", "observed"])
     if not isinstance(correlation, Correlation | None):
@@ -219,10 +242,10 @@ def fit(
     )
     if not spec.response.name:
         raise FormulaError(f"The formula has no response. Write it as 'y {spec.formula.strip()}'.")
-    options = Options(information or family.default_information, method, correlation)
+    options = Options(information, method, correlation, quadrature)
     with holding_threads_for(spec.rows_used):
         model = estimate(spec, rows, family, options)
-    given = (weights, freq, offset, subset, information, None if method == "ml" else method)
+    given = (weights, freq, offset, subset, information, method, quadrature)
     named = zip(_ARGUMENTS, (*given, correlation, env), strict=True)
     # Copies, so that later edits to an array do not reach `update`.
     arguments = {name: copy.copy(value) for name, value in named if value is not None}

@@ -165,6 +165,9 @@ class Estimates:
             row = self.likelihood.layout.unit_row(constant.name)
             estimate, slope = constant.inverse_link(float(row[0] @ self.params))
             found[constant.name] = estimate, slope * row
+        if random := self.encoder.random:
+            reported = random.reported(self.params, sigma=self.family.least_squares)
+            found = {name: (value, gradient[None]) for name, value, gradient in reported} | found
         return found
 
     def ancillary_table(self) -> pd.DataFrame:
@@ -200,7 +203,7 @@ class Model(Estimates):
             )
         stats = objective.statistics(solution)
         df = stats.df_dispersion if stats.estimates_dispersion and objective.maximised else math.inf
-        variance = Variance(inverse.covariance().scaled(stats.dispersion), df)
+        variance = Variance(inverse.covariance().scaled(stats.divisor), df)
         fields = objective.coefficients, objective.likelihood, solution.params, solution.separation
         return cls(*fields, variance, stats, information, method, solution)
 

@@ -16,20 +16,30 @@ from glmkit.objectives.absorbed import AbsorbedFactors
 from glmkit.objectives.base import Objective, Options
 from glmkit.objectives.gee import EstimatingEquations
 from glmkit.objectives.matched import MatchedSets
+from glmkit.objectives.mixed.linear import LinearMixed
+from glmkit.objectives.mixed.objective import RandomEffects
 from glmkit.objectives.rows import IndependentRows
 from glmkit.solve.penalties import Firth
 from glmkit.variances.sandwich import Estimator
 
 #: A call that asks for none of these has independent rows.
-OBJECTIVES: list[type[Objective]] = [AbsorbedFactors, MatchedSets, EstimatingEquations]
+OBJECTIVES: list[type[Objective]] = [
+    AbsorbedFactors,
+    MatchedSets,
+    EstimatingEquations,
+    RandomEffects,
+    LinearMixed,
+]
 
 
 @np.errstate(all="ignore")
 def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Options) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
     kind = _chosen(spec, family, options)
-    family, information = kind.suited(family, options), options.information
-    penalised = options.method != "ml"
+    options = kind.settled(family, options)
+    family, information, method = kind.suited(family, options), options.information, options.method
+    assert information and method
+    penalised = method == "firth"
     if penalised:
         kind.require("penalties", f"method={options.method!r}")
         _require_firth(family)
@@ -45,7 +55,7 @@ def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Opti
         objective = replace(objective, penalties=(*objective.penalties, Firth()), sample=None)
     solution = objective.solve(finish=information)
     # A mean on the edge of its range has no variance, so its expected information is infinite.
-    model = Model.of(solution, "observed" if solution.rows_on_edge else information, options.method)
+    model = Model.of(solution, "observed" if solution.rows_on_edge else information, method)
     return model if objective.maximised else replace(model, variance=Estimator().apply(model))
 
 

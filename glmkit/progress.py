@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,13 +17,13 @@ def is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def progress(items: Collection[Item], description: str) -> Iterator[Item]:
+def progress(items: Iterable[Item], description: str) -> Iterator[Item]:
     """Yield the items. After two seconds, show a bar if this is a terminal or a notebook."""
-    watched = is_watched()
+    watched, total = is_watched(), len(items) if isinstance(items, Sized) else None
     deadline, remaining = time.monotonic() + DELAY_SECONDS, iter(items)
     for done, item in enumerate(remaining, 1):
         yield item
-        if watched and time.monotonic() > deadline and done < len(items):
+        if watched and time.monotonic() > deadline and done != total:
             from tqdm import tqdm
 
-            yield from tqdm(remaining, description, total=len(items), initial=done, leave=False)
+            yield from tqdm(remaining, description, total=total, initial=done, leave=False)

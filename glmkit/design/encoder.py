@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
 
 from glmkit.arrays import Bools, Floats
 from glmkit.design.basis import Design, part_names
+from glmkit.design.components import Components
+from glmkit.design.layout import Reporting
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Indexed
 from glmkit.design.storage import CellRecipe, TermCoding
@@ -29,6 +31,17 @@ class Encoder:
     spec: Spec
     family: Family
     design: Design
+    #: The variance components of any random effects. Their columns are each block's last piece.
+    random: Components | None = None
+
+    def arrange(self, lead: int = 0) -> Reporting:
+        """The layout of all the parameters. `lead` leaves room for absorbed effects."""
+        reporting = self.design.arrange(self.family, lead)
+        if self.random is None:
+            return reporting
+        return replace(
+            reporting, layout=self.random.extended(reporting.layout, len(self.design.maps))
+        )
 
     def predictors(self, rows: ModelFrame, room: Floats | None = None) -> Block:
         """A block with no response."""
@@ -41,7 +54,10 @@ class Encoder:
             origin=rows,
             groups=sorted(groups, key=lambda group: -group.size),
         )
-        return self.design.completed(block)
+        block = self.design.completed(block)
+        if self.random is None:
+            return block
+        return block._replace(pieces=[*block.pieces, self.random.piece(self.spec, rows)])
 
     def estimable(self, block: Block) -> Bools:
         """The new rows whose predictions do not depend on which aliased columns were dropped."""

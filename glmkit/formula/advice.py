@@ -10,7 +10,7 @@ from glmkit.formula.syntax import Call, deparse, shorten
 
 BAR_MEANING = (
     "A bar absorbs factors, as in y ~ x | id. It does not give a model for zeros, as in pscl, nor "
-    "instruments or random effects."
+    "instruments. A random effect has parentheses, as in (1 | id)."
 )
 _ACROSS_ROWS = (
     "Its value in one row depends on other rows, which a function in env cannot see either. "

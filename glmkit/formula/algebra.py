@@ -21,6 +21,7 @@ from glmkit.formula.syntax import (
     Text,
     Unary,
     deparse,
+    is_bar,
     shorten,
 )
 
@@ -68,6 +69,8 @@ class Expansion:
                 names = self._dot if self._dot is not None else ["."]
                 _check_size(len(names), MAX_TERMS, node)
                 return OrderedSet(self._variable(Name(name)) for name in names)
+            case Unary("(", operand) if is_bar(operand):
+                return OrderedSet([self._variable(operand)])
             case Unary("(" | "+", operand):
                 return self._expand(operand, adding)
             case Unary("-", operand):
@@ -152,9 +155,8 @@ def _refuse_non_variable(node: Node) -> None:
     match node:
         case Chain(_, ("|" | "||", *_)):
             raise FormulaError(
-                f"({shorten(deparse(node))}) is a random effect, which glmkit does not fit. Absorb "
-                "the factor with y ~ x | g, or use clustered errors or a GEE correlation. "
-                "For a logical 'or', write I(a | b)."
+                f"{shorten(deparse(node))} needs parentheses to be a random term, as in "
+                "y ~ x + (x || g). For a logical 'or', write I(a | b)."
             )
         case Chain((Chain(_, ("+", *_)), *_), (sign, *_)) | Chain(
             (*_, Chain(_, ("+", *_))), (sign, *_)

@@ -22,7 +22,7 @@ from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, is_call, names_in
-from glmkit.formula.terms import INTERCEPT, NUMBER, Shape, Term, check_size, code_terms
+from glmkit.formula.terms import INTERCEPT, NUMBER, RandomTerm, Shape, Term, check_size, code_terms
 from glmkit.formula.values import Matrix, Value, categories, missing_rows
 from glmkit.frames import Blocks, Factor, Frame, Logical, read_frame
 from glmkit.frames.columns import as_index
@@ -115,6 +115,13 @@ def build_model(
         if predictors[name][1]:
             terms += (replace(INTERCEPT, predictor=name),)
         terms += code_terms(one_sided, shapes, used, intercept=True, predictor=name)
+    random = []
+    for bar in parsed.bars:
+        effects = parse(bar.effects)
+        own = code_terms(effects, shapes, used, intercept=effects.intercept)
+        own = (INTERCEPT, *own) if effects.intercept else own
+        random.append(RandomTerm(tuple(bar.grouping), own, bar.correlated))
+    grouping = [("group", label) for term in random for label in term.grouping]
     predicting = {
         key: step
         for key, step in steps.items()
@@ -134,6 +141,8 @@ def build_model(
         absorbed=parsed.absorbed,
         strata=parsed.strata,
         steps=predicting,
+        random=tuple(random),
+        grouping_steps={key: steps[key] for key in grouping},
         factors={
             key: categories(kind)
             for key, kind in kinds.items()
@@ -164,7 +173,7 @@ def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = Non
 
 def _one_sided(name: str, text: str) -> Formula:
     parsed = parse(text)
-    special = parsed.offsets or parsed.strata or parsed.absorbed or parsed.has_dot
+    special = parsed.offsets or parsed.strata or parsed.absorbed or parsed.has_dot or parsed.bars
     if parsed.response or special or any(product.specific for product in parsed.products):
         raise FormulaError(f"{name} must be a one-sided formula of plain terms, not {text!r}.")
     return parsed
@@ -191,18 +200,21 @@ def _expressions(
             expressions[part, ""] = Name(f"{part}=")
     if parsed.response is not None:
         expressions["response", parsed.response] = parsed.expressions[parsed.response]
-    for formula in (parsed, *further.values()):
+    for formula in (parsed, *further.values(), *(parse(bar.effects) for bar in parsed.bars)):
         for variables, _ in formula.products:
             for label in variables:
                 expressions["predictor", label] = formula.expressions[label]
     if ("predictor", parsed.response) in expressions:
         raise FormulaError(
-            f"The response {parsed.response} is also a predictor of the {' or '.join(further)}."
+            f"The response {parsed.response} is also a predictor of the "
+            f"{' or '.join(further) or 'random effects'}."
         )
     for label in parsed.offsets:
         expressions["offset", label] = parsed.expressions[label]
     for label in parsed.absorbed:
         expressions["group", label] = parsed.expressions[label]
+    for bar in parsed.bars:
+        expressions |= {("group", label): node for label, node in bar.grouping.items()}
     if parsed.strata:
         nodes = tuple(one_grouping(parsed.expressions[label]) for label in parsed.strata)
         expressions["group", "strata"] = Call("interaction", nodes, (None,) * len(nodes))

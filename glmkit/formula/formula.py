@@ -9,6 +9,7 @@ from functools import lru_cache
 from glmkit.errors import FormulaError, suggestion
 from glmkit.formula.advice import BAR_MEANING
 from glmkit.formula.algebra import Expansion, Product
+from glmkit.formula.bars import Bar, read_bar
 from glmkit.formula.conversion import formula_text
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.syntax import (
@@ -19,6 +20,7 @@ from glmkit.formula.syntax import (
     Number,
     Unary,
     deparse,
+    is_bar,
     is_call,
     names_in,
     shorten,
@@ -46,6 +48,7 @@ class Formula:
     removed: tuple[str, ...]
     #: Whether a `.` still waits for the data's columns.
     has_dot: bool
+    bars: tuple[Bar, ...] = ()
 
 
 def parse(text: str, columns: tuple[str, ...] | None = None) -> Formula:
@@ -101,12 +104,20 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
     response = next(iter(expressions), None)
     expressions.update(absorbed)
     taken = {name for node in expressions.values() for name in names_in(node)}
+    written = [] if columns is None else parse(text).bars
+    taken |= {
+        name for each in written for node in each.grouping.values() for name in names_in(node)
+    }
     dot = None if columns is None else [name for name in columns if name not in taken]
     expansion = Expansion(right, dot)
     products: list[Product] = []
     special: dict[str, dict[str, Node]] = {"offset": {}, "strata": {}}
+    bars: list[Bar] = []
     for product in expansion.products:
         nodes = {label: expansion.variables[label] for label in product.variables}
+        if random := [node for node in nodes.values() if is_bar(node)]:
+            bars += read_bar(random[0], alone=len(nodes) == 1 and not product.specific)
+            continue
         if call := _special_call(nodes, product.specific):
             nodes = {deparse(operand): operand for operand in call.operands}
             special[call.name].update(nodes)
@@ -136,6 +147,7 @@ def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
         expressions=expressions,
         removed=tuple(name for name in met if name not in names),
         has_dot=expansion.uses_dot and dot is None,
+        bars=tuple(bars),
     )
 
 

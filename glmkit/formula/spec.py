@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from glmkit.errors import DataError
 from glmkit.formula.env import bind
 from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.steps import Apply, Read, Step
-from glmkit.formula.terms import Term, TermData
+from glmkit.formula.terms import RandomTerm, Term, TermData
 from glmkit.formula.values import Matrix, Value, categories, known_levels, numbers
 from glmkit.frames import Factor, Frame
 from glmkit.frames.columns import as_index, code_type
@@ -62,6 +62,9 @@ class Spec:
     steps: Mapping[Key, Step]
     #: The levels in use of each factor and group.
     factors: Mapping[Key, Factor]
+    random: tuple[RandomTerm, ...] = ()
+    #: How to compute the variables that group the random terms. New rows may have new levels.
+    grouping_steps: Mapping[Key, Step] = field(default_factory=dict)
 
     @property
     def conditioned(self) -> bool:
@@ -76,12 +79,17 @@ class Spec:
     def for_saving(self) -> Spec:
         """The design as plain data, without the user's functions or labels that it can spare."""
         steps = {key: _without_spare_levels(bind(step, {})) for key, step in self.steps.items()}
-        factors = {key: factor for key, factor in self.factors.items() if key in steps}
-        return replace(self, steps=steps, factors=factors)
+        groupings = {key: bind(step, {}) for key, step in self.grouping_steps.items()}
+        factors = {key: factor for key, factor in self.factors.items() if key in steps | groupings}
+        return replace(self, steps=steps, factors=factors, grouping_steps=groupings)
 
     def bind(self, env: Mapping[str, Any] | None) -> Spec:
         """The design with the user's functions taken from `env`, by name."""
-        return replace(self, steps={key: bind(step, env or {}) for key, step in self.steps.items()})
+        steps, groupings = (
+            {key: bind(step, env or {}) for key, step in each.items()}
+            for each in (self.steps, self.grouping_steps)
+        )
+        return replace(self, steps=steps, grouping_steps=groupings)
 
     def apply(self, frame: Frame, offset: Floats | None = None) -> ModelFrame:
         """The rows of new data that have every predictor.

@@ -117,6 +117,11 @@ def is_call(node: Node | None, *functions: str) -> bool:
     return isinstance(node, Call) and node.name in functions
 
 
+def is_bar(node: Node) -> bool:
+    """Whether this is the inside of a random term."""
+    return isinstance(node, Chain) and node.operators[0] in ("|", "||")
+
+
 def children(node: Node) -> tuple[Node, ...]:
     """The expressions directly inside this one."""
     if isinstance(node, Unary):

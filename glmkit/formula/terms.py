@@ -54,6 +54,19 @@ class Term:
         return frozenset(self.reads)
 
 
+class RandomTerm(NamedTuple):
+    """Effects that vary between the groups of one grouping."""
+
+    #: The variables whose combinations are the groups.
+    grouping: tuple[str, ...]
+    terms: tuple[Term, ...]
+    correlated: bool
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for term in self.terms for name in term.columns]
+
+
 class TermData(NamedTuple):
     """A term's rows: `E[:, j * cells + c] = values[j] * (codes == c)`.
 

@@ -41,9 +41,10 @@ _LACKING: Mapping[Capability, str] = {
 class Options(NamedTuple):
     """The arguments of `fit` that say how to estimate."""
 
-    information: str
-    method: str = "ml"
+    information: str | None = None
+    method: str | None = None
     correlation: Correlation | None = None
+    quadrature: int | None = None
 
 
 class Units(NamedTuple):
@@ -87,6 +88,15 @@ class Objective(Problem):
         return family
 
     @classmethod
+    def settled(cls, family: Family, options: Options) -> Options:
+        """With the default information and method in place of None."""
+        if options.method == "reml" or options.quadrature:
+            given = "quadrature=" if options.quadrature else "method='reml'"
+            raise GlmkitError(f"{given} is for models with random effects, such as (1 | id).")
+        information = options.information or family.default_information
+        return options._replace(information=information, method=options.method or "ml")
+
+    @classmethod
     def of(cls, prepared: Prepared, options: Options) -> Self:
         return cls(**cls.fields(prepared))
 
@@ -94,7 +104,7 @@ class Objective(Problem):
     def fields(prepared: Prepared, lead: int = 0, **changes: Any) -> dict[str, Any]:
         """Those that every objective has. `lead` leaves room for absorbed effects."""
         encoder = prepared.encoder
-        reporting = encoder.design.arrange(encoder.family, lead)
+        reporting = encoder.arrange(lead)
         return {
             "likelihood": Likelihood(encoder.family, reporting.layout),
             "blocks": prepared.blocks,
@@ -165,6 +175,11 @@ class Objective(Problem):
         )
         likelihood, start = Likelihood(family, layout), start_vector(layout, self.constants)
         return RowSum(likelihood=likelihood, blocks=self.blocks, rows=self.rows, start=start)
+
+    def covariance_slopes(self, solution: Solution) -> Floats | None:
+        """If t tests have Satterthwaite's degrees of freedom, the derivatives of the leading
+        parameters' covariance in each of the others."""
+        return None
 
     def statistics(self, solution: Solution) -> Statistics:
         return Statistics(self, solution)

@@ -19,6 +19,7 @@ from glmkit.solve.separation import separated_rows
 
 if TYPE_CHECKING:
     from glmkit.objectives.base import Objective
+    from glmkit.objectives.mixed.posterior import Posterior
 
 _NAMED_ROWS = 8
 
@@ -70,6 +71,11 @@ class Statistics:
     def extras(self) -> Mapping[str, Any]:
         """Figures that only this kind of model has, by the name of the fit's attribute."""
         return {}
+
+    @cached_property
+    def posterior(self) -> Posterior | None:
+        """What the data say of any random effects."""
+        return None
 
     # Counts.
 
@@ -151,6 +157,11 @@ class Statistics:
         if not self.estimates_dispersion:
             return 1.0
         return self.pearson / self.df_dispersion if self.df_dispersion > 0 else math.nan
+
+    @property
+    def divisor(self) -> float:
+        """The objective over this is a log-likelihood: it is any dispersion left out of it."""
+        return self.dispersion if self.estimates_dispersion else 1.0
 
     @cached_property
     def loglik(self) -> float:

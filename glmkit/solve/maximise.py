@@ -195,12 +195,12 @@ def _first_point(
     if near is not None and near.separation is None and len(restriction.rows):
         shortfall = restriction.targets - restriction.rows @ near.params
         warm = near.params + Inverse(near.last_information, restriction.rows).onto_face(shortfall)
-        if problem.sample or problem.likelihood.family.least_squares:
+        if problem.costly_information or problem.quadratic:
             rough = near.last_information
         # The quadratic approximation is not to be trusted far from the maximum.
         if np.abs(warm - near.params).max() > 10 * max(problem.unit, np.abs(near.params).max()):
             warm = None
-    elif problem.sample is not None and not problem.likelihood.family.least_squares:
+    elif problem.sample is not None and not problem.quadratic:
         warm, rough = _from_sample(problem, problem.sample, cold, restriction.rows)
     for first, information in [(cold, None)] if warm is None else [(warm, rough), (cold, None)]:
         for params in chain([first], interior_points(problem, first, restriction.rows)):

@@ -17,10 +17,6 @@ from glmkit.solve.edges import WorkingSet
 from glmkit.solve.problem import Point, Problem
 
 MAX_ITERATIONS = 200
-#: Converged: the next step moves no coefficient by this much of a typical predictor, and the
-#: Newton decrement, which is twice the log-likelihood left to gain, is below its own limit.
-_STEP_TOLERANCE = 1e-7
-_DECREMENT_TOLERANCE = 1e-7
 _ROUGH_TOLERANCE = 0.1
 #: A step this small is taken on trust: its gain could be lost in the rounding of the sum.
 _TRUSTED_STEP = 1e-5
@@ -86,8 +82,8 @@ def newton(
     maximum, so that the last pass can form it. `stop_if_diverging` gives up once the iterates look
     like those of separation, and `rough` stops once a step is smaller than sampling error.
     """
-    quadratic, working = problem.likelihood.family.least_squares, WorkingSet(held)
-    tolerance = _ROUGH_TOLERANCE if rough else _STEP_TOLERANCE
+    quadratic, working = problem.quadratic, WorkingSet(held)
+    tolerance = _ROUGH_TOLERANCE if rough else problem.tolerance
     information = point.information or information
     assert information is not None
     metric = _QuasiNewton(_inverse(problem, point, information, held, working))
@@ -105,7 +101,7 @@ def newton(
         if stop_if_diverging and fresh and _diverging(problem, information, metric, formed, now):
             return NewtonResult(point, iteration, False, information)
 
-        small = now.decrement <= _DECREMENT_TOLERANCE * min(1.0, abs(point.value))
+        small = now.decrement <= problem.tolerance * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
         noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
         stalled = (fresh or quadratic) and last.decrement / 2 <= now.decrement <= noise
@@ -149,7 +145,7 @@ def _next_information(
     problem: Problem, now: _StepSize, last: _StepSize, fresh: bool, finish: str | None
 ) -> str | None:
     """Which information the next pass should form, if any."""
-    if problem.sample is None:
+    if not problem.costly_information:
         return "observed"
     if last.size == np.inf:
         return "observed" if fresh and now.size > 1 else None
@@ -157,7 +153,7 @@ def _next_information(
         return "observed"
     # One pass too many costs much less than forming the information twice.
     expected_size = 2 * now.size**2 / (last.size or np.inf)
-    return finish if min(expected_size, now.size) <= _STEP_TOLERANCE else None
+    return finish if min(expected_size, now.size) <= problem.tolerance else None
 
 
 def _inverse(
@@ -209,7 +205,7 @@ def _line_search(
     """The first point along the step that is valid and no worse, or None."""
     share, length = 1.0, _largest(step)
     for _ in range(100):
-        if share * length > _LONGEST_STEP * unit and not problem.likelihood.family.least_squares:
+        if share * length > _LONGEST_STEP * unit and not problem.quadratic:
             share = min(share, max(_LONGEST_STEP * unit, _largest(point.params)) / length)
         trial = problem.evaluate(point.params + share * step, information)
         if trial.crossed and working.add_violated(problem, trial.params):

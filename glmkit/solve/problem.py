@@ -74,6 +74,22 @@ class Problem(ABC):
         return all(penalty.exact for penalty in self.penalties)
 
     @property
+    def quadratic(self) -> bool:
+        """Whether the information is the same everywhere."""
+        return self.likelihood.family.least_squares
+
+    @property
+    def costly_information(self) -> bool:
+        """Whether forming the information costs several passes, so that an old one should serve."""
+        return self.sample is not None
+
+    @property
+    def tolerance(self) -> float:
+        """Newton's method has converged when the next step moves no coefficient by this much of a
+        typical predictor, and the decrement, twice the log-likelihood left to gain, is below it."""
+        return 1e-7
+
+    @property
     def separable(self) -> bool:
         return self.likelihood.family.separable and not self.penalties
 

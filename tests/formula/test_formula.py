@@ -221,7 +221,7 @@ def test_an_ordered_categorical_gets_treatment_contrasts(d):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y ~ x + (1 | g)", "random effect"),
+        ("y ~ x || g", "needs parentheses"),
         ("y ~ x + y", "also a predictor"),
         ("y ~ sqr(x)", "Did you mean 'sqrt'"),
         ("y ~ I(len(x))", "no function 'len'"),

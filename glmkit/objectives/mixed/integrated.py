@@ -1,0 +1,165 @@
+"""The likelihood of any family, integrated over normal random effects, and its derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.components import Components
+from glmkit.design.information import Information
+from glmkit.design.likelihood import Block
+from glmkit.objectives.base import Objective
+from glmkit.objectives.mixed.groupings import Groupings
+from glmkit.objectives.mixed.modes import Joint, Modes, NoMode
+from glmkit.objectives.mixed.preparation import groupings_of
+from glmkit.objectives.mixed.quadrature import Integral, laplace, quadrature
+from glmkit.objectives.mixed.rows import Rows
+from glmkit.solve.constraints import outside
+from glmkit.solve.problem import Point
+
+#: Up to this many rows × parameters², the exact information is worth forming at every step.
+_SMALL = 100_000
+#: The step, in typical predictors, of the differences that give Laplace's information.
+_DIFFERENCE = 2e-6
+
+
+class Workspace:
+    """What is kept between passes over one set of rows."""
+
+    def __init__(self, objective: Integrated) -> None:
+        self.blocks, self._components = objective.blocks, objective.components
+        self.likelihood = objective.likelihood
+        #: The last parameters, their modes, and the modes' derivatives if those are known.
+        self.last: tuple[Floats, Floats] | None = None
+        self.sensitivity: Floats | None = None
+        self.kept: dict[str, Any] = {}
+        #: Advanced at each pass, to show progress.
+        self.passes: Iterator[int] = count()
+
+    @cached_property
+    def listed(self) -> list[Block]:
+        return self.blocks.collect(lambda block: block)
+
+    @cached_property
+    def groupings(self) -> Groupings:
+        """With the rows in their own order."""
+        return groupings_of(self.listed, self._components)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.likelihood, self.listed, self.groupings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integrated(Objective):
+    """The likelihood and its derivatives. `RandomEffects` finds the maximum."""
+
+    #: Quadrature points for each effect. 1 is Laplace's approximation.
+    points: int = 1
+    #: Whether the points are enough for the integral to be taken as exact.
+    accurate: bool = False
+    #: Whether a cheaper information will do, to guide the steps.
+    guiding: bool = False
+    workspace: Workspace = field(default=None, repr=False)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.workspace is None or self.workspace.blocks is not self.blocks:
+            object.__setattr__(self, "workspace", Workspace(self))
+
+    @property
+    def components(self) -> Components:
+        assert self.encoder.random
+        return self.encoder.random
+
+    @property
+    def quadratic(self) -> bool:
+        return False
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-5
+
+    @property
+    def costly_information(self) -> bool:
+        return not self.accurate and self.rows * len(self.start) ** 2 > _SMALL
+
+    @property
+    def exact(self) -> bool:
+        return not (self.guiding and self.costly_information) and super().exact
+
+    def modes(self, params: Floats, tolerance: float = 1e-10) -> Modes:
+        """Found from the last ones, moved as far as their derivatives predict."""
+        space, start = self.workspace, None
+        if space.last is not None:
+            moved, start = params - space.last[0], space.last[1]
+            if space.sensitivity is not None and np.abs(moved).max() < self.unit:
+                start = start + moved @ space.sensitivity
+        modes = Modes.find(
+            space.rows, self.likelihood.at(params)(space.rows.block), start, tolerance
+        )
+        space.last = params, modes.effects + modes.remainder
+        return modes
+
+    def integral(self, modes: Modes, *, information: bool = False) -> Integral:
+        next(self.workspace.passes)
+        if self.points == 1:
+            return laplace(modes)
+        return quadrature(modes, self.points, len(self.start) * information)
+
+    def point(self, params: Floats, modes: Modes, integral: Integral) -> tuple[Point, float]:
+        """With no information. The second result is what the constants add to the dispersion's."""
+        (constant, slope, bend), unit = (
+            modes.rows.constant(modes.eta),
+            self.components.dispersion_unit,
+        )
+        score = modes.rows.vector(integral.gradient)
+        score[-1] += slope / (unit or 1)
+        return Point(params, integral.value + constant, score), bend / (unit or 1) ** 2
+
+    @np.errstate(all="ignore")
+    def unpenalised(self, params: Floats, information: str | None) -> Point:
+        invalid, space = Point(params, -np.inf, np.zeros_like(params)), self.workspace
+        if self.likelihood.bounded:
+            eta, y = self.likelihood.at(params)(space.rows.block), space.rows.block.outcome.y
+            if outside(self.likelihood.family.bounds(y, eta), eta, y, self.unit):
+                return invalid._replace(crossed=True)
+        try:
+            modes = self.modes(params, 1e-3 if self.accurate else 1e-10)
+            integral = self.integral(modes, information=bool(information) and self.accurate)
+            point, bend = self.point(params, modes, integral)
+            if not math.isfinite(point.value + point.score.sum()):
+                return invalid
+            if not information:
+                return point
+            matrix, space.sensitivity = integral.joint or Joint.at(modes)
+            matrix[-1, -1] += bend
+            if not integral.joint:
+                matrix = self._differenced(point, modes, matrix)
+        except NoMode:
+            return invalid
+        if not np.isfinite(matrix).all():
+            return invalid
+        return point._replace(information=Information(matrix), kind=information)
+
+    def _differenced(self, point: Point, modes: Modes, matrix: Floats) -> Floats:
+        """The information, from differences of the exact score. The slopes' own block of `matrix`
+        lacks only the small curvature of the log determinant, so it is good enough for a guide."""
+        space, size, step = self.workspace, len(matrix), _DIFFERENCE * self.unit
+        first = 0 if self.exact else size - self.components.count
+        assert space.sensitivity is not None
+        for j in range(first, size):
+            params = point.params + step * np.eye(1, size, j)[0]
+            eta = self.likelihood.at(params)(space.rows.block)
+            # The predicted modes are right to second order, so they need no further step.
+            moved = Modes.find(space.rows, eta, modes.effects + step * space.sensitivity[j], np.inf)
+            score = self.point(params, moved, self.integral(moved))[0].score
+            matrix[j] = (point.score - score) / step
+        matrix[:first, first:] = matrix[first:, :first].T
+        return (matrix + matrix.T) / 2

@@ -1,0 +1,88 @@
+"""What the data say of each group's effects. It holds no rows, and is saved with the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Floats, Ints
+from glmkit.objectives.mixed.groupings import Groupings
+from glmkit.objectives.mixed.modes import Joint, Modes, dot
+from glmkit.objectives.mixed.precision import factoriser
+from glmkit.objectives.mixed.preparation import compacted
+from glmkit.objectives.mixed.stacks import applied
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The normal approximation to the standardised effects u, given the data and the parameters."""
+
+    #: For each grouping, each level's code in each of its variables: variables × levels.
+    members: Sequence[Ints]
+    widths: Sequence[int]
+    modes: Floats
+    #: The derivatives of the modes: parameters × effects.
+    sensitivity: Floats
+    #: The combinations of groups that occur, as groupings × cells, and their shares of H − I.
+    cells: Ints
+    blocks: Floats
+
+    @classmethod
+    def of(cls, modes: Modes, members: Sequence[Ints]) -> Posterior:
+        rows, groupings = modes.rows, modes.rows.groupings
+        codes = [np.argsort(rows.renumbered)[groupings.codes[0]], *groupings.codes[1:]]
+        cell = codes[0]
+        for own, count in zip(codes[1:], groupings.levels[1:], strict=True):
+            cell = compacted(cell * count + own)[1]
+        cells = np.empty((len(codes), cell.max() + 1), np.intp)
+        cells[:, cell] = codes
+        blocks = Groupings([cell], [cells.shape[1]], [1]).totals(modes.blocks)
+        effects = (rows.as_numbered(v) for v in (modes.effects, Joint.at(modes).sensitivity))
+        return cls(members, groupings.widths, *effects, cells, blocks)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def levels(self) -> list[int]:
+        return [members.shape[1] for members in self.members]
+
+    @cached_property
+    def groupings(self) -> Groupings:
+        return Groupings(list(self.cells), self.levels, self.widths)
+
+    def by_level(self, roots: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+        """For each grouping, root @ u and its standard deviation, as effects × levels."""
+        precision = factoriser(self.groupings)(self.blocks)
+        covariance, modes = (
+            precision.by_unit(precision.covariance),
+            self.groupings.split(self.modes),
+        )
+        found, first = [], 0
+        for root, codes, count in zip(roots, self.cells, self.levels, strict=True):
+            span, variances = slice(first, first := first + len(root)), np.empty((len(root), count))
+            variances[:, codes] = np.einsum("ij,jkc,ik->ic", root, covariance[span, span], root)
+            found.append((root @ modes[span], np.sqrt(np.maximum(variances, 0))))
+        return found
+
+    def index(self, codes: Sequence[Ints]) -> Ints:
+        """The positions of some rows' effects. A group that was not seen has those of the first."""
+        return Groupings([own.clip(0) for own in codes], self.levels, self.widths).index
+
+    def variances(self, codes: Sequence[Ints], loadings: Floats) -> Floats:
+        """Of a′u for some rows, whose loadings a are zero for groups that were not seen.
+
+        The rows join the cells with no weight, which puts their entries among those of H⁻¹ that
+        are formed. New nested groups get levels of their own, and so stay nested.
+        """
+        joined, levels = [], self.levels
+        for j, (own, cells) in enumerate(zip(codes, self.cells, strict=True)):
+            own, unseen = own.clip(0), own < 0
+            if self.groupings.nested or not j:
+                own[unseen] = levels[j] + np.arange(unseen.sum())
+                levels[j] += int(unseen.sum())
+            joined.append(np.concatenate([cells, own]))
+        blocks = np.pad(self.blocks, [(0, 0), (0, 0), (0, loadings.shape[1])])
+        precision = factoriser(Groupings(joined, levels, self.widths))(blocks)
+        covariance = precision.by_unit(precision.covariance)[:, :, self.cells.shape[1] :]
+        return dot(loadings, applied(covariance, loadings))
