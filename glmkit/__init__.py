@@ -33,6 +33,7 @@ from glmkit.person_time import split_time
 from glmkit.report.tests import table
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
+from glmkit.variances.survey import survey
 from glmkit.version import __version__ as __version__
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "quasipoisson",
     "restore",
     "split_time",
+    "survey",
     "table",
     "tweedie",
     "unstructured",

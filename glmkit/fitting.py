@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from formulaic import Formula
 
@@ -23,7 +23,7 @@ from glmkit.errors import (
 from glmkit.families import resolve_family
 from glmkit.families.base import Family
 from glmkit.formula import build_model, update_formula
-from glmkit.frames import read_frame
+from glmkit.frames import Blocks, Frame, read_frame
 from glmkit.frames.threads import holding_threads_for
 from glmkit.model import Model
 from glmkit.objectives.base import Options
@@ -35,6 +35,7 @@ from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.survey import Sample, Survey
 
 _ARGUMENTS = (
     "weights",
@@ -45,6 +46,7 @@ _ARGUMENTS = (
     "method",
     "quadrature",
     "correlation",
+    "design",
     "env",
 )
 
@@ -78,7 +80,9 @@ class Fit(Summaries, Testing, Predictions, Checks, Special):
                     f"{name} had a value for each of the rows, and a saved fit holds none. "
                     f"Pass {name}= again."
                 )
-        estimator = None if arguments.get("correlation") else self._estimator
+        estimator = (
+            None if arguments.get("correlation") or arguments.get("design") else self._estimator
+        )
         if estimator and any(g.labels is not None and not g.labels for g in estimator.groupings):
             raise GlmkitError(
                 "cluster had a label for each of the rows, and a saved fit holds none. "
@@ -113,7 +117,11 @@ class Fit(Summaries, Testing, Predictions, Checks, Special):
         from glmkit.saving import document
 
         model, data, estimator = self._estimates, self._data, self._estimator
-        rows = document.rows_used(model, data, estimator) if data and data.in_memory else None
+        rows = (
+            document.rows_used(model, data, self._arguments, estimator)
+            if data and data.in_memory
+            else None
+        )
         saved = document.written(
             model, self._arguments, estimator, pickling=True, complete=rows is None
         )
@@ -186,6 +194,7 @@ def fit(
     method: str | None = None,
     quadrature: int | None = None,
     correlation: Correlation | None = None,
+    design: Survey | Literal["model"] | None = None,
     env: Mapping[str, Any] | None = None,
 ) -> Fit:
     """Fit a model by maximum likelihood. In R: `glm`, `clm`, `multinom`, `glm.nb`, `survreg`.
@@ -196,7 +205,8 @@ def fit(
     `information`, `"expected"` or `"observed"`, affects standard errors only. `method="firth"`
     reduces bias. With random effects, such as `(1 | id)`, a linear model is fitted by `"reml"`
     unless `method="ml"`, and `quadrature` fixes the number of points for other families.
-    `correlation` asks for GEE. `env` holds further values and functions.
+    `correlation` asks for GEE, and `design` for a survey's errors. `env` holds
+    further values and functions.
 
     >>> import glmkit as gk
     >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), family="cumulative")
@@ -227,11 +237,12 @@ def fit(
             "or gk.unstructured('id', 'time'), with the names of your columns."
         )
     frames = read_frame(data)
+    sample = _sample(design, frames, env, weights is not None or freq is not None)
     spec, rows = build_model(
         formula,
         frames,
         env=env,
-        weights=weights,
+        weights=sample.weights(frames) if isinstance(sample, Sample) else weights,
         freq=freq,
         offset=offset,
         subset=subset,
@@ -244,9 +255,29 @@ def fit(
         raise FormulaError(f"The formula has no response. Write it as 'y {spec.formula.strip()}'.")
     options = Options(information, method, correlation, quadrature)
     with holding_threads_for(spec.rows_used):
-        model = estimate(spec, rows, family, options)
+        model = estimate(spec, rows, family, options, sample, env)
     given = (weights, freq, offset, subset, information, method, quadrature)
-    named = zip(_ARGUMENTS, (*given, correlation, env), strict=True)
+    named = zip(_ARGUMENTS, (*given, correlation, design, env), strict=True)
     # Copies, so that later edits to an array do not reach `update`.
     arguments = {name: copy.copy(value) for name, value in named if value is not None}
     return Fit(model, frames, {"family": family, **arguments})
+
+
+def _sample(
+    design: Any, frames: Blocks[Frame], env: Mapping[str, Any] | None, weighted: bool
+) -> Sample | Literal["model"] | None:
+    if design is None:
+        return None
+    if not isinstance(design, Survey):
+        if isinstance(design, str) and design == "model":
+            return "model"
+        raise GlmkitError(
+            "design takes gk.survey(weights, strata, clusters, fpc), with the names of your "
+            "columns, or 'model' to keep the model's own variance."
+        )
+    if weighted:
+        raise GlmkitError(
+            "With design=, each row is one respondent and the weights belong to the design. Leave "
+            "out weights= and freq=, and write gk.survey(weights=...)."
+        )
+    return design.learn(frames, env)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
 from glmkit.design.preparation import MAX_COEFFICIENTS, prepare
+from glmkit.design.sampling import with_sampling_weights
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.formula import ModelFrame, Spec
@@ -21,6 +24,7 @@ from glmkit.objectives.mixed.objective import RandomEffects
 from glmkit.objectives.rows import IndependentRows
 from glmkit.solve.penalties import Firth
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.survey import Sample
 
 #: A call that asks for none of these has independent rows.
 OBJECTIVES: list[type[Objective]] = [
@@ -33,7 +37,14 @@ OBJECTIVES: list[type[Objective]] = [
 
 
 @np.errstate(all="ignore")
-def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Options) -> Model:
+def estimate(
+    spec: Spec,
+    rows: Blocks[ModelFrame],
+    family: Family,
+    options: Options,
+    design: Sample | Literal["model"] | None = None,
+    env: Mapping[str, Any] | None = None,
+) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
     kind = _chosen(spec, family, options)
     options = kind.settled(family, options)
@@ -45,7 +56,10 @@ def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Opti
         _require_firth(family)
     if not rows.in_memory:
         kind.require("partitions", "A fit")
-    objective = kind.of(prepare(spec, rows, family), options)
+    prepared = prepare(spec, rows, family)
+    if design != "model":
+        prepared = with_sampling_weights(prepared, declared=design is not None)
+    objective = kind.of(prepared, options)
     if information == "expected" and objective.likelihood.equations > MAX_COEFFICIENTS:
         raise LimitError(
             f"Expected information is formed for up to {MAX_COEFFICIENTS:,} thresholds, and "
@@ -56,7 +70,14 @@ def estimate(spec: Spec, rows: Blocks[ModelFrame], family: Family, options: Opti
     solution = objective.solve(finish=information)
     # A mean on the edge of its range has no variance, so its expected information is infinite.
     model = Model.of(solution, "observed" if solution.rows_on_edge else information, method)
-    return model if objective.maximised else replace(model, variance=Estimator().apply(model))
+    if isinstance(design, Sample):
+        return replace(model, variance=design.apply(model))
+    cluster = None if design else model.objective.clusters_needed(solution, model.stats.dispersion)
+    if cluster:
+        model = Model.of(solution, "observed", model.method)
+    elif objective.maximised and not objective.sampled:
+        return model
+    return replace(model, variance=Estimator.of(None, cluster, None, env).apply(model))
 
 
 def _chosen(spec: Spec, family: Family, options: Options) -> type[Objective]:

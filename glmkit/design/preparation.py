@@ -46,6 +46,8 @@ class Prepared(NamedTuple):
     constants: Start
     #: The number of rows, each counted `freq` times.
     nobs: int
+    #: Whether the weights are sampling weights, under which there is no likelihood.
+    sampled: bool = False
 
 
 def prepare(

@@ -23,7 +23,7 @@ from glmkit.design.sums import Sums
 from glmkit.design.vanishing import Vanishing, find_vanishing
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family
-from glmkit.families.slots import FAR, SHARED, STILL, weighted
+from glmkit.families.slots import FAR, SHARED, STILL, Predictors, weighted
 from glmkit.formula import Spec
 from glmkit.frames import Blocks
 from glmkit.objectives.base import Objective, Options
@@ -35,6 +35,8 @@ from glmkit.solve.separation import MAX_SEPARATED, Separation, cone_of
 
 #: A column has no variation left if the effects and earlier ones leave less than this share.
 _ALIASED = 1e-11
+#: With effects of this variance on the log scale, a 5% test rejects 7% of true nulls.
+_NOISY = 0.08
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +109,26 @@ class AbsorbedFactors(RowSum, Objective):
         # A slope that only the rows fitted exactly have can take any value.
         flat = _cleared(span @ split_space(falls @ falls.T + held.T @ held)[1])
         return Separation(np.zeros(len(span)), flat, flat[:0]) if flat.size else None
+
+    def clusters_needed(self, solution: Solution, dispersion: float) -> str | None:
+        """Under a canonical link, noise in the effects does no harm. Otherwise the model's own
+        errors are too small by about the variance of an effect, and unless the family's variance is
+        the square of its mean, the slopes are biased too."""
+        family, spec, likelihood = self.likelihood.family, self.encoder.spec, self.likelihood
+        if family.canonical or not family.moments:
+            return None
+        effects = solution.information("expected").leading
+        assert effects is not None
+        count = likelihood.lead - len(likelihood.pinned)
+        if not dispersion * count / effects.diagonal[: likelihood.edges[1]].sum() > _NOISY:
+            return None
+        if family.moments.variance(np.array([2.0]), Predictors(np.zeros(1))) != 4:
+            raise GlmkitError(
+                f"With so few rows to a level, absorbing biases the estimates of {family!r}. "
+                "The quasipoisson family with robust(cluster=...) estimates the same ratios of "
+                "means, without that bias."
+            )
+        return max(spec.absorbed, key=lambda name: spec.factors["group", name].count)
 
     def statistics(self, solution: Solution) -> Statistics:
         return _Statistics(self, solution)

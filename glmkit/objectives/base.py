@@ -76,6 +76,8 @@ class Objective(Problem):
     constants: Start
     #: The number of rows, each counted `freq` times.
     nobs: int
+    #: Whether the weights are sampling weights, under which there is no likelihood.
+    sampled: bool = False
 
     @classmethod
     def is_wanted(cls, spec: Spec, family: Family, options: Options) -> bool:
@@ -113,6 +115,7 @@ class Objective(Problem):
             "coefficients": Coefficients(encoder, reporting),
             "constants": prepared.constants,
             "nobs": prepared.nobs,
+            "sampled": prepared.sampled,
             **changes,
         }
 
@@ -154,6 +157,10 @@ class Objective(Problem):
 
     def units(self, solution: Solution) -> Units | None:
         """None if every row is a unit of its own."""
+        return None
+
+    def clusters_needed(self, solution: Solution, dispersion: float) -> str | None:
+        """A grouping by which errors must be clustered, if the model's own would be too small."""
         return None
 
     @property

@@ -40,7 +40,9 @@ class Statistics:
         #: The number of parameters estimated, other than a dispersion.
         self.rank = objective.likelihood.layout.size
         self.estimates_dispersion = self._family.estimates_dispersion
-        self.has_likelihood = self._family.has_likelihood and objective.maximised
+        self.has_likelihood = (
+            self._family.has_likelihood and objective.maximised and not objective.sampled
+        )
         self.has_deviance = objective.maximised
 
     def saved(self) -> dict[str, Any]:
@@ -142,7 +144,7 @@ class Statistics:
         if not self.has_deviance:
             return math.nan
         if self._value_is_loglik:
-            return abs(2 * self.loglik)
+            return abs(2 * min(float(self._solution.value), 0.0))
         return max(self._total(self._family.deviance), 0.0)
 
     @cached_property

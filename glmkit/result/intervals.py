@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from glmkit.errors import GlmkitError
 from glmkit.report.bootstrap import Bootstrap
 from glmkit.result.attributes import Attributes
+from glmkit.variances.survey import Survey
 
 
 class Intervals(Attributes):
@@ -67,5 +69,9 @@ class Intervals(Attributes):
         """
         from glmkit.inference.intervals.bootstrap import bootstrap_coefficients, cluster_codes
 
+        if isinstance(self._arguments.get("design"), Survey):
+            raise GlmkitError(
+                "The bootstrap ignores a survey's design. Use confint(), which has it."
+            )
         clusters = cluster_codes(self._model, cluster, self._estimator, self._arguments.get("env"))
         return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))

@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import pandas as pd
 
+from glmkit.errors import GlmkitError
 from glmkit.frames import read_frame
 from glmkit.result.attributes import Attributes
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.survey import Survey
 
 
 class Predictions(Attributes):
@@ -97,18 +99,20 @@ class Predictions(Attributes):
 
         return means(self._model, variable, at, contrast, pairwise, type, times, level)
 
-    def robust(self, type: str = "HC0", cluster: Any = None, lags: int | None = None) -> Self:
+    def robust(self, type: str | None = None, cluster: Any = None, lags: int | None = None) -> Self:
         """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.
 
-        `type` is `"HC0"`, `"HC1"` (times n/(n − k)), or `"HC2"` or `"HC3"`, which divide a row's
-        s s′ by 1 − leverage or by its square. `cluster` is a column, an expression or an array, or
-        a list of two: scores are summed within clusters, and the result multiplied by G/(G − 1).
-        `lags` gives Newey–West errors for rows in time order, with Bartlett weights.
-        In R: `sandwich::vcovHC`, `vcovCL` and `NeweyWest(prewhite = FALSE)`.
+        With no `type`, each score s is corrected for its leverage, and tests have small-sample
+        degrees of freedom. `"HC0"` to `"HC3"` are the classic forms. `cluster` is a column, an
+        expression or an array, or a list of two, within which the scores are summed. `lags` gives
+        Newey–West errors for rows in time order, with Bartlett weights.
+        In R: `clubSandwich::vcovCR(type = "CR2")`; `sandwich::vcovHC`, `vcovCL` and `NeweyWest`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
         >>> m.robust(cluster="judge").se[["tempwarm", "contactyes"]].round(2).tolist()
         [0.35, 0.43]
         """
+        if isinstance(self._arguments.get("design"), Survey):
+            raise GlmkitError("A survey fit's errors are already robust, and follow its design.")
         return self._robust(Estimator.of(type, cluster, lags, self._arguments.get("env")))

@@ -124,7 +124,7 @@ def _quoted(text: str) -> str:
 def _shown(name: str, value: Any) -> str:
     if isinstance(value, str):
         return _quoted(value)
-    return repr(value).replace("'", '"') if name == "correlation" else "[...]"
+    return repr(value).replace("'", '"') if name in ("correlation", "design") else "[...]"
 
 
 def _is_basis(term: Term) -> bool:
@@ -219,7 +219,7 @@ def _method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
         yield from _ratio_notes(model)
         if np.isinf(model.coef).any():
             yield INFINITE_NOTE
-    if model.family.categories and stats.cases != stats.nobs:
+    if model.family.categories and not math.isclose(stats.cases, stats.nobs):
         yield f"With their counts and weights, the rows stand for {stats.cases:,.8g} responses."
     slopes = stats.df_null - stats.df_residual
     if model.family.least_squares and stats.has_deviance and slopes > model.variance.largest_test:

@@ -31,6 +31,7 @@ from glmkit.saving.files import FORMAT
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import read_groupings
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.survey import Survey
 from glmkit.version import __version__
 
 #: In the place of a field that is saved under a key of its own, or is rebuilt.
@@ -54,7 +55,7 @@ def written(
     """The document. One that goes with its rows need not be `complete` with what they give."""
     spec, design = model.spec.for_saving(), SavedDesign.of(model.encoder.design)
     rest = replace(model, separation=model.separation and _without_rows(model, model.separation))
-    lead = model.likelihood.lead
+    rest, lead = replace(rest, variance=model.variance.without_rows(model)), model.likelihood.lead
     if lead and not groups:
         spec = unable_to_predict(spec, "The model was saved with groups=False, so has no effects.")
         design, rest, lead = design.without_effects(), _slopes(rest), 0
@@ -121,7 +122,8 @@ def _remembered(model: Model) -> dict[str, Any]:
         return model.remembered
     model = replace(model)
     glance(model)
-    tables = [] if model.objective.maximised else [anova.sequential, anova.marginal]
+    plain = model.objective.maximised and not model.variance.shows_df
+    tables = [] if plain else [anova.sequential, anova.marginal]
     if any(term.covariates and len(term.variables) > 1 for term in model.spec.terms):
         tables.append(anova.balanced)
     for table in tables:
@@ -188,9 +190,13 @@ def _by_position(value: Any) -> Any:
     return value.array if isinstance(value, pd.Series) else value
 
 
-def rows_used(model: Model, data: Blocks[Frame], estimator: Estimator | None) -> dict[str, Any]:
+def rows_used(
+    model: Model, data: Blocks[Frame], arguments: Mapping[str, Any], estimator: Estimator | None
+) -> dict[str, Any]:
     """What a pickle adds to the document, in the types of other libraries alone."""
     frame, used, clusters = data.peek(lambda frame: frame), list(model.spec.columns_used), []
+    if isinstance(design := arguments.get("design"), Survey):
+        used += design.columns(frame.names)
     if estimator:
         used += estimator.columns(frame.names)
         clusters = [cluster_argument(way.name, way.labels) for way in estimator.groupings]

@@ -25,7 +25,9 @@ from glmkit.objectives.correlation import Correlation
 from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels
-from glmkit.variances.sandwich import Estimator, Sandwich
+from glmkit.variances.degrees import Leverage, Sandwich
+from glmkit.variances.sandwich import Estimator
+from glmkit.variances.survey import Survey
 
 #: Dataclasses and named tuples, which are saved field by field.
 CLASSES: dict[str, type] = {
@@ -46,6 +48,7 @@ CLASSES: dict[str, type] = {
     "factor": Factor,
     "grouping": Grouping,
     "labels": Labels,
+    "leverage": Leverage,
     "likelihood": Likelihood,
     "logical": Logical,
     "matrix": Matrix,
@@ -55,6 +58,7 @@ CLASSES: dict[str, type] = {
     "sandwich": Sandwich,
     "separation": Separation,
     "spec": Spec,
+    "survey": Survey,
     "term": Term,
     "tridiagonal": Tridiagonal,
     "vanishing": Vanishing,

@@ -6,7 +6,7 @@ import inspect
 import math
 import pickle
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -97,6 +97,10 @@ def _upgraded(new_fit: Any, refit: Any, old: Any, data: Any, arguments: dict[str
         return not (gap > 1e-3 * model.se + 1e-6 * np.abs(model.coef)).any()
 
     frame, family = data.items[0].table.given[0], coefficients.encoder.family
+    weighted = "weights" in arguments and (family.discrete or family.censored)
+    if weighted or (coefficients.encoder.spec.absorbed and not family.canonical):
+        # These had the model's own variance, which is no longer always the default.
+        arguments = {**arguments, "design": "model"}
     fitted = refit(formula, frame, arguments, estimator)
     if not agrees(fitted._model) and family.response and family.response.kind == "factor":
         # The order of the levels, and which is the event, are no longer guessed as they were.
@@ -104,12 +108,9 @@ def _upgraded(new_fit: Any, refit: Any, old: Any, data: Any, arguments: dict[str
         levels = ", ".join(map(repr, sorted(family.response.levels, key=lambda v: v == event)))
         response = f"factor({family.response.name}, levels = c({levels}))"
         fitted = refit(f"{response} ~{formula.partition('~')[2]}", frame, arguments, estimator)
-    if not agrees(model := fitted._model):
+    if not agrees(fitted._model):
         warn(f"The estimates of {formula!r} differ from those of 0.1.0. The changelog says why.")
-    if estimator is None:
-        own = Model.of(model.solution, model.information, model.method).variance
-        model = replace(model, variance=own)
-    return new_fit(model, fitted._data, fitted._arguments, estimator)
+    return fitted
 
 
 def _as(cls: Any, shell: Any, **changes: Any) -> Any:
@@ -136,7 +137,7 @@ def _estimator(old: Any, data: Any, env: Any) -> Estimator | None:
         # These signs were arithmetic, and now combine groupings.
         computed = way.labels is None and way.name not in columns and set("+^") & set(way.name)
         clusters.append(cluster_argument(f"I({way.name})" if computed else way.name, way.labels))
-    return with_clusters(Estimator(own.kind, lags=own.lags), clusters, env)
+    return with_clusters(Estimator(own.kind, lags=own.lags, counts_nested=True), clusters, env)
 
 
 def _coefficients(old: Any) -> Coefficients:

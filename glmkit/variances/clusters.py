@@ -24,6 +24,7 @@ from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
 from glmkit.frames.alignment import refuse_reordered
 from glmkit.frames.columns import as_index
 from glmkit.frames.readers import as_series, naming, read_factor, read_series
+from glmkit.objectives.base import Units
 from glmkit.variances.scores import Scores
 
 #: The most numbers in a table of clusters × scores. More clusters take further passes.
@@ -137,13 +138,13 @@ def _coder(
     if not blocks.in_memory:
         if grouping.labels is not None:
             raise DataError("With partitioned data, cluster must be a column, not an array.")
-        vector = _learn(grouping, blocks.map(frame_of), env)
+        vector = learn_groups(grouping, blocks.map(frame_of), env)
         step = vector.step
         return lambda b: categories(step(frame_of(b))).codes.astype(np.intp), vector.kind.count
     # Blocks share their source, whose labels are matched once.
     sources = list(dict.fromkeys(blocks.collect(lambda block: block.origin.source)))
     if grouping.labels is None:
-        vector = _learn(grouping, LocalBlocks(sources), env)
+        vector = learn_groups(grouping, LocalBlocks(sources), env)
         factors = vector.data.collect(vector.step)
     else:
         edges = np.cumsum([0, *(source.nrows for source in sources)])
@@ -162,33 +163,55 @@ def _coder(
     )
 
 
-def _learn(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
+def learn_groups(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
     columns = data.peek(lambda frame: frame.names)
     node = grouping.node(columns)
     return to_factor(Scope(data, columns, env, names_in(node)).variable(node, "group"))
 
 
-def cluster_meat(scores: Scores, clusters: Clusters) -> Floats:
-    """G/(G − 1) Σ s_g s_g′, where s_g is the sum of a cluster's scores over all blocks."""
+def owners_of(units: Units, clusters: Clusters) -> Ints:
+    """The cluster of each of an objective's units."""
+    codes = np.concatenate(clusters.blocks.collect(lambda pair: pair[1]))
+    owners = np.empty(len(units.scores), np.intp)
+    owners[units.codes] = codes
+    if (owners[units.codes] != codes).any():
+        raise DataError(
+            f"The rows of one {units.name} lie in more than one cluster. Each cluster must hold "
+            "whole sets of them."
+        )
+    return owners
+
+
+def cluster_meat(scores: Scores | Units, clusters: Clusters, factor: Floats | float) -> Floats:
+    """Σ factor × s_g s_g′, where s_g is the sum of a cluster's scores over all blocks."""
+    factors = np.broadcast_to(factor, clusters.sizes.shape)
+    if isinstance(scores, Units):
+        totals = Indexed(owners_of(scores, clusters), len(factors)).totals(scores.scores.T)
+        return np.asarray(totals * factors @ totals.T)
     alone, meat = clusters.sizes == 1, np.zeros((scores.size, scores.size))
     if alone.any():
-
-        def squares(pair: tuple[Block, Ints]) -> Any:
-            block, codes = pair
-            weights = 1.0 if block.weights is None else block.weights**2
-            return scores.squares(block, alone[codes] * weights)
-
-        meat += scores.matrix(clusters.blocks.sum(squares))
+        meat += row_meat(scores, clusters, alone * factors)
     larger, length = np.flatnonzero(clusters.sizes > 1), _TABLE_SIZE // max(scores.size, 1)
     for first in range(0, len(larger), length):
         batch = larger[first : first + length]
         places = np.full(len(alone), -1)
         places[batch] = np.arange(len(batch))
-        _, totals = clusters.blocks.reduce(
+        order, totals = clusters.blocks.reduce(
             partial(_totals, scores, places, len(batch)), partial(_merge, len(batch))
         )
-        meat += totals.T @ totals
-    return meat * clusters.present / (clusters.present - 1)
+        meat += totals.T * factors[batch if order is None else batch[order]] @ totals
+    return meat
+
+
+def row_meat(scores: Scores | Units, clusters: Clusters, factors: Floats) -> Floats:
+    """Σ factor × s s′ over single rows or units, with the factor of each one's cluster."""
+    if isinstance(scores, Units):
+        return scores.scores.T * factors[owners_of(scores, clusters)] @ scores.scores
+
+    def squares(pair: tuple[Block, Ints]) -> Any:
+        return scores.squares(pair[0], factors[pair[1]] * pair[0].all_weights ** 2)
+
+    return scores.matrix(clusters.blocks.sum(squares))
 
 
 def _totals(

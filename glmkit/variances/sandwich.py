@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.design.information import Covariance
-from glmkit.design.likelihood import Block
-from glmkit.design.pieces import Indexed
+from glmkit.design.likelihood import Block, stacked
 from glmkit.design.sums import Sums
 from glmkit.errors import DataError, GlmkitError, LimitError, require_choice, warn
-from glmkit.families.slots import product, weighted
+from glmkit.families.slots import product
 from glmkit.formula.syntax import names_in
-from glmkit.model import Model, Variance
+from glmkit.model import Model
 from glmkit.objectives.base import Units
 from glmkit.variances.clusters import (
     Clusters,
@@ -28,19 +26,18 @@ from glmkit.variances.clusters import (
     find_clusters,
     read_groupings,
 )
-from glmkit.variances.scores import ParameterScores, ProjectedScores, Scores, SlotScores
+from glmkit.variances.degrees import Sandwich
+from glmkit.variances.linearised import added, along, corrected, plain_covariance
+from glmkit.variances.scores import Scores
+from glmkit.variances.serial import serial_meat
 
 #: The power of 1 − leverage by which each type divides a row's score.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-#: With more thresholds than this, the sandwich covers the other coefficients only.
-MAX_THRESHOLDS = 2_000
 MAX_LAGS = 10_000
 #: A sandwich error this far below the usual one is rounding error.
 _VANISHED = 1e-7
-#: This many clusters, or fewer, draw a warning.
+#: With a named type, this many clusters or fewer draw a warning.
 _FEW_CLUSTERS = 8
-#: A cluster whose leverage is this close to 1 determines a coefficient by itself.
-_FULL_LEVERAGE = 1e-9
 
 
 def robust(model: Model, estimator: Estimator) -> Model:
@@ -52,15 +49,17 @@ def robust(model: Model, estimator: Estimator) -> Model:
         )
     sandwich = estimator.apply(model)
     result = replace(model, variance=sandwich)
-    if estimator.groupings and _has_vanished(result.se, model.se):
+    if estimator.kind is None or not estimator.groupings:
+        return result
+    if _has_vanished(result.se, model.se):
         raise GlmkitError(
             "The model fits each cluster's total exactly, so every clustered error would be zero. "
             "Cluster by smaller units, or drop the term that tells the clusters apart."
         )
-    if estimator.groupings and (count := sandwich.largest_test + 2) <= _FEW_CLUSTERS:
+    if (count := sandwich.largest_test + 2) <= _FEW_CLUSTERS:
         warn(
-            f"With only {count} clusters, clustered errors are unreliable and usually too small. "
-            "Cluster by smaller units, or put the groups in the formula as a factor."
+            f"With only {count} clusters, {estimator.kind} errors are usually too small. With no "
+            "type, robust() allows for that."
         )
     return result
 
@@ -74,24 +73,33 @@ def _has_vanished(errors: Floats, usual: Floats) -> bool:
 class Estimator:
     """A kind of sandwich, which suits any model of the same rows."""
 
-    kind: str = "HC0"
+    #: None for the small-sample correction.
+    kind: str | None = None
     groupings: tuple[Grouping, ...] = ()
     lags: int | None = None
     env: Mapping[str, Any] | None = field(default=None, repr=False)
+    #: Whether HC1 counts the absorbed effects within clusters, as a fit from release 0.1.0 does.
+    counts_nested: bool = False
 
     @classmethod
-    def of(cls, kind: str, cluster: Any, lags: Any, env: Mapping[str, Any] | None) -> Estimator:
+    def of(
+        cls, kind: str | None, cluster: Any, lags: Any, env: Mapping[str, Any] | None
+    ) -> Estimator:
         """From the arguments of `robust`."""
-        require_choice("type", kind, _POWERS)
+        if kind is not None:
+            require_choice("type", kind, _POWERS)
         if cluster is not None and lags is not None:
             raise GlmkitError("Give cluster= or lags=, not both. Clusters allow for every lag.")
-        if _POWERS[kind] and (cluster is not None or lags is not None):
-            raise GlmkitError(f"{kind} is for independent rows. Use type='HC0' or 'HC1'.")
+        if kind and _POWERS[kind] and (cluster is not None or lags is not None):
+            raise GlmkitError(
+                f"{kind} is for independent rows. Leave the type out, or use 'HC0' or 'HC1'."
+            )
         if lags is not None:
             if isinstance(lags, bool) or not isinstance(lags, Integral) or int(lags) < 0:
                 raise GlmkitError(f"lags must be a whole number, zero or more, not {lags!r}.")
             if (lags := int(lags)) > MAX_LAGS:
                 raise LimitError(f"lags may be at most {MAX_LAGS:,}. Cluster by period instead.")
+            kind = kind or "HC0"
         return cls(kind, () if cluster is None else read_groupings(cluster), lags, env)
 
     def columns(self, available: tuple[str, ...]) -> list[str]:
@@ -101,161 +109,124 @@ class Estimator:
 
     def apply(self, model: Model) -> Sandwich:
         """The sandwich of a model."""
-        own, size = model.inverse.covariance(), model.likelihood.layout.size
-        lead = 0 if own.leading is None else len(own.leading.diagonal)
-        named, parts = self, list[Covariance]()
-        if (units := model.objective.units(model.solution)) is not None:
-            meats, counts = self._unit_meats(model, units)
-            named = replace(self, groupings=self.groupings or (Grouping(units.name),))
-        elif lead > (0 if model.likelihood.lead else MAX_THRESHOLDS):
-            meats, counts = self._along(model, np.eye(size - lead, size, lead))
-            root = np.vstack([np.full((lead, size - lead), np.nan), np.eye(size - lead)])
-            parts = [Covariance(meat, root, uncovered=lead) for meat in meats]
+        units, ways = self._units(model), self._ways(model)
+        counts = [way.present for way in ways[:2]] or ([len(units.scores)] if units else [])
+        description, fewest = self._describe(model, units, counts), min(counts, default=math.inf)
+        if self.kind is None:
+            fields = corrected(model, units, ways)
+            lone = any(way.alone is not None for way in fields["leverages"])
+            return Sandwich(
+                **fields,
+                df=fewest - 1 if counts else max(model.stats.df_residual, 1),
+                description=description,
+                shows_df=True,
+                gap=alone_reason("cluster" if counts else "row") if lone else None,
+                estimator=self,
+            )
+        if units and self.kind == "HC3":
+            fields = corrected(model, units, ways, power=1.0)
+            if fields["leverages"][0].alone is not None:
+                raise GlmkitError(
+                    "One cluster alone determines a coefficient, so the Mancl-DeRouen correction "
+                    "does not exist. Merge rare levels, or leave the type out."
+                )
+            covariance = fields["covariance"]
         else:
-            scores = ParameterScores(SlotScores.of(model, _POWERS[self.kind]), size)
-            meats, counts = self._meats(model, scores)
-        halves = [] if parts else [own.times(own.times(meat).T) / 2 for meat in meats]
-        covariance = _combined(parts or [Covariance(half + half.T) for half in halves], model)
-        description = named._describe(counts, model.objective.maximised)
+            meats = partial(self._meats, model, ways)
+            covariance = plain_covariance(model, units, meats, _POWERS[self.kind])
+        df = model.stats.df_dispersion if model.stats.estimates_dispersion else math.inf
+        df = fewest - 1 if counts and model.family.least_squares else df
         # The scores of G clusters sum to zero, and a test of all the G − 1 directions that they
         # span would divide by a covariance that nothing is left to estimate.
-        largest = min(counts, default=math.inf) - 2
-        return Sandwich(covariance, model.variance.df, description, largest, estimator=self)
+        df, largest = df if model.objective.maximised else math.inf, fewest - 2
+        return Sandwich(covariance, df, description, largest, bool(counts), estimator=self)
 
-    def _unit_meats(self, model: Model, units: Units) -> tuple[list[Floats], list[int]]:
-        """Only a whole unit has a score, so the units, or groups of them, are the clusters."""
-        kinds = ["HC0"] if units.roots is None else ["HC0", "HC3"]
-        if self.kind not in kinds or self.lags is not None:
-            raise GlmkitError(
-                f"With {model.objective.name}, the errors are already clustered by {units.name}, "
-                f"and robust() takes only type={' or '.join(map(repr, kinds))}, and no lags."
-            )
-        totals = [_without_own_information(model, units) if self.kind == "HC3" else units.scores]
-        if self.groupings:
-            ways = find_clusters(model.blocks, self.groupings, self.env)
-            totals = [_by_cluster(units, clusters) for clusters in ways]
+    def covariance_of(self, model: Model, gradients: Floats) -> Floats:
+        """Of linear functions, whose gradients come one to a row."""
+        meats, power = (
+            partial(self._meats, model, self._ways(model)),
+            _POWERS.get(self.kind or "", 0.0),
+        )
+        return added(along(model, self._units(model), meats, gradients, power))
+
+    def _ways(self, model: Model) -> list[Clusters]:
+        return find_clusters(model.blocks, self.groupings, self.env) if self.groupings else []
+
+    def _units(self, model: Model) -> Units | None:
+        """If only a whole unit has a score, the units, or groups of them, are the clusters."""
+        if (units := model.objective.units(model.solution)) is None:
+            return None
         if len(units.scores) < 2:
             raise DataError(
                 f"The rows fitted all have one value of {units.name}, and robust errors need many."
             )
+        kinds = ["HC0"] if units.roots is None else ["HC0", "HC3"]
+        if self.kind not in (None, *kinds) or self.lags is not None:
+            raise GlmkitError(
+                f"With {model.objective.name}, the errors are already clustered by {units.name}, "
+                f"and robust() takes no lags, and no type but {' or '.join(map(repr, kinds))}."
+            )
+        return units
+
+    def _meats(self, model: Model, ways: list[Clusters], scores: Scores | Units) -> list[Floats]:
+        nobs = model.stats.nobs
         # As in R, estimating equations have no factor G/(G − 1).
-        factors = [len(t) / (len(t) - model.objective.maximised) for t in totals]
-        meats = [factor * t.T @ t for factor, t in zip(factors, totals, strict=True)]
-        return meats, [len(t) for t in totals[:2]]
-
-    def covariance_of(self, model: Model, gradients: Floats) -> Floats:
-        """The sandwich covariance of linear functions, whose gradients come one to a row."""
-        return _added(self._along(model, gradients)[0])
-
-    def _along(self, model: Model, gradients: Floats) -> tuple[list[Floats], list[int]]:
-        influences = model.inverse.solve(gradients.T).T if len(gradients) else gradients
-        directions = [model.likelihood.along(influence) for influence in influences]
-        in_slots = SlotScores.of(model, _POWERS[self.kind])
-        return self._meats(model, ProjectedScores(in_slots, len(directions), directions))
-
-    def _meats(self, model: Model, scores: Scores) -> tuple[list[Floats], list[int]]:
-        """One matrix, or three for two-way clusters, and the number of clusters each way."""
-        counts, nobs = [], model.stats.nobs
-        if self.groupings:
-            ways = find_clusters(model.blocks, self.groupings, self.env)
-            meats = [cluster_meat(scores, clusters) for clusters in ways]
-            counts = [clusters.present for clusters in ways[:2]]
+        lost = int(model.objective.maximised)
+        if ways:
+            meats = [cluster_meat(scores, way, way.present / (way.present - lost)) for way in ways]
+        elif isinstance(scores, Units):
+            count = len(scores.scores)
+            meats = [scores.scores.T @ scores.scores * count / (count - lost)]
         elif self.lags:
             if self.lags >= nobs:
                 raise GlmkitError(f"lags must be less than the number of rows, {nobs:,}.")
-            join = partial(_joined, self.lags)
-            meats = [model.blocks.reduce(partial(_series, scores, self.lags), join).meat]
+            meats = [serial_meat(scores, model.blocks, self.lags)]
         else:
             meats = [scores.matrix(model.blocks.sum(partial(_squares, scores)))]
-        if self.kind == "HC1":
-            parameters = nobs * max(len(model.family.equations), 1) - model.stats.df_residual
-            if parameters >= nobs:
-                raise GlmkitError("HC1 needs more rows than coefficients. Use type='HC0'.")
-            factor = (nobs - bool(self.groupings)) / (nobs - parameters)
-            meats = [meat * factor for meat in meats]
-        return meats, counts
+        if self.kind != "HC1":
+            return meats
+        parameters = nobs * max(len(model.family.equations), 1) - model.stats.df_residual
+        if model.likelihood.lead and not self.counts_nested:
+            parameters = max(parameters - _nested_effects(model, ways[:2]), len(model.coef) + 1)
+        if parameters >= nobs:
+            raise GlmkitError("HC1 needs more rows than coefficients. Use type='HC0'.")
+        return [meat * (nobs - bool(ways)) / (nobs - parameters) for meat in meats]
 
-    def _describe(self, counts: list[int], maximised: bool) -> str:
-        if not maximised:
-            names = " and ".join(grouping.name for grouping in self.groupings)
-            return "Mancl-DeRouen " * (self.kind == "HC3") + f"GEE sandwich clustered by {names}"
+    def _describe(self, model: Model, units: Units | None, counts: list[int]) -> str:
+        names = [grouping.name for grouping in self.groupings] or ([units.name] if units else [])
         if self.lags is not None:
             adjusted = " (HC1)" if self.kind == "HC1" else ""
             return f"Newey-West sandwich{adjusted} with {self.lags} lag{'s' * (self.lags != 1)}"
-        ways = [f"{g.name} ({n:,} clusters)" for g, n in zip(self.groupings, counts, strict=True)]
-        return f"{self.kind} sandwich" + (f" clustered by {' and '.join(ways)}" if ways else "")
+        if not model.objective.maximised:
+            kind = {None: "small-sample ", "HC0": "", "HC3": "Mancl-DeRouen "}[self.kind]
+            return f"{kind}GEE sandwich clustered by {' and '.join(names)}"
+        ways = [f"{name} ({n:,} clusters)" for name, n in zip(names, counts, strict=True) if name]
+        clustered = f" clustered by {' and '.join(ways)}" if ways else ""
+        weighted = " for sampling weights" * model.objective.sampled
+        return f"{self.kind or 'small-sample'} sandwich{weighted}{clustered}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sandwich(Variance):
-    estimator: Estimator
-
-    def of(self, model: Model) -> Variance:
-        return self.estimator.apply(model)
-
-    def variances(self, model: Model, gradients: Floats) -> Floats:
-        if self.covariance.covers(gradients):
-            return self.covariance.variances(gradients)
-        variances = self.estimator.covariance_of(model, gradients).diagonal()
-        return np.where(variances >= 0, variances, np.nan)
+def alone_reason(unit: str) -> str:
+    return (
+        f"Some errors and tests are NaN, because a single {unit} determines the estimate, so no "
+        f"residual shows how it varies. Each level or arm needs several {unit}s, and a joint test "
+        f"needs more {unit}s than coefficients."
+    )
 
 
-def _by_cluster(units: Units, clusters: Clusters) -> Floats:
-    labels = np.concatenate(clusters.blocks.collect(lambda pair: pair[1]))
-    codes = np.unique(labels, return_inverse=True)[1]
-    owners = np.empty(len(units.scores), np.intp)
-    owners[units.codes] = codes
-    if (owners[units.codes] != codes).any():
-        raise DataError(
-            f"The rows of one {units.name} lie in more than one cluster. Each cluster must hold "
-            "whole sets of them."
-        )
-    return Indexed(owners, clusters.present).totals(units.scores.T).T
-
-
-def _without_own_information(model: Model, units: Units) -> Floats:
-    """Mancl and DeRouen's: each unit's score, inflated as if solved against the other units'
-    information. That is the same as inflating its residuals by (I − H)⁻¹."""
-    assert units.roots is not None
-    values, vectors = np.linalg.eigh(model.inverse.covariance().core)
-    root, scores = vectors * np.sqrt(np.maximum(values, 0)), units.scores.copy()
-    for members, own in units.roots():
-        own = np.asarray(np.linalg.qr(own, "r")) if own.shape[1] > len(root) else own
-        whitened = own @ root
-        others = np.eye(own.shape[1]) - whitened @ whitened.mT
-        if np.linalg.eigvalsh(others).min(initial=1) < _FULL_LEVERAGE:
-            raise GlmkitError(
-                "One cluster alone determines a coefficient, so the Mancl-DeRouen correction "
-                "does not exist. Merge rare levels, or use the plain sandwich."
-            )
-        fitted = whitened @ (scores[members] @ root)[:, :, None]
-        scores[members] += (own.mT @ np.linalg.solve(others, fitted))[:, :, 0]
-    return scores
-
-
-def _added(matrices: list[Floats]) -> Floats:
-    """Pairs of rows that share both clusters are counted twice, so the crossing is taken off."""
-    return matrices[0] if len(matrices) == 1 else matrices[0] + matrices[1] - matrices[2]
-
-
-def _combined(parts: list[Covariance], model: Model) -> Covariance:
-    first, variances = parts[0], model.coefficients.variances
-    if len(parts) == 1:
-        return first
-    core = _added([part.core for part in parts])
-    if (variances(Covariance(-core, first.root)) > 1e-8 * variances(parts[2])).any():
-        warn(
-            "Two-way clustering gave a negative variance, as it can with few clusters, so the "
-            "covariance's negative eigenvalues are set to zero. Consider clustering one way."
-        )
-        # Measured against the one-way covariances, they do not depend on the columns' units.
-        sizes, axes = np.linalg.eigh(first.core + parts[1].core)
-        real = sizes > 1e-14 * sizes[-1]
-        root = axes[:, real] * np.sqrt(sizes[real])
-        whitened = np.linalg.pinv(root)
-        sizes, axes = np.linalg.eigh(whitened @ core @ whitened.T)
-        core = (root @ axes * np.maximum(sizes, 0)) @ (root @ axes).T
-    return replace(first, core=core)
+def _nested_effects(model: Model, ways: list[Clusters]) -> int:
+    """The absorbed effects that lie within clusters, less one for each factor."""
+    clusters = [np.concatenate(way.blocks.collect(lambda pair: pair[1])) for way in ways]
+    count = 0
+    for k, group in enumerate(model.blocks.peek(lambda block: block.groups)):
+        levels = stacked(model.blocks, partial(lambda k, block: block.groups[k].codes, k))
+        for codes in clusters:
+            owners = np.zeros(group.size, np.intp)
+            owners[levels] = codes
+            if (owners[levels] == codes).all():
+                count += group.size - 1
+                break
+    return count
 
 
 def _squares(scores: Scores, block: Block) -> Sums:
@@ -265,55 +236,3 @@ def _squares(scores: Scores, block: Block) -> Sums:
     for chunk in block.chunks(slots**2 if scores.in_slots.power else 0):
         total += scores.squares(chunk, product(chunk.weights, chunk.outcome.precision))
     return total
-
-
-class _Segment(NamedTuple):
-    """A run of rows: its Newey–West sum, and its first and last `lags` scores."""
-
-    meat: Floats
-    head: Floats
-    tail: Floats
-
-
-def _bartlett(rows: Floats, lags: int) -> Floats:
-    """Σ (1 − |t − u| / (lags + 1)) s_t s_u′. Two rows share that part of their moving windows."""
-    padded = np.zeros((rows.shape[1], len(rows) + 2 * lags))
-    padded[:, lags:-lags] = rows.T
-    windows = _moving_sums(padded, lags + 1)
-    return windows @ windows.T / (lags + 1)
-
-
-def _moving_sums(series: Floats, width: int) -> Floats:
-    """By doubling the width. Unlike a running total, whole arrays can be added at once."""
-    if width == 1:
-        return series
-    half = width // 2
-    halves = _moving_sums(series, half)
-    sums = halves[:, :-half] + halves[:, half:]
-    return sums[:, :-1] + series[:, width - 1 :] if width % 2 else sums
-
-
-def _series(scores: Scores, lags: int, block: Block) -> _Segment:
-    def segment(chunk: Block) -> _Segment:
-        rows = weighted(chunk.outcome.precision, scores.rows(chunk).T).T
-        steady: Floats | float = 0.0
-        if chunk.freq is not None:
-            # Each repeat after the window is full of one row adds the same amount.
-            repeats = np.minimum(chunk.freq, lags + 1)
-            steady = (lags + 1) * (rows.T * (chunk.freq - repeats)) @ rows
-            rows = rows.repeat(repeats.astype(np.intp), axis=0)
-        return _Segment(_bartlett(rows, lags) + steady, rows[:lags].copy(), rows[-lags:].copy())
-
-    repeats = 1 if block.freq is None else int(min(block.freq.max(initial=1), lags + 1))
-    chunks = block._replace(origin=None).chunks(scores.size * repeats)
-    return reduce(partial(_joined, lags), map(segment, chunks))
-
-
-def _joined(lags: int, first: _Segment, second: _Segment) -> _Segment:
-    seam = _bartlett(np.vstack([first.tail, second.head]), lags)
-    across = seam - _bartlett(first.tail, lags) - _bartlett(second.head, lags)
-    return _Segment(
-        first.meat + second.meat + across,
-        np.vstack([first.head, second.head])[:lags],
-        np.vstack([first.tail, second.tail])[-lags:],
-    )

@@ -150,7 +150,7 @@ def test_the_score_test_is_continuous_as_cells_empty():
     counts = np.array([[0, 0, 3, 9, 14], [8, 11, 6, 2, 0], [2, 7, 12, 6, 1]]).ravel()
     cells = {"g": np.repeat(list("abc"), 5), "y": np.tile(range(5), 3)}
     empty, nearly = (
-        gk.fit("y ~ g", cells | {"n": counts + extra}, "cumulative", weights="n")
+        gk.fit("y ~ g", cells | {"n": counts + extra}, "cumulative", weights="n", design="model")
         .parallel_test("score")
         .frame.statistic
         for extra in (0, 1e-6)
@@ -160,8 +160,8 @@ def test_the_score_test_is_continuous_as_cells_empty():
 
 def test_a_robust_fit_uses_its_sandwich():
     data, clusters = simulated(400), np.arange(400) // 5
-    model = gk.fit("y ~ x + z", data, "cumulative").robust(cluster=clusters)
-    freed = gk.fit("y ~ x + cs(z)", data, "cumulative").robust(cluster=clusters)
+    model = gk.fit("y ~ x + z", data, "cumulative").robust("HC0", cluster=clusters)
+    freed = gk.fit("y ~ x + cs(z)", data, "cumulative").robust("HC0", cluster=clusters)
     contrasts = np.diff(np.eye(len(freed.coef))[-3:], axis=0)
     gaps = contrasts @ freed.coef
     expected = gaps @ np.linalg.solve(contrasts @ freed.vcov.to_numpy() @ contrasts.T, gaps)
@@ -174,7 +174,7 @@ def test_a_robust_fit_uses_its_sandwich():
 
 def test_a_robust_fit_defaults_to_the_generalised_score_test():
     data, clusters = simulated(400), np.arange(400) // 5
-    model = gk.fit("y ~ x + z", data, "cumulative").robust(cluster=clusters)
+    model = gk.fit("y ~ x + z", data, "cumulative").robust("HC0", cluster=clusters)
     x, z = data.x.to_numpy()[:, None], data.z.to_numpy()[:, None]
 
     def log_probabilities(b):
@@ -204,7 +204,7 @@ def rejections(clusters, slopes, samples):
         latent = 0.2 * x.sum(axis=0) + special.logit(special.ndtr(noise))
         data = pd.DataFrame(x.T).add_prefix("x")
         data["y"] = np.searchsorted([-1.5, -0.5, 0.2, 1, 2], latent)
-        model = gk.fit("y ~ .", data, "cumulative").robust(cluster=ids)
+        model = gk.fit("y ~ .", data, "cumulative").robust("HC0", cluster=ids)
         found.append({m: model.parallel_test(m).frame.p_value["Omnibus"] for m in METHODS[1:3]})
     return (pd.DataFrame(found) < 0.05).mean()
 

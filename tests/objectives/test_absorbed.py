@@ -45,7 +45,9 @@ def both(response, groups, frame, family, terms="x + z", **arguments):
     [("amount", "gaussian"), ("count", "poisson"), ("amount", gk.gamma("log"))],
 )
 def test_every_result_is_that_of_dummies(panel, response, family, groups):
-    absorbed, dummies = both(response, groups, panel, family, weights="w", offset="x^2/9")
+    absorbed, dummies = both(
+        response, groups, panel, family, weights="w", design="model", offset="x^2/9"
+    )
     assert list(absorbed.coef.index) == SLOPES
     assert_allclose(absorbed.tidy(), dummies.tidy().loc[SLOPES], rtol=1e-5, atol=1e-12)
     for name in ["deviance", "null_deviance", "df_residual", "aic", "dispersion"]:
@@ -54,7 +56,9 @@ def test_every_result_is_that_of_dummies(panel, response, family, groups):
     assert_allclose(*(m.predict(new, interval="confidence") for m in (stored, dummies)), rtol=1e-6)
     assert_allclose(*(m.drop1().frame.statistic[SLOPES] for m in (absorbed, dummies)), rtol=1e-6)
     assert_allclose(*(m.confint(terms=SLOPES) for m in (absorbed, dummies)), rtol=1e-5)
-    assert_allclose(*(m.robust(cluster="id").se[SLOPES] for m in (absorbed, dummies)), rtol=1e-6)
+    assert_allclose(
+        *(m.robust("HC0", cluster="id").se[SLOPES] for m in (absorbed, dummies)), rtol=1e-6
+    )
     assert_allclose(*(m.influence().hat for m in (absorbed, dummies)), rtol=1e-6)
 
 
@@ -120,7 +124,7 @@ def test_matches_r(response, family):
     epil = epil[epil.groupby("subject").y.transform("sum") > 0]
     fit = gk.fit(f"{response} ~ I(period * base) | subject + period", epil, family)
     assert_allclose([fit.coef, fit.se], [want["coef"], want["se"]], rtol=1e-5)
-    assert_allclose(fit.robust(cluster="subject").se, want["clustered"], rtol=1e-5)
+    assert_allclose(fit.robust("HC0", cluster="subject").se, want["clustered"], rtol=1e-5)
     assert (fit.deviance, fit.df_residual) == pytest.approx((want["deviance"], want["df"]))
 
 

@@ -80,7 +80,7 @@ def test_counts_and_frequencies_equal_one_row_a_subject():
         gk.fit("mean" + formula, counts, "binomial", weights="size"),
     ):
         assert_allclose([*m.coef, *m.se, m.loglik], [*whole.coef, *whole.se, whole.loglik])
-        assert_allclose(m.robust().se, whole.robust().se)
+        assert_allclose(m.robust("HC0").se, whole.robust("HC0").se)
 
 
 def test_a_large_table_gives_the_conditional_odds_ratio():
@@ -143,10 +143,10 @@ def test_residuals_are_from_the_chances_within_sets(m):
 
 
 def test_robust_errors_cluster_by_set(m):
-    assert_allclose(m.robust().se, np.array(R["robust_se"]) * np.sqrt(83 / 82), rtol=1e-6)
-    assert_allclose(m.robust().update().se, m.robust().se)
+    assert_allclose(m.robust("HC0").se, np.array(R["robust_se"]) * np.sqrt(83 / 82), rtol=1e-6)
+    assert_allclose(m.robust("HC0").update().se, m.robust("HC0").se)
     with pytest.raises(gk.DataError, match="whole sets"):
-        m.robust(cluster="induced")
+        m.robust("HC0", cluster="induced")
 
 
 @pytest.mark.parametrize("strata", ["stratum", "pooled.stratum", "education"])
@@ -233,4 +233,4 @@ def test_robust_errors_need_more_than_one_set():
     data = pd.DataFrame({"y": [1, 0, 0, 1, 0, 1], "x": [1.0, 2, 0, 3, 1, 0], "set": 1})
     model = gk.fit("y ~ x + strata(set)", data, "binomial")
     with pytest.raises(gk.GlmkitError, match="one value of set"):
-        model.robust()
+        model.robust("HC0")

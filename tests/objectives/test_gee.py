@@ -57,7 +57,7 @@ def test_agrees_with_geepack(r):
         correlation=STRUCTURES[r["structure"]],
     )
     assert_allclose(m.coef, r["coef"], rtol=1e-6, atol=1e-8)
-    assert_allclose(m.se, r["se"], rtol=1e-6)
+    assert_allclose(m.robust("HC0").se, r["se"], rtol=1e-6)
     assert_allclose(m.correlation, r["alpha"], rtol=1e-6)
     for name in ("dispersion", "qic"):
         assert r[name] is None or getattr(m, name) == pytest.approx(r[name], rel=1e-7)
@@ -83,7 +83,7 @@ def test_ar1_solves_its_equations_and_has_both_sandwiches(seed, truth):
         [bread @ a @ np.linalg.solve(np.eye(len(e)) - x @ bread @ a, e) for x, a, e, _ in parts]
     )
     assert_allclose(plain.sum(axis=0), 0, atol=1e-7)
-    assert_allclose(m.vcov, plain.T @ plain, rtol=1e-5, atol=1e-9)
+    assert_allclose(m.robust("HC0").vcov, plain.T @ plain, rtol=1e-5, atol=1e-9)
     assert_allclose(m.robust("HC3").vcov, corrected.T @ corrected, rtol=1e-5, atol=1e-9)
 
     def misfit(alpha):
@@ -124,6 +124,7 @@ def test_freq_equals_repeated_rows(m):
 
 
 def test_anova_is_walds_as_in_geepack(m):
+    m = m.robust("HC0")
     assert_allclose(gk.anova(m).frame.statistic[1:], R["gee_anova"], rtol=1e-6)
     last = R["gee_anova"][-1]
     assert m.drop1().frame.statistic["factor(period)"] == pytest.approx(last)
@@ -143,7 +144,7 @@ def test_nothing_pretends_to_have_a_likelihood(m):
     assert np.isnan([m.loglik, m.aic, m.bic, m.deviance, m.null_deviance]).all()
     assert_allclose(m.confint(), m.tidy()[["conf_low", "conf_high"]])
     text = str(m.update(family="gaussian").summary())
-    assert all(part in text for part in ("QIC", "exchangeable, with alpha", "z value"))
+    assert all(part in text for part in ("QIC", "exchangeable, with alpha", "t value"))
     assert not any(part in text for part in ("AIC", "deviance", "R-squared"))
 
 

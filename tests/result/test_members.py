@@ -315,8 +315,9 @@ def test_a_saturated_model_gets_no_errors_of_zero():
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_clusters_that_the_model_fits_exactly_are_refused(family):
     with pytest.raises(gk.GlmkitError, match="each cluster's total exactly"):
-        gk.fit("count ~ g", DATA, family).robust(cluster="g")
-    assert gk.fit("count ~ g + x", DATA, family).robust(cluster="g").se["x"] > 0.01
+        gk.fit("count ~ g", DATA, family).robust("HC0", cluster="g")
+    errors = gk.fit("count ~ g + x", DATA, family).robust(cluster="g").se
+    assert errors["x"] > 0.01 and errors.drop("x").isna().all()
 
 
 @pytest.mark.parametrize("family", [gk.gaussian("log"), gk.gamma("log"), "quasipoisson"])

@@ -16,7 +16,7 @@ import glmkit as gk
 from glmkit.datasets import load
 from glmkit.frames import Frame, LocalBlocks
 from glmkit.variances import clusters
-from glmkit.variances import sandwich as robust
+from glmkit.variances import linearised as robust
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "effects.json").read_text())["robust"]
 FITS = {
@@ -46,13 +46,13 @@ ARGUMENTS = {
 }
 SETTINGS = {
     **{kind: {"type": kind} for kind in ["HC0", "HC1", "HC2", "HC3"]},
-    "subject": {"cluster": "subject"},
+    "subject": {"type": "HC0", "cluster": "subject"},
     "subject_HC1": {"cluster": "subject", "type": "HC1"},
-    "two_way": {"cluster": ["subject", "period"]},
+    "two_way": {"type": "HC0", "cluster": ["subject", "period"]},
     "two_way_HC1": {"cluster": ["subject", "period"], "type": "HC1"},
     "lags": {"lags": 12},
     "lags_HC1": {"lags": 3, "type": "HC1"},
-    "judge": {"cluster": "judge"},
+    "judge": {"type": "HC0", "cluster": "judge"},
 }
 MODELS = {
     "gaussian": ("w ~ x + g", "gaussian"),
@@ -66,7 +66,13 @@ MODELS = {
     "adjacent": ("o ~ x + g", "adjacent_category"),
     "continuation": ("o ~ x + cs(z)", "continuation_ratio"),
 }
-KINDS = [{}, {"type": "HC1"}, {"type": "HC3"}, {"cluster": "id"}, {"cluster": ["id", "t"]}]
+KINDS = [
+    {"type": "HC0"},
+    {"type": "HC1"},
+    {"type": "HC3"},
+    {"type": "HC0", "cluster": "id"},
+    {"type": "HC0", "cluster": ["id", "t"]},
+]
 KINDS += [{"lags": 2}]
 
 
@@ -115,8 +121,11 @@ def test_matches_the_definitions(name):
     scores = numerical_scores(m)
     count, gaps = d.id.nunique(), np.abs(np.subtract.outer(range(len(d)), range(len(d))))
     kernels = [
-        ({}, np.eye(len(d))),
-        ({"cluster": "id"}, np.equal.outer(*[d.id.to_numpy()] * 2) * count / (count - 1)),
+        ({"type": "HC0"}, np.eye(len(d))),
+        (
+            {"type": "HC0", "cluster": "id"},
+            np.equal.outer(*[d.id.to_numpy()] * 2) * count / (count - 1),
+        ),
         ({"lags": 4}, np.maximum(1 - gaps / 5, 0)),
     ]
     for arguments, kernel in kernels:
@@ -163,9 +172,9 @@ def test_coded_factors_and_several_passes_over_clusters(monkeypatch):
     totals = x.mul(d.w - m.predict(), axis=0).groupby(d.id).sum().to_numpy()
     influence = totals @ np.linalg.inv(x.T @ x)
     want = np.linalg.norm(influence, axis=0) * np.sqrt(len(totals) / (len(totals) - 1))
-    assert_allclose(m.robust(cluster="id").se, want, rtol=1e-8)
+    assert_allclose(m.robust("HC0", cluster="id").se, want, rtol=1e-8)
     monkeypatch.setattr(clusters, "_TABLE_SIZE", 10_000)
-    assert_allclose(m.robust(cluster="id").se, want, rtol=1e-8)
+    assert_allclose(m.robust("HC0", cluster="id").se, want, rtol=1e-8)
 
 
 def test_clusters_are_matched_across_partitions_held_elsewhere(monkeypatch):
@@ -173,11 +182,11 @@ def test_clusters_are_matched_across_partitions_held_elsewhere(monkeypatch):
     m = gk.fit(
         "b ~ x", LocalBlocks([Frame.of(d[:9]), Frame.of(d[:0]), Frame.of(d[9:])]), "binomial"
     )
-    want = gk.fit("b ~ x", d, "binomial").robust(cluster=["id", "t"]).se
+    want = gk.fit("b ~ x", d, "binomial").robust("HC0", cluster=["id", "t"]).se
     monkeypatch.setattr(LocalBlocks, "in_memory", False)
-    assert_allclose(m.robust(cluster=["label", "t"]).se, want, rtol=1e-7)
+    assert_allclose(m.robust("HC0", cluster=["label", "t"]).se, want, rtol=1e-7)
     with pytest.raises(gk.GlmkitError, match="must be a column"):
-        m.robust(cluster=d.id)
+        m.robust("HC0", cluster=d.id)
 
 
 def test_every_way_of_naming_clusters():
@@ -185,9 +194,9 @@ def test_every_way_of_naming_clusters():
     d.loc[[3, 9], "x"] = np.nan
     d.loc[3, "label"] = None
     m = gk.fit("b ~ x", d, "binomial")
-    want = gk.fit("b ~ x", d.dropna(), "binomial").robust(cluster="id").se
+    want = gk.fit("b ~ x", d.dropna(), "binomial").robust("HC0", cluster="id").se
     for cluster in ["label", "id + 0.5", ["id"], d.id, d.label.tolist(), d[["id"]], ["id", d.id]]:
-        assert_allclose(m.robust(cluster=cluster).se, want, rtol=1e-9)
+        assert_allclose(m.robust("HC0", cluster=cluster).se, want, rtol=1e-9)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -204,10 +213,10 @@ def test_absorbed_factors_match_dummies(family, arguments):
 
 def test_many_thresholds(monkeypatch):
     m = gk.fit("w ~ x + g", sample(), "cumulative")
-    scores, full = numerical_scores(m), m.robust()
+    scores, full = numerical_scores(m), m.robust("HC0")
     assert_allclose(full.se, np.sqrt(from_meat(m, scores.T @ scores).diagonal()), rtol=1e-4)
     monkeypatch.setattr(robust, "MAX_THRESHOLDS", 100)
-    slopes = m.robust()
+    slopes = m.robust("HC0")
     assert_allclose(slopes.se.iloc[-3:], full.se.iloc[-3:], rtol=1e-8)
     assert slopes.se.iloc[:-3].isna().all()
     assert_allclose(slopes.margins("x", type="mean"), full.margins("x", type="mean"), rtol=1e-6)
@@ -228,14 +237,14 @@ def test_firth_uses_the_ordinary_scores():
     d, formula = load("endometrial"), "HG ~ NV + PI + EH"
     m = gk.fit(formula, d, "binomial", method="firth")
     influence = gk.model_matrix(formula, d).mul(d.HG - m.predict(), axis=0) @ m.vcov
-    assert_allclose(m.robust().se, np.linalg.norm(influence, axis=0), rtol=1e-6)
+    assert_allclose(m.robust("HC0").se, np.linalg.norm(influence, axis=0), rtol=1e-6)
 
 
 def test_a_fit_on_an_edge_has_the_sandwich_of_the_model_there():
     d = sample().assign(k=lambda d: d.b + 2)
     edge, poisson = (gk.fit("k ~ x", d, family) for family in ["negative_binomial", "poisson"])
     assert edge.status == "boundary"
-    for arguments in [{}, {"type": "HC3"}, {"cluster": "id"}]:
+    for arguments in [{}, {"type": "HC3"}, {"type": "HC0", "cluster": "id"}]:
         assert_allclose(edge.robust(**arguments).se, poisson.robust(**arguments).se, rtol=1e-6)
 
 
@@ -243,16 +252,16 @@ def test_a_fit_on_an_edge_has_the_sandwich_of_the_model_there():
 def test_a_negative_two_way_variance_is_mended():
     m = gk.fit("w ~ x + g + z", sample())
     with pytest.warns(gk.GlmkitWarning, match="negative variance"):
-        mended = m.robust(cluster=["g", "z"])
+        mended = m.robust("HC0", cluster=["g", "z"])
     assert (mended.se > 0).all()
     assert np.linalg.eigvalsh(mended.vcov).min() > -1e-12
 
 
 def test_a_robust_fit_stays_robust():
     d = sample()
-    m = pickle.loads(pickle.dumps(gk.fit("b ~ x + g", d, "binomial").robust(cluster="id")))
+    m = pickle.loads(pickle.dumps(gk.fit("b ~ x + g", d, "binomial").robust("HC0", cluster="id")))
     assert f"clustered by id ({d.id.nunique()} clusters)" in str(m.summary())
-    want = gk.fit("b ~ x", d, "binomial").robust(cluster="id")
+    want = gk.fit("b ~ x", d, "binomial").robust("HC0", cluster="id")
     assert_allclose(m.update(". ~ . - g").se, want.se)
 
 

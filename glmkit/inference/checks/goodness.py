@@ -91,6 +91,8 @@ def _findings(model: Model, groups: int) -> Findings:
 
 def _why_none(model: Model) -> str | None:
     family = model.family
+    if model.objective.sampled:
+        return "its tests count cases, and sampling weights are not counts"
     if family.estimates_dispersion or not family.discrete:
         return (
             "the spread of the response is estimated from the same residuals, so their size says "

@@ -14,6 +14,7 @@ from glmkit.design.coefficients import Coefficients
 from glmkit.design.encoder import part_of
 from glmkit.design.likelihood import Block
 from glmkit.design.preparation import prepare
+from glmkit.design.sampling import with_sampling_weights
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.inference.effects.prediction import Predictor
@@ -77,6 +78,8 @@ class Freed:
         rows = shared.blocks.map(lambda block: block.origin)
         spec = replace(shared.spec, terms=tuple(roles))
         prepared = prepare(spec, rows, shared.family)
+        if shared.objective.sampled:
+            prepared = with_sampling_weights(prepared, declared=True)
         objective = type(shared.objective).of(prepared, Options(shared.information))
         if shared.status == "converged":
             objective = replace(objective, start=_embedded(shared, objective.coefficients))

@@ -1,0 +1,129 @@
+"""From the products of scores to a covariance, for sandwiches and survey designs alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.information import Covariance
+from glmkit.errors import LimitError, warn
+from glmkit.model import Model
+from glmkit.objectives.base import Units
+from glmkit.variances import leverage
+from glmkit.variances.clusters import Clusters, owners_of
+from glmkit.variances.degrees import Leverage, whitening
+from glmkit.variances.reduced_bias import Linearisation
+from glmkit.variances.scores import ParameterScores, ProjectedScores, Scores, SlotScores
+
+#: With more thresholds than this, a sandwich covers the other coefficients only.
+MAX_THRESHOLDS = 2_000
+MAX_CORRECTED_THRESHOLDS = 300
+#: The most rows × equations × parameters² for which leverages are found.
+MAX_WORK = 2e12
+
+#: Gives one matrix of products of scores, or three for two-way clusters.
+Meats: TypeAlias = Callable[[Scores | Units], list[Floats]]
+
+
+def plain_covariance(
+    model: Model, units: Units | None, meats: Meats, power: float = 0.0
+) -> Covariance:
+    """I⁻¹ M I⁻¹, with each row's score multiplied by (1 − leverage)^−power."""
+    own, size, lead = model.inverse.covariance(), len(model.params), _lead(model, MAX_THRESHOLDS)
+    if lead:
+        return _combined(
+            model, along(model, units, meats, np.eye(size - lead, size, lead), power), lead
+        )
+    halves = [
+        own.times(own.times(meat).T) / 2
+        for meat in meats(units or ParameterScores(SlotScores.of(model, power), size))
+    ]
+    return _combined(model, [half + half.T for half in halves], 0)
+
+
+def along(
+    model: Model, units: Units | None, meats: Meats, gradients: Floats, power: float = 0.0
+) -> list[Floats]:
+    """The same for linear functions of the parameters, whose gradients come one to a row."""
+    influences = model.inverse.solve(gradients.T).T if len(gradients) else gradients
+    if units:
+        return meats(units._replace(scores=units.scores @ influences.T))
+    directions = [model.likelihood.along(influence) for influence in influences]
+    return meats(ProjectedScores(SlotScores.of(model, power), len(directions), directions))
+
+
+def corrected(
+    model: Model,
+    units: Units | None,
+    ways: Sequence[Clusters],
+    power: float = 0.5,
+    lead: int | None = None,
+) -> dict[str, Any]:
+    """The fields of a `Sandwich` whose scores are multiplied by (I − leverage)^−power."""
+    size, rows = len(model.params), model.objective.rows
+    lead = _lead(model, MAX_CORRECTED_THRESHOLDS) if lead is None else lead
+    equations = 2 if model.family.latent else max(len(model.family.equations), 1)
+    if rows * equations * (size - lead) ** 2 > MAX_WORK:
+        raise LimitError(
+            f"The leverages of {rows:,} rows with {size - lead:,} coefficients are past the limit. "
+            'Absorb a factor with many levels, or use robust("HC1"), which needs none.'
+        )
+    coordinates = whitening(model, lead)
+    if units:
+        owners = [owners_of(units, way) for way in ways] or [np.arange(len(units.scores))]
+        batches = [leverage.of_units(units, coordinates, own) for own in owners]
+    else:
+        batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]
+    sums = [
+        Linearisation.of(own, power) for own in batches or [leverage.of_rows(model, coordinates)]
+    ]
+    root = coordinates[lead:]
+
+    def mapped(matrix: Floats) -> Floats:
+        return root @ (matrix + matrix.T) @ root.T / 2
+
+    leverages = (
+        Leverage(root @ root.T, mapped(way.noise), mapped(way.alone) if way.alone.any() else None)
+        for way in sums[:2]
+    )
+    fields = {"leverages": tuple(leverages), "linearisations": sums[:2], "coordinates": root}
+    return fields | {"covariance": _combined(model, [mapped(way.meat) for way in sums], lead)}
+
+
+def _lead(model: Model, most_thresholds: int) -> int:
+    """How many leading parameters, absorbed effects or thresholds, are too many to cover."""
+    leading = model.inverse.covariance().leading
+    lead = 0 if leading is None else len(leading.diagonal)
+    return lead if model.likelihood.lead or lead > most_thresholds else 0
+
+
+def added(matrices: list[Floats]) -> Floats:
+    """Pairs of rows that share both clusters are counted twice, so the crossing is taken off."""
+    return matrices[0] if len(matrices) == 1 else matrices[0] + matrices[1] - matrices[2]
+
+
+def _combined(model: Model, cores: list[Floats], lead: int) -> Covariance:
+    size = len(cores[0])
+    uncovered = np.vstack([np.full((lead, size), np.nan), np.eye(size)]) if lead else None
+    parts = [Covariance(core, uncovered, uncovered=lead) for core in cores]
+    first, variances = parts[0], model.coefficients.variances
+    if len(parts) == 1:
+        return first
+    core = added([part.core for part in parts])
+    if (variances(Covariance(-core, first.root)) > 1e-8 * variances(parts[2])).any():
+        warn(
+            "Two-way clustering gave a negative variance, as it can with few clusters, so the "
+            "covariance's negative eigenvalues are set to zero. Consider clustering one way."
+        )
+        # Measured against the one-way covariances, they do not depend on the columns' units.
+        sizes, axes = np.linalg.eigh(first.core + parts[1].core)
+        real = sizes > 1e-14 * sizes[-1]
+        root = axes[:, real] * np.sqrt(sizes[real])
+        whitened = np.linalg.pinv(root)
+        sizes, axes = np.linalg.eigh(whitened @ core @ whitened.T)
+        core = (root @ axes * np.maximum(sizes, 0)) @ (root @ axes).T
+    return replace(first, core=core)
