@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,12 @@ def loadings_in(eta: Predictors) -> Floats:
 def triangular(root: Floats) -> Floats:
     """The lower triangular L with LL′ = root @ root′."""
     return np.asarray(np.linalg.qr(root.T, mode="r")).T
+
+
+def with_loadings_times(eta: Predictors, factors: Any) -> Predictors:
+    """With each effect's loading multiplied: by zero, if the effect is known."""
+    scaled = {loading(k).part: values for k, values in enumerate(loadings_in(eta) * factors)}
+    return eta._replace(named={**eta.named, **scaled})
 
 
 class Grouping(NamedTuple):
@@ -125,10 +131,20 @@ class Components:
     def dispersion(self, params: Floats) -> float:
         return math.exp(params[-1] / self.dispersion_unit) if self.dispersion_unit else 1.0
 
-    def covariance(self, params: Floats) -> Floats:
-        """Of the effects of the user's columns."""
-        root = self.basis @ self.root(params)
-        return np.asarray(root @ root.T)
+    @cached_property
+    def _named(self) -> dict[str, tuple[int, ...]]:
+        named: dict[str, tuple[int, ...]] = {}
+        for grouping, span in zip(self.groupings, self.spans, strict=True):
+            effects = list(enumerate(grouping.effects, span.start))
+            named |= {f"sd({name}|{grouping.name})": (i,) for i, name in effects}
+            for (i, first), (j, second) in combinations(effects, 2):
+                if self.blocks[i] == self.blocks[j]:
+                    named[f"cor({first},{second}|{grouping.name})"] = i, j
+        return named
+
+    def effects_of(self, name: str) -> tuple[int, ...]:
+        """The effect of a standard deviation, the two of a correlation, or none."""
+        return self._named.get(name, ())
 
     def reported(self, params: Floats, *, sigma: bool) -> Iterator[tuple[str, float, Floats]]:
         """Each standard deviation and correlation, and then σ or φ: its name, value and gradient.
@@ -148,20 +164,16 @@ class Components:
             halves = (self.basis[a, rows] * root[b, columns] for a, b in [(i, j), (j, i)])
             return np.asarray(sum(halves))
 
-        for grouping, span in zip(self.groupings, self.spans, strict=True):
-            effects = list(enumerate(grouping.effects, span.start))
-            for i, name in effects:
-                gradient = padded(slope(i, i) / (2 * sd[i] or 1), sd[i] > 0)
-                yield f"sd({name}|{grouping.name})", float(sd[i]), gradient
-            for (i, first), (j, second) in combinations(effects, 2):
-                if self.blocks[i] != self.blocks[j]:
-                    continue
-                with np.errstate(all="ignore"):
-                    value = float(root[i] @ root[j] / sd[i] / sd[j])
-                    spread = slope(i, i) / sd[i] ** 2 + slope(j, j) / sd[j] ** 2
-                    gradient = slope(i, j) / sd[i] / sd[j] - value * spread / 2
-                value = value if (inside := abs(value) < 1 - 1e-14) else float(np.sign(value))
-                yield f"cor({first},{second}|{grouping.name})", value, padded(gradient, inside)
+        for name, (i, *other) in self._named.items():
+            if not other:
+                yield name, float(sd[i]), padded(slope(i, i) / (2 * sd[i] or 1), sd[i] > 0)
+                continue
+            with np.errstate(all="ignore"):
+                value = float(root[i] @ root[j := other[0]] / sd[i] / sd[j])
+                spread = slope(i, i) / sd[i] ** 2 + slope(j, j) / sd[j] ** 2
+                gradient = slope(i, j) / sd[i] / sd[j] - value * spread / 2
+            inside = abs(value) < 1 - 1e-14
+            yield name, value if inside else float(np.sign(value)), padded(gradient, inside)
         if self.dispersion_unit:
             power = 0.5 if sigma else 1.0
             value, gradient = self.dispersion(params) ** power, np.zeros(len(params))

@@ -38,16 +38,10 @@ class LinearMixed(RandomEffects):
         """The integral is exact. The size of a typical predictor is that of the residuals."""
         sums, components = self.sums, self.components
         sums.require_estimable(self.likelihood.family.response_name, self.nobs)
-        encoder = replace(self.encoder, random=replace(components, dispersion_unit=sums.spread))
-        reporting = encoder.arrange()
-        likelihood = replace(self.likelihood, layout=reporting.layout)
-        self.workspace.likelihood = likelihood
-        return replace(
-            self,
-            coefficients=replace(self.coefficients, encoder=encoder, reporting=reporting),
-            likelihood=likelihood,
-            reml=options.method == "reml",
-        )
+        components = replace(components, dispersion_unit=sums.spread)
+        objective = self.with_components(components, reml=options.method == "reml")
+        self.workspace.likelihood = objective.likelihood
+        return objective
 
     @property
     def unit(self) -> float:

@@ -13,19 +13,22 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
-from glmkit.design.components import loadings_in, triangular
+from glmkit.design.components import Components, loadings_in, triangular
+from glmkit.design.coefficients import Coefficients
+from glmkit.design.pieces import Dense
+from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.design.information import Inverse
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.preparation import Prepared
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Family
-from glmkit.families.slots import Predictors
+from glmkit.families.slots import SHARED, Predictors
 from glmkit.formula import Spec
 from glmkit.frames.threads import holding_threads_for
-from glmkit.objectives.base import MAX_DESIGN, Options, Units
+from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
 from glmkit.objectives.mixed.integrated import Integrated
-from glmkit.objectives.mixed.modes import NoMode
+from glmkit.objectives.mixed.modes import NoMode, dot
 from glmkit.objectives.mixed.preparation import require_identified, with_random_terms
 from glmkit.objectives.mixed.starts import rescaled_root
 from glmkit.objectives.mixed.statistics import MixedStatistics
@@ -60,7 +63,7 @@ class MixedSolution(Solution):
 class RandomEffects(Integrated):
     name = "random effects"
     advice = "Use residuals(), plot.diagnostics() and plot.random() to check the fit."
-    capabilities = frozenset(["resampling"])
+    capabilities = frozenset(["simulation", "resampling"])
 
     #: For each grouping, each level's code in each of its variables.
     members: Sequence[Ints]
@@ -147,11 +150,12 @@ class RandomEffects(Integrated):
         space.passes = progress(count(), "fit")
         try:
             with holding_threads_for(self.rows):
-                if near is not None:
-                    problem = replace(problem, start=self._off_zero(near.params))
-                    near = None if (problem.start != near.params).any() else near
-                elif not self.start[self.components.positions].any():
-                    problem = replace(problem, start=problem.first_guess())
+                start = self.start if near is None else near.params
+                if near is None and not start[self.components.positions].any():
+                    start = problem.first_guess()
+                problem = replace(problem, start=self._off_zero(start))
+                if near and (near.problem.workspace is not space or len(near.tight)):  # type: ignore[attr-defined]
+                    near = None
                 found = problem.climb(restriction, near)
                 return problem._at_rest(found, restriction)
         finally:
@@ -259,20 +263,59 @@ class RandomEffects(Integrated):
         fields = found.iterations, found.last_information, found.held, tight, found.separation
         return MixedSolution(problem, point, *fields)
 
+    @np.errstate(all="ignore")
+    def posterior(self, params: Floats) -> Posterior:
+        kept = self.workspace.kept
+        if "posterior" not in kept or (kept["posterior"][0] != params).any():
+            kept["posterior"] = params, Posterior.of(self.modes(params), self.members)
+        return cast(Posterior, kept["posterior"][1])
+
     def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
         """Given the modes of the effects."""
-        modes, plain = self.modes(params), self.likelihood.at(params)
-        rows = modes.rows
-        effects = rows.groupings.split(rows.as_numbered(modes.effects))
-        owners = np.repeat(range(len(rows.groupings.widths)), rows.groupings.widths)
+        posterior, plain = self.posterior(params), self.likelihood.at(params)
+        return lambda block: posterior.given(plain(block), [group.codes for group in block.groups])
 
-        def given_modes(block: Block) -> Predictors:
-            eta = plain(block)
-            each = zip(loadings_in(eta), effects, owners, strict=True)
-            shift = sum(a * u[block.groups[j].codes] for a, u, j in each)
-            return eta._replace(shared=eta.shared + shift)
+    def drawn_predictors(
+        self, params: Floats, rng: np.random.Generator
+    ) -> Callable[[Block], Predictors]:
+        plain, each = self.likelihood.at(params), self.components.groupings
+        effects = [rng.standard_normal((len(g.effects), g.levels)) for g in each]
 
-        return given_modes
+        def given_draws(block: Block) -> Predictors:
+            own = np.vstack([u[:, g.codes] for u, g in zip(effects, block.groups, strict=True)])
+            return (eta := plain(block)).shifted({SHARED: dot(loadings_in(eta), own)})
+
+        return given_draws
+
+    def nearest_maximum(self, restriction: Restriction | None = None) -> Solution:
+        return self.solve(restriction)
+
+    def comparable(self, others: Sequence[Objective]) -> Self:
+        """REML compares only fits with the same fixed part, and an approximation only its like."""
+        mixed = [other for other in others if isinstance(other, RandomEffects)]
+        if self.reml:
+            names = self.coefficients.names
+            alike = [other.reml and other.coefficients.names.equals(names) for other in mixed]
+            return self if others and sum(alike) == len(others) else replace(self, reml=False)
+        mixed.append(self)
+        points = min((each.points for each in mixed if not each.accurate), default=None)
+        if points is None or (points == self.points and not self.accurate):
+            return self
+        return replace(self, points=points, accurate=False, choosing=False)
+
+    def with_components(self, components: Components, **changes: Any) -> Self:
+        encoder = replace(self.encoder, random=components)
+        coefficients = Coefficients(encoder, reporting := encoder.arrange())
+        likelihood = replace(self.likelihood, layout=reporting.layout)
+        return replace(self, coefficients=coefficients, likelihood=likelihood, **changes)
+
+    def rotated(self, rotation: Floats) -> Self:
+        def turned(block: Block) -> Block:
+            *others, z = block.pieces
+            return block._replace(pieces=[*others, Dense(z.times(rotation.T))])
+
+        components = replace(self.components, basis=self.components.basis @ rotation)
+        return self.with_components(components, blocks=self.blocks.map(turned))
 
     def units(self, solution: Solution) -> Units:
         if not self.workspace.groupings.nested:

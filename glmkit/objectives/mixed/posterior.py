@@ -8,7 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Bools, Floats, Ints
+from glmkit.design.components import loadings_in, with_loadings_times
+from glmkit.families.slots import SHARED, Predictors
 from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.modes import Joint, Modes, dot
 from glmkit.objectives.mixed.precision import factoriser
@@ -68,6 +70,16 @@ class Posterior:
     def index(self, codes: Sequence[Ints]) -> Ints:
         """The positions of some rows' effects. A group that was not seen has those of the first."""
         return Groupings([own.clip(0) for own in codes], self.levels, self.widths).index
+
+    def seen(self, codes: Sequence[Ints]) -> Bools:
+        """Which of some rows' effects belong to groups that were seen."""
+        return np.repeat([own >= 0 for own in codes], self.widths, axis=0)
+
+    def given(self, eta: Predictors, codes: Sequence[Ints]) -> Predictors:
+        """With the modes added in. Only the effects of groups that were not seen stay random."""
+        seen = self.seen(codes)
+        shift = dot(loadings_in(eta) * seen, self.modes[self.index(codes)])
+        return with_loadings_times(eta, ~seen).shifted({SHARED: shift})
 
     def variances(self, codes: Sequence[Ints], loadings: Floats) -> Floats:
         """Of a′u for some rows, whose loadings a are zero for groups that were not seen.

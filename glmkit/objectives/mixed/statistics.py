@@ -46,9 +46,7 @@ class MixedStatistics(Statistics):
 
     @cached_property
     def posterior(self) -> Posterior | None:
-        with np.errstate(all="ignore"):
-            modes = self._objective.modes(self._solution.params)
-            return Posterior.of(modes, self._objective.members)
+        return self._objective.posterior(self._solution.params)
 
     @cached_property
     def description(self) -> Description:
@@ -87,7 +85,11 @@ class MixedStatistics(Statistics):
 
         totals = objective.blocks.sum(variances)
         names = [grouping.name for grouping in objective.components.groupings]
-        return {"icc": dict(zip(names, (totals / totals.sum()).tolist(), strict=False))}
+        shares = dict(zip(names, (totals / totals.sum()).tolist(), strict=False))
+        # Fits whose likelihoods are of different kinds cannot be compared. An exact one has none.
+        kind = "" if objective.accurate or self._family.least_squares else str(objective.points)
+        kind = " ".join(["REML", *objective.coefficients.names]) if objective.reml else kind
+        return {"icc": shares, "likelihood": kind}
 
     def _own_variance(self, eta: Predictors) -> Any:
         family = self._family
