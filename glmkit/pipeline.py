@@ -24,6 +24,7 @@ from glmkit.objectives.mixed.objective import RandomEffects
 from glmkit.objectives.rows import IndependentRows
 from glmkit.solve.penalties import Firth
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.satterthwaite import Satterthwaite
 from glmkit.variances.survey import Sample
 
 #: A call that asks for none of these has independent rows.
@@ -70,6 +71,8 @@ def estimate(
     solution = objective.solve(finish=information)
     # A mean on the edge of its range has no variance, so its expected information is infinite.
     model = Model.of(solution, "observed" if solution.rows_on_edge else information, method)
+    if (slopes := objective.covariance_slopes(solution)) is not None:
+        model = replace(model, variance=Satterthwaite.of_model(model, slopes))
     if isinstance(design, Sample):
         return replace(model, variance=design.apply(model))
     cluster = None if design else model.objective.clusters_needed(solution, model.stats.dispersion)

@@ -28,7 +28,7 @@ def anovas(*tests):
     return {f"anova {kind} {test}" for kind in (1, 2, 3) for test in tests}
 
 
-RARE = {"hazard_ratios", "qic", "correlation", "parallel_test"}
+RARE = {"random_effects", "hazard_ratios", "qic", "correlation", "parallel_test"}
 CONTINUOUS = RARE
 COUNTS = RARE | anovas("f")
 BINARY = COUNTS | {"predict prediction"}
@@ -39,6 +39,7 @@ WALD_ONLY = anovas("lrt", "f", "score")
 NO_TERMS = {"margins", "means", "vif"}
 RESAMPLING = {"bootstrap case", "bootstrap parametric"}
 DEPENDENT = RESAMPLING | {"simulate", "influence", "dfbetas", "goodness_of_fit"}
+GROUPED = {"influence", "dfbetas", "goodness_of_fit"}
 REFUSED_BY_FAMILY = {
     **dict.fromkeys(["gaussian", "gamma", "inverse_gaussian"], CONTINUOUS),
     **dict.fromkeys(["poisson", "negative_binomial", "lognormal", "loglogistic"], COUNTS),
@@ -69,6 +70,10 @@ def plain(name):
     variant = next(variant for variant in VARIANTS if variant.family.name == name)
     family = gk.tweedie(1.5) if name == "tweedie" else name
     return kind(variant.formula, family, REFUSED_BY_FAMILY[name])
+
+
+def mixed(formula, family, refused, status="converged", **arguments):
+    return kind(formula, family, refused - {"random_effects"} | GROUPED, status, **arguments)
 
 
 def clustered(data=DATA, **more):
@@ -108,6 +113,15 @@ KINDS = {
         (BINARY | DEPENDENT | WALD_ONLY) - {"qic", "correlation"},
         correlation=gk.exchangeable("id"),
     ),
+    "linear mixed": mixed(
+        "I(amount + id %% 3 + x * (id %% 2)) ~ x + g + (x | id)", "gaussian", CONTINUOUS
+    ),
+    "crossed": mixed(
+        "I(count + id %% 3 + 2 * (repeats > 1)) ~ x + g + (1 | id) + (1 | low)",
+        "poisson",
+        COUNTS | {"robust", "bootstrap case"},
+    ),
+    "ordinal mixed": mixed("I(grade + id %% 2) ~ x + g + (1 | id)", "cumulative", ORDINAL),
     "159 thresholds": kind("amount ~ x + g", "cumulative", NOMINAL),
 }
 

@@ -67,6 +67,20 @@ def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
             "standard errors and Wald results are only a rough guide, and likelihood-ratio "
             "p-values are approximate. Prefer profile or bootstrap intervals."
         )
+    if (random := model.encoder.random) and not random.root(model.params).diagonal().all():
+        values = {
+            name: value for name, (value, _) in model.ancillary.items() if random.effects_of(name)
+        }
+        named = [
+            f"{name} is {value:g}"
+            for name, value in values.items()
+            if abs(value) == (name[0] == "c")
+        ]
+        edge = ", and ".join(named) or "one random effect is a combination of the others"
+        notes.append(
+            f"Boundary: {edge}. This is the maximum, and is common with few groups. "
+            "confint(terms=...) gives the values that the data allow."
+        )
     has_residuals = stats.estimates_dispersion and stats.has_deviance and stats.df_residual > 0
     if has_residuals and stats.dispersion * stats.df_residual <= _ROUNDING * stats.null_deviance:
         notes.append(

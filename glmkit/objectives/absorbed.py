@@ -43,7 +43,7 @@ _NOISY = 0.08
 class AbsorbedFactors(RowSum, Objective):
     name = "absorbed factors"
     advice = "Use robust(cluster=...), or write them as factor() terms."
-    capabilities = frozenset(["independent rows"])
+    capabilities = frozenset(["independent rows", "simulation"])
 
     likelihood: AbsorbedLikelihood
     #: The number of effects that other effects can stand in for.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -28,9 +28,12 @@ from glmkit.solve.rows import RowSum
 #: The most numbers in a design that is held whole.
 MAX_DESIGN = 400_000_000
 
-Capability: TypeAlias = Literal["independent rows", "resampling", "penalties", "partitions"]
+Capability: TypeAlias = Literal[
+    "independent rows", "simulation", "resampling", "penalties", "partitions"
+]
 _LACKING: Mapping[Capability, str] = {
     "independent rows": "{what} treats rows as independent, and with {name} they are not. {advice}",
+    "simulation": "{what} treats rows as independent, and with {name} they are not. {advice}",
     "resampling": "{what} is not available with {name}. {advice}",
     "penalties": "{what} is not available with {name}.",
     "partitions": "{what} with {name} needs the rows in memory, because a group's rows may lie in "
@@ -154,6 +157,25 @@ class Objective(Problem):
     def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
         """Gives the predictors of the rows fitted, which may have more than new rows do."""
         return self.likelihood.at(params)
+
+    def drawn_predictors(
+        self, params: Floats, rng: np.random.Generator
+    ) -> Callable[[Block], Predictors]:
+        """The predictors of a new study of the same rows, with any random effects drawn afresh."""
+        return self.predictors(params)
+
+    def nearest_maximum(self, restriction: Restriction | None = None) -> Solution:
+        """From `start`, with no search for other peaks."""
+        return maximise(self, restriction)
+
+    def comparable(self, others: Sequence[Objective]) -> Self:
+        """The objective whose maximum a likelihood ratio can set against those of the others or,
+        if there are none, against its own restrictions."""
+        return self
+
+    def rotated(self, rotation: Floats) -> Self:
+        """The same model, with the working columns of any random effects times a rotation."""
+        return self
 
     def units(self, solution: Solution) -> Units | None:
         """None if every row is a unit of its own."""

@@ -17,7 +17,9 @@ from glmkit.solve.rows import RowSum
 @dataclass(frozen=True, kw_only=True)
 class IndependentRows(RowSum, Objective):
     name = "independent rows"
-    capabilities = frozenset(["independent rows", "resampling", "penalties", "partitions"])
+    capabilities = frozenset(
+        ["independent rows", "simulation", "resampling", "penalties", "partitions"]
+    )
 
     @classmethod
     def of(cls, prepared: Prepared, options: Options) -> Self:

@@ -45,7 +45,10 @@ def _finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
         if by_panel and grid.by.name:
             ax.set_title(titles[k])
-    page.caption(f"At {_settings(grid.held)}" if grid.held else "")
+    caption = ", ".join(
+        filter(None, [f"at {_settings(grid.held)}" if grid.held else "", grid.note])
+    )
+    page.caption(caption[:1].upper() + caption[1:])
     return page.drawn
 
 

@@ -16,7 +16,14 @@ _NAMED = 40
 _MOST_POINTS = 500
 
 
-def caterpillars(ax: Any, effects: Mapping[tuple[str, str], pd.DataFrame], z: float, caption: str, *, labels: bool) -> Any:
+def caterpillars(
+    ax: Any,
+    effects: Mapping[tuple[str, str], pd.DataFrame],
+    z: float,
+    caption: str,
+    *,
+    labels: bool,
+) -> Any:
     """A panel for each grouping and term, from its `estimate` and `std_error` by level."""
     most = _NAMED if labels else 0
     named = max((len(table) for table in effects.values() if len(table) <= most), default=0)

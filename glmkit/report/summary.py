@@ -31,6 +31,7 @@ class FitStatistics:
     aic: float | None = None
     bic: float | None = None  # shown in comparisons only
     qic: float | None = None
+    reml: float | None = None  # −2 × the restricted log-likelihood
     iterations: int | None = None
     dropped: Mapping[str, int] | None = None  # rows by reason
     sigma: float | None = None
@@ -68,12 +69,14 @@ class Summary(Document):
         statistic: Literal["z", "t"],
         statistics: FitStatistics,
         notes: Sequence[str],
+        random: Sequence[Block] = (),
     ) -> None:
         blocks: list[Block] = [Heading(title), _call(call)]
         if equations:
             blocks.append(Lines(equations))
         if direction:
             blocks.append(Note(direction))
+        blocks += random
         tables = [_table(section, statistic) for section in sections if len(section.frame)]
         last_legend = max((i for i, table in enumerate(tables) if table.legend), default=None)
         blocks += [t if i == last_legend else replace(t, legend="") for i, t in enumerate(tables)]
@@ -92,6 +95,7 @@ def brief(
     statistics: FitStatistics,
     notes: Sequence[str],
     event: str | None = None,
+    random: Sequence[Block] = (),
 ) -> Document:
     """The estimates and the main fit statistics: what a bare fit shows. R: `print.glm`."""
     fold = Fold(len(coef))
@@ -100,6 +104,7 @@ def brief(
     blocks: list[Block] = [Heading(title), _call(call)]
     if event:
         blocks.append(Lines([f"Event: {event}"]))
+    blocks += random
     if rows:
         blocks.append(Table(["", "Estimate"], fold.marked(rows), title="Coefficients:"))
     if lines := [*_likelihood(statistics), *_rows(statistics)]:
@@ -178,6 +183,7 @@ def _likelihood(fit: FitStatistics) -> Iterator[str]:
     df_width = max((len(numbers.count(df or 0)) for _, _, df in given), default=0)
     for (name, _, df), cell in zip(given, cells, strict=True):
         yield f"{name:>8} deviance: {cell:>{max(map(len, cells))}}{_on(df, df_width)}"
+    yield from _labelled({"REML criterion": fit.reml}, 5)
     yield from _labelled({"Log-likelihood": fit.loglik, "AIC": fit.aic, "QIC": fit.qic}, 5)
 
 

@@ -114,7 +114,7 @@ class Checks(Attributes):
     @property
     def plot(self) -> Plots:
         """The plots, as in `m.plot.effect("x")`: `diagnostics`, `influence`, `calibration`,
-        `effect`, `latent`, `survival`, `coef`, `profile` and `parallel`."""
+        `effect`, `latent`, `survival`, `coef`, `profile`, `parallel` and `random`."""
         from glmkit.result.plots import Plots
 
         return Plots(self._model)

@@ -26,7 +26,8 @@ class Intervals(Attributes):
         Profile limits are the roots of 2(ℓ̂ − ℓ(b)) / φ = z², with t for z where the dispersion φ
         is estimated. They are one-sided under separation, and penalised for a Firth fit.
         `method="wald"` gives b ± z × se, as do robust and GEE fits. `terms` names the
-        coefficients or terms wanted. More than 100 thresholds at a time get Wald limits.
+        coefficients, terms or rows of `ancillary` wanted. More than 100 thresholds at a time get
+        Wald limits.
 
         >>> import glmkit as gk
         >>> m = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")

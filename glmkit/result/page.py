@@ -66,6 +66,10 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
         yield Section("Terms", [_table("Tests of the terms", fit.drop1)])
     yield Section("Predictions", list(_predictions(plot, model, names)))
 
+    if model.spec.random:
+        # A level may name a person.
+        yield Section("Groups", [_figure("The random effects", plot.random, labels=False)])
+
     checks = [_table("Tests of fit", fit.goodness_of_fit)]
     checks.append(_table("Discrimination", partial(_discrimination, fit)))
     if names and (has_outcomes(family) or family.moments):

@@ -14,13 +14,14 @@ from glmkit.families.slots import SHARED
 from glmkit.inference.checks import diagnostics
 from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_by_location
 from glmkit.inference.effects import settings
+from glmkit.inference.effects.random import KINDS, effects_table
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
 from glmkit.inference.effects.variables import in_terms
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
-from glmkit.report import plot_checks, plot_coefficients, plot_effects
+from glmkit.report import plot_checks, plot_coefficients, plot_effects, plot_random
 from glmkit.result.summaries import in_basis
 
 Terms = str | Iterable[str] | None
@@ -63,6 +64,7 @@ class Plots:
             points, trend = (t.assign(fitted=t["fitted"] - centre) for t in (points, trend))
         elif family.categories:
             fitted = "Mean category, from 0" if family.ordered else "1 − P(first category)"
+        fitted += f", {KINDS['conditional']}" * bool(model.spec.random)
         has_cases = "independent rows" in model.objective.capabilities
         cases = diagnostics.influence_points(model, seed) if has_cases else None
         return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
@@ -88,6 +90,7 @@ class Plots:
         curves = diagnostics.calibration(self._model, groups, level)
         quantity = f"{'rate of' if models_rates(self._model) else 'mean'} {family.response_name}"
         quantity = self._of_event("proportion") if has_outcomes(family) else quantity
+        quantity += f", {KINDS['average']}" * bool(self._model.spec.random)
         titles = [f"{self._categories().name} = {level}" for level in family.classes]
         return plot_checks.calibration(ax, curves, titles, quantity)
 
@@ -177,7 +180,7 @@ class Plots:
         The area of each slice is the probability of its category.
         """
         model, chosen = self._model, self._grid(variable, by, at)
-        grid = _filled(chosen)
+        grid = replace(_filled(chosen), random=chosen.random and "zero")
         distributions = settings.latent_distributions(model, grid)
         assert model.family.latent
         link, categories, marked = model.family.latent.link, self._categories(), chosen.along.values
@@ -256,7 +259,9 @@ class Plots:
         In R: `plot(profile(m))`.
         """
         model, names = self._model, self._names(terms, MAX_GROUPS)
-        absolute = model.method == "ml" and not model.family.estimates_dispersion
+        if model.variance.model_based and model.variance.shows_df:
+            raise GlmkitError("This model's limits are t limits, not a profile's. Use plot.coef().")
+        absolute = model.method == "ml" and not model.stats.estimates_dispersion
         top, curves = model.stats.loglik if absolute else 0.0, {}
         for name in names:
             values, falls = profile_curve(model, model.coefficients.position(name))
@@ -266,6 +271,28 @@ class Plots:
         quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
         direction = model.stats.description.direction
         return plot_coefficients.profiles(ax, curves, limits, cutoff, quantity, direction)
+
+    def random(
+        self, group: str | None = None, *, labels: bool = True, level: float = 0.95, ax: Any = None
+    ) -> Any:
+        """Each level's random effects in order, with intervals: for every grouping, or one `group`.
+
+        Many levels, or any with `labels=False`, are drawn against normal quantiles, where normal
+        effects lie on a line.
+        In R: `lattice::dotplot(ranef(m))` and `qqmath(ranef(m))`.
+        """
+        table = effects_table(self._model)
+        if group is not None:
+            require_choice("group", group, table.index.unique("group"))
+            table = table.loc[[group]]
+        panels: Any = table.groupby(level=["group", "term"], sort=False)
+        effects = {key: own.droplevel(["group", "term"]) for key, own in panels}
+        if len(effects) > MAX_GROUPS:
+            raise LimitError(f"The plot has room for {MAX_GROUPS} effects. Plot random_effects().")
+        caption = f"Conditional modes, with {100 * level:g}% intervals"
+        return plot_random.caterpillars(
+            ax, effects, float(critical_value(level)), caption, labels=labels
+        )
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""

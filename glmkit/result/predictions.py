@@ -9,6 +9,7 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.frames import read_frame
+from glmkit.inference.effects.random import labelled
 from glmkit.result.attributes import Attributes
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.survey import Survey
@@ -23,6 +24,7 @@ class Predictions(Attributes):
         *,
         level: float = 0.95,
         at: Any = None,
+        random: str = "conditional",
     ) -> Any:
         """Predict the rows fitted, or every row of `newdata`, with NaN where a value is missing.
 
@@ -30,6 +32,8 @@ class Predictions(Attributes):
         models add `"cumulative"`, `"class"` and `"mean"`. Survival models add `"quantile"` and
         `"survival"`, with the probabilities or times as `at`. With `interval="confidence"` or
         `"prediction"` the columns are `estimate`, `std_error`, `conf_low` and `conf_high`.
+        A mixed model uses each group's effects, and averages over those of a group that it has not
+        seen. `random="average"` averages for every row, and `"zero"` sets the effects to 0.
         In R: `predict(m, newdata, type = "response")`.
 
         >>> import glmkit as gk
@@ -43,7 +47,7 @@ class Predictions(Attributes):
         model = self._model if newdata is None else self._estimates
         columns = model.spec.predictor_columns
         data = None if newdata is None else read_frame(newdata).with_columns(columns)
-        return predict(model, data, type, interval, level, at)
+        return predict(model, data, type, interval, level, at, random)
 
     def margins(
         self,
@@ -68,7 +72,7 @@ class Predictions(Attributes):
         """
         from glmkit.inference.effects.margins import margins
 
-        return margins(self._model, variables, at, type, times, level)
+        return labelled(self._model, margins(self._model, variables, at, type, times, level))
 
     def means(
         self,
@@ -97,7 +101,8 @@ class Predictions(Attributes):
         """
         from glmkit.inference.effects.margins import means
 
-        return means(self._model, variable, at, contrast, pairwise, type, times, level)
+        table = means(self._model, variable, at, contrast, pairwise, type, times, level)
+        return labelled(self._model, table)
 
     def robust(self, type: str | None = None, cluster: Any = None, lags: int | None = None) -> Self:
         """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.

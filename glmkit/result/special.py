@@ -1,4 +1,4 @@
-"""What only GEE and survival fits have."""
+"""What only mixed, GEE and survival fits have."""
 
 from __future__ import annotations
 
@@ -7,11 +7,23 @@ from typing import Any
 import pandas as pd
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.effects.random import effects_table
 from glmkit.result.attributes import Attributes
 from glmkit.result.summaries import hazard_ratios
 
 
 class Special(Attributes):
+    def random_effects(self) -> pd.DataFrame:
+        """Each group's effects: their conditional mode as `estimate`, and their conditional
+        standard deviation as `std_error`, by group, level and term. In R: `lme4::ranef(m)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("rating ~ temp + (1 | judge)", gk.datasets.load("wine"), "cumulative")
+        >>> m.random_effects().loc["judge", "7", "(Intercept)"].round(1).tolist()
+        [-1.5, 0.5]
+        """
+        return effects_table(self._estimates)
+
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """exp(−β / scale) for each slope of an exponential or Weibull fit, laid out as in `tidy`.
 

@@ -24,6 +24,7 @@ from glmkit.report.document import Document
 from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
 from glmkit.report.tests import INFINITE_NOTE
 from glmkit.result.intervals import Intervals
+from glmkit.result.random import random_blocks
 
 _BASIS = re.compile(r"(\w+::)?(ns|bs|poly)\(")
 _BASIS_NOTE = (
@@ -88,6 +89,7 @@ class Summaries(Intervals):
             "z" if math.isinf(model.variance.df) else "t",
             _statistics(model),
             [*description.notes, *_method_notes(model, exponentiate), *remarks],
+            list(random_blocks(model)),
         )
 
     def _call(self) -> str:
@@ -105,9 +107,13 @@ class Summaries(Intervals):
             aic=self.aic if model.stats.has_likelihood else None,
             dropped=model.spec.dropped,
         )
+        if model.spec.random:
+            statistics = replace(_statistics(model), iterations=None)
         notes = status_notes(model)
         title, event = model.stats.description.title, model.stats.description.event
-        return brief(self._call(), title, self.coef, statistics, notes, event)
+        return brief(
+            self._call(), title, self.coef, statistics, notes, event, list(random_blocks(model))
+        )
 
     def __repr__(self) -> str:
         return repr(self._brief())
@@ -173,8 +179,10 @@ def _sections(
         yield section("Spline and polynomial coefficients", basis, None)
     if family.ordered:
         yield CoefficientSection("Thresholds", table[thresholds], tests=False)
-    if model.ancillary:
-        own = model.ancillary_table()
+    shown = [constant.name for constant in family.ancillary]
+    shown += ["dispersion"] * ("dispersion" in model.ancillary)
+    if shown:
+        own = model.ancillary_table().loc[shown]
         frame = wald_table(own["estimate"].to_numpy(), own["std_error"].to_numpy(), own.index, 0.95)
         yield CoefficientSection("Distribution", frame.assign(statistic=np.nan), tests=False)
 
@@ -193,6 +201,13 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
 
 def _statistics(model: Estimates) -> FitStatistics:
     family = model.family
+    if model.spec.random:
+        stats = model.stats
+        given: dict[str, Any] = (
+            {"reml": stats.deviance} if model.method == "reml" else {"loglik": stats.loglik}
+        )
+        given |= {"aic": stats.criterion(2), "bic": stats.criterion(math.log(stats.nobs))}
+        return FitStatistics(**given, nobs=stats.nobs, dropped=model.spec.dropped)
     fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
     if family.moments and not family.least_squares:
         fields |= {"dispersion": model.stats.dispersion, "dispersion_label": family.name}
@@ -215,6 +230,8 @@ def _method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
     stats = model.stats
     if exponentiate:
         caution = " In this model exp(Estimate) is not a ratio of odds."
+        if model.spec.random and not model.family.least_squares:
+            yield "A ratio compares rows whose groups have the same effects. means() averages."
         yield "The limits are Wald limits." + ("" if stats.description.ratio else caution)
         yield from _ratio_notes(model)
         if np.isinf(model.coef).any():
@@ -231,7 +248,9 @@ def _method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
         )
     if not model.variance.model_based:
         yield f"Standard errors: {model.variance.description}."
-    elif model.information != model.family.default_information:
+    elif model.variance.shows_df:
+        yield "The t tests have Satterthwaite's degrees of freedom."
+    elif model.information != model.family.default_information and not model.spec.random:
         yield f"Standard errors: {model.information} information."
 
 
@@ -265,6 +284,11 @@ def compare(
         notes.append(
             "These fits model different responses or rows, so their deviances, log-likelihoods, "
             "AIC and BIC cannot be compared."
+        )
+    elif len({m.stats.extras.get("likelihood", "") for m in models}) > 1:
+        notes.append(
+            "These log-likelihoods, AIC and BIC cannot be compared: REML needs the same fixed "
+            "effects, and an approximation its like. Refit with method='ml' or one quadrature=."
         )
     labels_by_note: dict[str, list[str]] = {}
     for label, model in zip(fits, models, strict=True):

@@ -13,6 +13,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.design.coefficients import Coefficients
+from glmkit.design.components import Components
 from glmkit.design.encoder import Encoder
 from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Likelihood
@@ -59,6 +60,10 @@ def written(
     if lead and not groups:
         spec = unable_to_predict(spec, "The model was saved with groups=False, so has no effects.")
         design, rest, lead = design.without_effects(), _slopes(rest), 0
+    statistics = model.stats.saved()
+    if spec.random and not groups:
+        factors = {key: factor for key, factor in spec.factors.items() if key in spec.steps}
+        spec, statistics["posterior"] = replace(spec, factors=factors, grouping_steps={}), None
     likelihood = replace(rest.likelihood, family=_APART, layout=_APART)
     table = zip(model.coefficients.names, model.coef, model.se, strict=True)
     given = [(name, value) for name, value in arguments.items() if name != "env"]
@@ -66,11 +71,12 @@ def written(
         "family": model.family,
         "arguments": {k: v if _is_portable(k, v) else None for k, v in given},
         "estimator": estimator,
-        "statistics": model.stats.saved(),
+        "statistics": statistics,
         "remembered": _remembered(model) if complete else {},
         "spec": spec,
         "design": design,
         "effects": lead,
+        "random": model.encoder.random,
         "model": replace(
             rest, coefficients=_APART, likelihood=likelihood, stats=_APART, fitted=None
         ),
@@ -97,7 +103,9 @@ def read(document: Mapping[str, Any], env: Any) -> tuple[Model, dict[str, Any], 
     try:
         saved = decode(dict(document))
         rest, spec, family = saved["model"], saved["spec"].bind(env), saved["family"]
-        coefficients = coefficients_of(spec, family, saved["design"], saved["effects"])
+        coefficients = coefficients_of(
+            spec, family, saved["design"], saved["effects"], saved.get("random")
+        )
         likelihood = replace(rest.likelihood, family=family, layout=coefficients.reporting.layout)
         stats = Statistics.known(saved["statistics"])
         model = replace(rest, coefficients=coefficients, likelihood=likelihood, stats=stats)
@@ -107,9 +115,11 @@ def read(document: Mapping[str, Any], env: Any) -> tuple[Model, dict[str, Any], 
         raise GlmkitError(f"The model cannot be rebuilt: {error!r}. {newer}") from error
 
 
-def coefficients_of(spec: Spec, family: Family, saved: SavedDesign, effects: int) -> Coefficients:
-    design = saved.rebuilt(spec, family)
-    return Coefficients(Encoder(spec, family, design), design.arrange(family, effects))
+def coefficients_of(
+    spec: Spec, family: Family, saved: SavedDesign, effects: int, random: Components | None = None
+) -> Coefficients:
+    encoder = Encoder(spec, family, saved.rebuilt(spec, family), random)
+    return Coefficients(encoder, encoder.arrange(effects))
 
 
 def _readable(number: float) -> float | str | None:

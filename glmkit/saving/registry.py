@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, get_type_hints
 
+from glmkit.design import components
 from glmkit.design.absorbed import AbsorbedLikelihood
 from glmkit.design.effects import EffectsInformation
 from glmkit.design.information import Covariance, Tridiagonal
@@ -16,17 +17,20 @@ from glmkit.families.base import Description
 from glmkit.families.conditional import Conditional
 from glmkit.formula import ResponseInfo, Spec, Term
 from glmkit.formula.steps import Apply, Constant, Read
+from glmkit.formula.terms import RandomTerm
 from glmkit.formula.values import Matrix
 from glmkit.frames import Factor, Logical
 from glmkit.frames.labels import CrossedLabels, Labels
 from glmkit.frames.levels import NO_CODES
 from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels
 from glmkit.variances.degrees import Leverage, Sandwich
 from glmkit.variances.sandwich import Estimator
+from glmkit.variances.satterthwaite import Satterthwaite
 from glmkit.variances.survey import Survey
 
 #: Dataclasses and named tuples, which are saved field by field.
@@ -54,6 +58,11 @@ CLASSES: dict[str, type] = {
     "matrix": Matrix,
     "model": Model,
     "read": Read,
+    "posterior": Posterior,
+    "random grouping": components.Grouping,
+    "random term": RandomTerm,
+    "satterthwaite": Satterthwaite,
+    "variance components": components.Components,
     "response": ResponseInfo,
     "sandwich": Sandwich,
     "separation": Separation,

@@ -49,7 +49,7 @@ def estimates(m):
     close(np.sqrt(np.diag(m.vcov)), m.se)
     close(m.vcov, m.vcov.T)
     assert m.se[slope(m)] > 0
-    assert (m.ancillary.estimate > 0).all()
+    assert (m.ancillary.estimate.drop(m.ancillary.filter(regex=r"\|", axis=0).index) > 0).all()
     assert m.family.name in FAMILIES
     assert m.formula in repr(m)
 
@@ -110,7 +110,7 @@ def means(m):
     weights = DATA.repeats if m.nobs > len(DATA) else None
     if given := m._arguments.get("weights"):
         weights = DATA.eval(given)
-    average = np.average(m.predict(DATA.assign(g="b")), axis=0, weights=weights)
+    average = np.average(m.predict(DATA.assign(g="b"), random="average"), axis=0, weights=weights)
     table = m.means("g")
     assert_brackets(table)
     close(table.estimate.loc["b"], average)
@@ -174,7 +174,8 @@ def update(m):
     close(m.update().se, m.se)
     larger = m.update(". ~ . + repeats")
     assert_tests(table := gk.anova(m, larger))
-    close(table.frame.p_value.iloc[-1], larger.drop1().frame.p_value["repeats"], 1e-4)
+    test = "lrt" if m._model.spec.random else None
+    close(table.frame.p_value.iloc[-1], larger.drop1(test).frame.p_value["repeats"], 1e-4)
 
 
 def simulate(m):
@@ -207,6 +208,12 @@ def hazard_ratios(m):
     assert (np.log(m.hazard_ratios().estimate["x"]) * m.coef["x"]) < 0
 
 
+def random_effects(m):
+    table = m.random_effects()
+    assert table.index.names == ["group", "level", "term"]
+    assert table.loc["id"].std_error.min() > 0
+
+
 def qic(m):
     assert m.qic > 0
 
@@ -221,7 +228,7 @@ MEMBERS = {
         for check in (
             *(estimates, statistics, summary, tidy, confint, predict, margins, means, hypothesis),
             *(estimate, robust, influence, dfbetas, vif, goodness_of_fit, drop1, update, simulate),
-            *(compare, pickling, parallel_test, hazard_ratios, qic, correlation),
+            *(compare, pickling, parallel_test, hazard_ratios, random_effects, qic, correlation),
         )
     },
     **{f"predict {w}": lambda m, w=w: interval(m, w) for w in ("confidence", "prediction")},
@@ -263,6 +270,7 @@ PLOTS = {"diagnostics", "influence", "calibration", "effect", "coef", "profile"}
         ("binomial", PLOTS),
         ("cumulative", PLOTS | {"latent", "parallel"}),
         ("weibull", PLOTS - {"calibration"} | {"survival"}),
+        ("ordinal mixed", PLOTS - {"influence"} | {"latent", "parallel", "random"}),
         ("gee", {"diagnostics", "calibration", "effect", "coef"}),
     ],
 )

@@ -30,6 +30,7 @@ from glmkit.inference.checks.outcomes import (
     ranking,
 )
 from glmkit.inference.checks.residuals import QuantileResiduals, scaled_residuals
+from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.settings import MAX_GROUPS
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
@@ -177,11 +178,15 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
             f"{len(family.classes):,}. Use plot.diagnostics()."
         )
     require_whole("groups", groups, 2, 100)
-    rates = models_rates(model)
+    rates, random = models_rates(model), Predictor.of(model) if model.spec.random else None
 
     def curve(k: int) -> Floats:
         def predicted(block: Block) -> Floats:
-            return np.asarray(expected(family, predictors(block))[k] / exposure(block, rates))
+            if not random:
+                return np.asarray(expected(family, predictors(block))[k] / exposure(block, rates))
+            # Modes were fitted to these same responses, so they would flatter and distort it.
+            means = random.predict("response", random.predictors(block)).values
+            return np.asarray(means[0 if family.binary else k] / exposure(block, rates))
 
         def values(block: Block) -> Floats:
             size, y = exposure(block, rates), observed(family, block)[k]

@@ -56,7 +56,7 @@ class Averager:
     slots: Sequence[Slot]
 
     def predict(self, eta: Predictors) -> Prediction:
-        return self.predictor.likelihood.family.predict(self.kind, eta, self.times)
+        return self.predictor.predict(self.kind, eta, self.times)
 
     def in_params(self, block: Block, gradient: Gradient) -> Floats:
         likelihood = self.predictor.likelihood

@@ -44,7 +44,7 @@ def can_condense(model: Model) -> bool:
     layout = model.likelihood.layout
     varied = layout.has_specific or any(term.predictor for term in model.spec.terms)
     irregular = model.family.bounded or model.status != "converged" or model.likelihood.lead
-    return model.objective.rows >= _FEWEST_ROWS and not varied and not irregular
+    return model.objective.rows >= _FEWEST_ROWS and not (varied or irregular or model.spec.random)
 
 
 def condense(averager: Averager, block: Block) -> Grid | None:

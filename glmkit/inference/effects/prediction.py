@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Bools, Floats
+from glmkit.design.components import loadings_in, with_loadings_times
 from glmkit.design.encoder import Encoder
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.row_covariance import RowCovariance
@@ -18,8 +19,18 @@ from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
+from glmkit.frames.columns import as_index
+from glmkit.inference.effects.random import (
+    KINDS,
+    averaged,
+    conditional_variances,
+    groups_in,
+    labelled,
+    posterior_of,
+)
 from glmkit.inference.wald import critical_value, limits_in_range
 from glmkit.model import Estimates, Model, Variance
+from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.solve.constraints import applies, combine
 from glmkit.solve.separation import Separation
 
@@ -36,6 +47,9 @@ class Predictor:
     likelihood: Likelihood
     params: Floats
     separation: Separation | None
+    #: What becomes of any random effects, and for "conditional" what is known of them.
+    random: str = "average"
+    posterior: Posterior | None = None
 
     @classmethod
     def of(cls, model: Estimates) -> Predictor:
@@ -43,7 +57,19 @@ class Predictor:
 
     @cached_property
     def predictors(self) -> Callable[[Block], Predictors]:
-        return self.likelihood.at(self.params)
+        plain, posterior = self.likelihood.at(self.params), self.posterior
+        if posterior:
+            return lambda block: posterior.given(plain(block), [g.codes for g in block.groups])
+        return (lambda b: with_loadings_times(plain(b), 0.0)) if self.random == "zero" else plain
+
+    def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        """Averaged over the effects that are still random."""
+        family = self.likelihood.family
+        return (
+            averaged(family, kind, eta, at)
+            if self.encoder.random
+            else family.predict(kind, eta, at)
+        )
 
     def undetermined(self, block: Block, eta: Predictors) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
@@ -85,7 +111,7 @@ class _Request:
         kind = "response" if self.kind == "class" else self.kind
         for chunk in block._replace(origin=None).chunks(len(family.equations)):
             eta = predictors(chunk)
-            prediction = family.predict(kind, eta, self.at)
+            prediction = self.predictor.predict(kind, eta, self.at)
             measures = np.array(self._measures(chunk, eta, prediction))
             if new or (sequential and self.predictor.separation):
                 self._blank(measures, self.predictor.undetermined(chunk, eta))
@@ -116,10 +142,15 @@ class _Request:
         if self.variance is None:
             return [estimate]
         likelihood, gradients = self.predictor.likelihood, prediction.gradients
-        error = np.sqrt(self._covariance.variances(block, gradients()))
-        df = self.variance.df_from(
-            lambda v: RowCovariance(likelihood, v).variances(block, gradients())
-        )
+        if posterior := self.predictor.posterior:
+            params = self.predictor.params
+            form, own = conditional_variances(likelihood, params, posterior, block, prediction)
+            error, df = np.sqrt(form(self.variance.covariance) + own), self.variance.df_from(form)
+        else:
+            error = np.sqrt(self._covariance.variances(block, gradients()))
+            df = self.variance.df_from(
+                lambda v: RowCovariance(likelihood, v).variances(block, gradients())
+            )
         if self.variance.gap and np.isnan(df).any():
             warn(self.variance.gap)
         error[~np.isfinite(estimate) | np.isnan(df)] = np.nan
@@ -143,9 +174,14 @@ class _Request:
         """Exact for least squares. Otherwise each side of the interval combines the response's own
         spread with the estimate's, as the root of their summed squares on the scale of the link."""
         family = self.predictor.likelihood.family
+        between_groups = (loadings_in(eta) ** 2).sum(axis=0)
         if family.least_squares:
-            half_width = t * np.sqrt(error**2 + self.dispersion)
+            half_width = t * np.sqrt(error**2 + self.dispersion + between_groups)
             return estimate - half_width, estimate + half_width
+        if between_groups.any():
+            raise GlmkitError(
+                "Only a linear mixed model has prediction intervals for new groups. Use simulate()."
+            )
         tail = (1 - self.level) / 2
         own = [family.quantile(p, eta, self.dispersion) for p in (tail, 1 - tail)]
         valid = family.predict("response", eta).valid_range
@@ -181,7 +217,14 @@ class _Request:
     def new(self, frame: Frame) -> Any:
         encoder = self.predictor.encoder
         rows = encoder.spec.apply(frame)
-        pieces = [self.values(encoder.predictors(window)) for window, _ in encoder.windows(rows)]
+        blocks = (encoder.predictors(window) for window, _ in encoder.windows(rows))
+        if posterior := self.predictor.posterior:
+            groups = groups_in(encoder, frame, posterior)
+            blocks = (
+                block._replace(groups=[group.take(as_index(block.origin.rows)) for group in groups])
+                for block in blocks
+            )
+        pieces = [self.values(block) for block in blocks]
         values = np.concatenate([piece for piece, _ in pieces], axis=2)
         if rows.nrows < frame.nrows:
             found, values = values, np.full((*values.shape[:2], frame.nrows), np.nan)
@@ -190,12 +233,22 @@ class _Request:
 
 
 def predict(
-    model: Model, data: Blocks[Frame] | None, kind: str, interval: str | None, level: float, at: Any
+    model: Model,
+    data: Blocks[Frame] | None,
+    kind: str,
+    interval: str | None,
+    level: float,
+    at: Any,
+    random: str = "average",
 ) -> Any:
     """A Series or DataFrame: lazy, if the rows are on Dask."""
     family = model.family
     require_choice("type", kind, family.prediction_types)
-    request = _Request(Predictor.of(model), kind, prediction_points(kind, at))
+    require_choice("random", random, KINDS)
+    predictor = replace(Predictor.of(model), random=random)
+    if model.spec.random and random == "conditional":
+        predictor = replace(predictor, posterior=posterior_of(model, "A conditional prediction"))
+    request = _Request(predictor, kind, prediction_points(kind, at))
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
         if kind == "class" or (interval == "prediction" and kind != "response"):
@@ -214,8 +267,9 @@ def predict(
             "Predict fewer rows, or use type='mean'",
         )
     if data is None:
-        return model.blocks.gather(partial(request.fitted, model.predictors))
-    return data.gather(request.new)
+        predictors = predictor.predictors if model.spec.random else model.predictors
+        return labelled(model, model.blocks.gather(partial(request.fitted, predictors)), random)
+    return labelled(model, data.gather(request.new), random)
 
 
 def require_table(numbers: int, what: str, remedy: str) -> None:

@@ -90,7 +90,11 @@ def averaged(family: Family, kind: str, eta: Predictors, at: Floats | None) -> P
 
 
 def conditional_variances(
-    likelihood: Likelihood, params: Floats, posterior: Posterior, block: Block, prediction: Prediction
+    likelihood: Likelihood,
+    params: Floats,
+    posterior: Posterior,
+    block: Block,
+    prediction: Prediction,
 ) -> tuple[Callable[[Covariance], Floats], Floats]:
     """The two parts of a prediction's variance given the groups: one through the parameters,
     which move the modes too, and one from the effects' own uncertainty."""
@@ -105,7 +109,9 @@ def conditional_variances(
         moves += (posterior.sensitivity[:, index[:, rows]] * loadings[:, rows]).sum(axis=1).T
         for gradient in gradients:
             own = {slot: np.broadcast_to(g, block.rows)[rows] for slot, g in gradient.items()}
-            yield covariance.variances(likelihood.jacobian(chunk, own) + own[SHARED][:, None] * moves)
+            yield covariance.variances(
+                likelihood.jacobian(chunk, own) + own[SHARED][:, None] * moves
+            )
 
     def form(covariance: Covariance) -> Floats:
         step = 2**20 // (len(params) * len(modes)) + 1
@@ -146,7 +152,9 @@ def groups_in(encoder: Encoder, frame: Frame, posterior: Posterior) -> list[Inde
             try:
                 value = encoder.spec.grouping_steps["group", label](frame)
             except DataError as error:
-                raise DataError(f"{error} To predict for no one group, use random='average'.") from None
+                raise DataError(
+                    f"{error} To predict for no one group, use random='average'."
+                ) from None
             codes.append(recode(categories(value), encoder.spec.factors["group", label]).codes)
         found = pd.MultiIndex.from_arrays(members).get_indexer(pd.MultiIndex.from_arrays(codes))  # type: ignore[arg-type]
         groups.append(Indexed(found, grouping.levels))

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.basis import part_names
+from glmkit.design.components import loading
 from glmkit.design.likelihood import Block
 from glmkit.families.base import Prediction
 from glmkit.families.slots import CATEGORY, SHARED, Predictors, Slot
@@ -78,10 +79,13 @@ class Population:
     def slopes(self, continuous: Sequence[tuple[Variable, float]]) -> dict[str, Effects]:
         """The average derivative of the prediction in each variable, given with its range."""
         linear = [v for v, _ in continuous if v.linear and self._shifts_alike(v)]
-        found = self._linear_slopes(linear) if linear else {}
+        found, random = self._linear_slopes(linear) if linear else {}, self.model.encoder.random
         for variable, spread in continuous:
             if variable.name not in found:
-                average = self._average(partial(self.averager.slope, variable, spread))
+                # A random slope moves the loadings too.
+                loadings = map(loading, range(random.width if random else 0))
+                averager = replace(self.averager, slots=[*self.averager.slots, *loadings])
+                average = self._average(partial(averager.slope, variable, spread))
                 found[variable.name] = Effects(average.values, average.gradients)
         return found
 

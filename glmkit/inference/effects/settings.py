@@ -18,6 +18,7 @@ from glmkit.formula.values import numbers
 from glmkit.frames import Column, Factor, Frame, read_frame
 from glmkit.frames.labels import date_label
 from glmkit.inference.effects.prediction import predict
+from glmkit.inference.effects.random import KINDS
 from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
@@ -49,6 +50,12 @@ class Grid:
     along: Axis
     by: Axis
     held: Mapping[str, Any]
+    #: What becomes of any random effects, as in `predict`.
+    random: str | None = None
+
+    @property
+    def note(self) -> str:
+        return KINDS[self.random] if self.random else ""
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -149,7 +156,7 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: str | Non
         axis = axis if axis.continuous else _within(axis, MAX_LEVELS)
     others = [name for name in known if name not in (along, by)]
     held = {name: (given.get(name) or shown(name, [_typical(seen[name])]))[0] for name in others}
-    return Grid(axis, groups, held)
+    return Grid(axis, groups, held, "average" if model.spec.random else None)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -170,7 +177,9 @@ def _within(variable: Axis, limit: int) -> Axis:
 
 def predictions(model: Model, points: Grid, kind: str, level: float, at: Any = None) -> Floats:
     """The estimate and its limits: 3 × groups × quantities × values along the axis."""
-    table = predict(model, read_frame(points.columns), kind, "confidence", level, at)
+    table = predict(
+        model, read_frame(points.columns), kind, "confidence", level, at, points.random or "average"
+    )
     values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
     shape = (3, len(points.by.values), len(points.along.values), -1)
     return np.asarray(values.reshape(shape).swapaxes(2, 3))
@@ -189,7 +198,10 @@ def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Fl
     if rows.nrows < rows.source.nrows:
         raise GlmkitError("at has a missing value. Give each variable a value that it can take.")
     block = model.encoder.predictors(rows)
-    eta, thresholds = model.predictors(block), model.coef[model.coefficients.is_intercept]
+    eta, thresholds = (
+        model.likelihood.at(model.params)(block),
+        model.coef[model.coefficients.is_intercept],
+    )
     # Centring the columns moved the working thresholds and the predictor alike.
     centre = eta.shared + thresholds[0] - eta.category[0]
     centre = np.where(model.encoder.estimable(block), centre, np.nan)

@@ -61,6 +61,7 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
                 reads[read.name] = read
             steps.setdefault(read.name, {})[key] = step
     interacting = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
+    interacting |= {name for each in spec.random for t in each.terms for name in t.data_columns}
     interacting |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
     return {
         name: Variable(name, read, steps[name], name not in interacting)

@@ -56,7 +56,9 @@ def _profile_limits(model: Model, name: str, critical: float) -> Floats:
     return np.exp(power * limits / components.dispersion_unit)
 
 
-def _turned(model: Model, effects: tuple[int, ...]) -> tuple[Solution, Floats, Callable[..., Floats]]:
+def _turned(
+    model: Model, effects: tuple[int, ...]
+) -> tuple[Solution, Floats, Callable[..., Floats]]:
     """The maximum in a basis where each of some effects involves no later working effect, so that
     a restriction on their covariance is linear. Also that basis, and the gradients of Λ."""
     components, objective, params = model.encoder.random, model.objective, model.params
@@ -67,7 +69,9 @@ def _turned(model: Model, effects: tuple[int, ...]) -> tuple[Solution, Floats, C
     root = components.root(components.with_root(params, rotation.T @ components.root(params)))
     params = components.with_root(params, root * np.where(root.diagonal() < 0, -1, 1))
     turned = objective.rotated(rotation) if len(block) > 1 else objective
-    near = replace(model.solution, problem=turned, point=model.solution.point._replace(params=params))
+    near = replace(
+        model.solution, problem=turned, point=model.solution.point._replace(params=params)
+    )
 
     def entry(row: int, column: int) -> Floats:
         unit = np.zeros_like(rotation)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Ints
+from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
 from glmkit.errors import (
     ConvergenceError,
@@ -24,6 +24,7 @@ from glmkit.inference.intervals.replicates import (
     observations,
     refittable_blocks,
     replicate,
+    with_copies,
     with_counts,
     with_outcome,
 )
@@ -53,7 +54,16 @@ def bootstrap_coefficients(
             "The model is saturated, so every resample of its rows gives the same estimates, or "
             "none. Use kind='parametric', or give the rows one by one or with freq=."
         )
-    names = model.coefficients.names
+    random, sigma = model.encoder.random, model.family.least_squares
+
+    def components(params: Floats) -> dict[str, float]:
+        reported = random.reported(params, sigma=sigma) if random else ()
+        return {name: value for name, value, _ in reported}
+
+    own, size = components(model.params), len(model.coef)
+    names = (
+        model.coefficients.names.append(pd.Index(list(own))) if own else model.coefficients.names
+    )
     what = f"{count:,} replicates of {len(names):,} coefficients"
     require_table(count * len(names), what, "Ask for fewer replicates")
     description, resample = _scheme(model, generator(seed), kind, clusters)
@@ -64,16 +74,21 @@ def bootstrap_coefficients(
         except ConvergenceError:
             continue
         with np.errstate(all="ignore"):
-            samples[k] = fitted.coef(model)
+            samples[k] = [*fitted.coef(model), *components(fitted.solution.params).values()]
         status[k] = "separated" if fitted.beyond.any() else fitted.solution.status
-        if status[k] != "separated" and np.isnan(samples[k, ~model.coefficients.aliased]).any():
+        if (
+            status[k] != "separated"
+            and np.isnan(samples[k, :size][~model.coefficients.aliased]).any()
+        ):
             status[k] = "incomplete"
-    if irregular := int((~np.isfinite(samples[:, ~model.coefficients.aliased])).any(axis=1).sum()):
+    if irregular := int(
+        (~np.isfinite(samples[:, :size][:, ~model.coefficients.aliased])).any(axis=1).sum()
+    ):
         warn(
             f"{irregular:,} of {count:,} replicates have an infinite or missing estimate, which "
             "se leaves out. Print the result for the counts, and prefer its confint()."
         )
-    estimate = pd.Series(model.coef, names)
+    estimate = pd.Series([*model.coef, *own.values()], names)
     return Replicates(description, estimate, pd.DataFrame(samples, None, names), pd.Series(status))
 
 
@@ -87,6 +102,10 @@ def _scheme(
         rows = observations(model)
         return "Parametric bootstrap", lambda: with_outcome(rows, drawn(model, rows, rng))
     blocks = refittable_blocks(model)
+    if units := model.objective.units(model.solution):
+        clusters = units.codes if clusters is None else clusters
+        if len(np.unique([units.codes, clusters], axis=1)[0]) > len(units.scores):
+            raise GlmkitError(f"Each level of {units.name} must lie within one cluster.")
     freq = np.concatenate([np.ones(b.rows) if b.freq is None else b.freq for b in blocks])
     if clusters is None:
         shares = freq / freq.sum()
@@ -97,6 +116,8 @@ def _scheme(
 
     def by_cluster() -> Sequence[Block]:
         counts = np.bincount(rng.integers(size, size=size), minlength=size)
+        if units:
+            return with_copies(blocks, counts[clusters])
         return with_counts(blocks, freq * counts[clusters])
 
     return f"Bootstrap of {size:,} clusters", by_cluster

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
+from glmkit.design.coefficients import as_names
 from glmkit.design.information import Inverse
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice, warn
+from glmkit.inference.intervals.ancillary import ancillary_limits
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
 from glmkit.progress import progress
@@ -21,6 +23,7 @@ from glmkit.solve.maximise import NoValidModel, Restriction, Solution
 MAX_PROFILED_THRESHOLDS = 100
 #: A limit is exact to about this many standard errors.
 _TOLERANCE = 1e-8
+_LIMITS = ["conf_low", "conf_high"]
 _MAX_STEPS = 25
 _MAX_REFITS = 100
 #: The information at the maximum serves while each step is below this share of the last.
@@ -52,10 +55,10 @@ class Profile:
             near = self._near = self._near.refit(Restriction(rows, target))
         except NoValidModel:
             return _SignedRoot(math.inf, math.nan)
-        root = math.sqrt(max(2 * (model.solution.value - near.value) / model.stats.dispersion, 0.0))
+        root = math.sqrt(max(2 * (model.solution.value - near.value) / model.stats.divisor, 0.0))
         # The score is a mix of the constraints, and the restriction's share is the profile's slope.
         multipliers = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
-        return _SignedRoot(root, -multipliers[0] / (self._length * model.stats.dispersion * root))
+        return _SignedRoot(root, -multipliers[0] / (self._length * model.stats.divisor * root))
 
     def limit(self, side: int, critical: float) -> float:
         """The value below (`side` −1) or above (1) the estimate where the root is `critical`."""
@@ -76,7 +79,7 @@ class Profile:
         """
         model, gradient = self._model, self._gradient
         solution, inverse = model.solution, model.inverse
-        cutoff = critical**2 * model.stats.dispersion
+        cutoff = critical**2 * model.stats.divisor
         params, value, score = solution.params, solution.value, np.zeros(len(gradient))
         last_size = 0.0
         for _ in range(_MAX_STEPS):
@@ -158,12 +161,24 @@ def confidence_limits(
 ) -> pd.DataFrame:
     """`conf_low` and `conf_high`, by coefficient."""
     require_choice("method", method, ["profile", "wald"])
+    names = [] if terms is None else as_names(terms)
+    if own := [
+        n for n in names if n in model.ancillary and not len(model.coefficients.matching(n))
+    ]:
+        profiling = method == "profile" and model.variance.model_based
+        tables = [
+            pd.DataFrame([ancillary_limits(model, name, level, profile=profiling)], [name], _LIMITS)
+            if name in own
+            else confidence_limits(model, level, method, name)
+            for name in progress(names, "confint")
+        ]
+        return pd.concat(tables)
     coefficients, critical = model.coefficients, critical_value(level, model.variance.df)
-    chosen = coefficients.chosen(terms)
+    chosen = coefficients.chosen(None if terms is None else names)
     half_widths = critical_value(level, model.df) * model.se
     limits = model.coef[chosen, None] + np.outer(half_widths[chosen], [-1, 1])
     # A quadratic likelihood has the Wald limits as its roots.
-    quadratic = model.family.least_squares or not model.stats.dispersion > 0
+    quadratic = model.family.least_squares or not model.stats.divisor > 0
     if method == "profile" and model.variance.model_based and not quadratic:
         profiled = ~coefficients.aliased[chosen]
         thresholds = coefficients.is_threshold[chosen]
@@ -176,7 +191,7 @@ def confidence_limits(
         for row in progress(np.flatnonzero(profiled), "confint"):
             profile = Profile(model, chosen[row])
             limits[row] = profile.limit(-1, critical), profile.limit(1, critical)
-    return pd.DataFrame(limits, coefficients.names[chosen], ["conf_low", "conf_high"])
+    return pd.DataFrame(limits, coefficients.names[chosen], _LIMITS)
 
 
 @np.errstate(all="ignore")
@@ -190,7 +205,7 @@ def profile_curve(
     """
     name = model.coefficients.names[position]
     model.variance.require_model_based("A profile", "Profile the plain fit")
-    if np.isnan(model.coef[position]) or not model.stats.dispersion > 0:
+    if np.isnan(model.coef[position]) or not model.stats.divisor > 0:
         raise GlmkitError(f"{name} has no profile: it is aliased, or the data do not limit it.")
     if isinstance(points, int | np.integer):
         values = np.linspace(*_span(model, position), points)

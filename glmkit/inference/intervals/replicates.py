@@ -16,9 +16,9 @@ from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.slots import CATEGORY, Outcome, product
 from glmkit.frames.blocks import LocalBlocks
 from glmkit.model import Model
+from glmkit.objectives.base import Objective
 from glmkit.solve.constraints import independent, split_space
-from glmkit.solve.maximise import Solution, maximise
-from glmkit.solve.problem import Problem
+from glmkit.solve.maximise import Solution
 from glmkit.solve.separation import in_the_limit
 
 #: The most rows that `freq` is written out to.
@@ -38,7 +38,7 @@ def local_blocks(model: Model, what: str) -> list[Block]:
     """The blocks, to be worked on in order so that a seed fixes the result."""
     if not model.blocks.in_memory:
         raise GlmkitError(f"{what} needs the rows in memory. Call .compute() on the data first.")
-    model.objective.require("independent rows", what)
+    model.objective.require("simulation", what)
     return model.blocks.collect(lambda block: block)
 
 
@@ -84,7 +84,10 @@ def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Ou
     """A new response from the fitted model, for all the rows of some blocks."""
     if not model.stats.dispersion > 0:
         raise GlmkitError("The model fits exactly, so it has no variance to simulate from.")
-    predictors, simulate = model.predictors, model.family.simulate
+    predictors, simulate = (
+        model.objective.drawn_predictors(model.params, rng),
+        model.family.simulate,
+    )
     outcomes = [simulate(b.outcome, predictors(b), model.stats.dispersion, rng) for b in blocks]
     outcome, censored = _joined(outcomes), model.family.censored
     return censored.as_observed(outcome, [b.outcome for b in blocks], rng) if censored else outcome
@@ -112,6 +115,17 @@ def with_counts(blocks: Sequence[Block], counts: Floats) -> list[Block]:
         kept = np.flatnonzero(counts[span])
         rows, freq = block._replace(origin=None).take(kept), counts[span][kept]
         resampled.append(rows._replace(freq=freq, weights=product(rows.outcome.precision, freq)))
+    return resampled
+
+
+def with_copies(blocks: Sequence[Block], copies: Ints) -> list[Block]:
+    """Each row as often as its count of copies, with each copy in groups of its own."""
+    resampled = []
+    for block, span in _spans(blocks):
+        for copy in range(copies[span].max()):
+            rows = block._replace(origin=None).take(np.flatnonzero(copies[span] > copy))
+            groups = [each._replace(codes=each.codes + copy * each.size) for each in rows.groups]
+            resampled.append(rows._replace(groups=groups))
     return resampled
 
 
@@ -163,7 +177,7 @@ class Replicate(NamedTuple):
 @np.errstate(all="ignore")
 def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
-    problem: Problem = model.objective.with_drift(None)
+    problem = model.objective.with_drift(None)
     start = model.params if model.status == "converged" else problem.start
     rows = sum(block.rows for block in blocks)
     problem = replace(problem, blocks=LocalBlocks(blocks), rows=rows, start=start, sample=None)
@@ -174,12 +188,12 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
         seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
         if not seen.all():
             problem, source, beyond = _without_empty_categories(problem, blocks, seen)
-    return Replicate(maximise(problem), source, beyond)
+    return Replicate(problem.nearest_maximum(), source, beyond)
 
 
 def _without_empty_categories(
-    problem: Problem, blocks: Sequence[Block], seen: Bools
-) -> tuple[Problem, Ints, Floats]:
+    problem: Objective, blocks: Sequence[Block], seen: Bools
+) -> tuple[Objective, Ints, Floats]:
     """At the maximum, the thresholds on the two sides of an empty category coincide."""
     family, layout = problem.likelihood.family, problem.likelihood.layout
     codes = np.cumsum(seen) - 1

@@ -21,7 +21,7 @@ from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.model import Model
 from glmkit.objectives.base import Options
-from glmkit.solve.maximise import Restriction, Solution, maximise
+from glmkit.solve.maximise import Restriction, Solution
 
 #: The most categories for which every cut is given slopes of its own.
 MAX_LEVELS = 50
@@ -81,6 +81,7 @@ class Freed:
         if shared.objective.sampled:
             prepared = with_sampling_weights(prepared, declared=True)
         objective = type(shared.objective).of(prepared, Options(shared.information))
+        objective = objective.comparable([shared.objective])
         if shared.status == "converged":
             objective = replace(objective, start=_embedded(shared, objective.coefficients))
         try:
@@ -104,7 +105,7 @@ class Freed:
     def null_maximum(self) -> Solution:
         """The shared fit, as a point of the alternative."""
         problem = replace(self.model.objective.with_drift(None), sample=None)
-        return maximise(problem, self.restriction)
+        return problem.nearest_maximum(self.restriction)
 
     @np.errstate(all="ignore")
     def robust_score(self) -> Tested:
@@ -124,11 +125,15 @@ class Freed:
 
     def largest_change(self) -> float:
         """The most that any row's probability of any category differs from the shared fit's."""
-        shared, freed, family = Predictor.of(self.shared), self.model.predictors, self.model.family
+        shared, freed = Predictor.of(self.shared), Predictor.of(self.model)
 
         def largest(block: Block) -> float:
             before = shared.predictors(shared.encoder.predictors(block.origin))
-            old, new = (family.predict("response", eta).values for eta in (before, freed(block)))
+            after = freed.predictors(block)
+            old, new = (
+                shared.predict("response", before).values,
+                freed.predict("response", after).values,
+            )
             return float(np.abs(new - old).max(initial=0))
 
         return self.model.blocks.reduce(largest, max)
@@ -147,7 +152,10 @@ def _embedded(shared: Model, freed: Coefficients) -> Floats:
     firsts = old.column.searchsorted(freed.column)
     sources = firsts + np.where(old.part[firsts] == CATEGORY, freed.equation, 0)
     values, kept = old.of(shared.params)[sources], ~freed.aliased
-    return np.asarray(np.linalg.solve(freed.gradients(kept), values[kept]), float)
+    gradients = freed.gradients(kept)
+    # Any variance components come last, and stay as they are.
+    others = shared.params[len(shared.params) + len(gradients) - gradients.shape[1] :]
+    return np.append(np.linalg.solve(gradients[:, : len(gradients)], values[kept]), others)
 
 
 def slope_table(model: Model, positions: Ints, estimates: Floats, errors: Floats) -> pd.DataFrame:

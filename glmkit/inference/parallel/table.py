@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
-from glmkit.errors import require_choice
+from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
@@ -126,6 +126,8 @@ def _chosen(model: Model, method: str | None) -> str:
     if method is None:
         return "lrt" if model.variance.model_based else "score"
     require_choice("method", method, _TITLES)
+    if method == "brant" and model.spec.random:
+        raise GlmkitError("Brant's test treats rows as independent. Use method='lrt'.")
     if method not in ("score", "wald"):
         model.variance.require_model_based(f"method={method!r}", "Use method='score'")
     return method
@@ -153,7 +155,11 @@ def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
         status = "undetermined" if len(positions) else "aliased"
         return _Row(Tested(math.nan, slopes[:, 1:].size, math.nan), math.nan, status, slopes)
     change = freed.largest_change()
-    return _Row(_tested(freed, method), change, freed.model.status, slopes)
+    # A variance of zero is on the boundary too, with no curves that meet.
+    inside = freed.model.status == "boundary" and not freed.model.stats.on_edge
+    return _Row(
+        _tested(freed, method), change, "converged" if inside else freed.model.status, slopes
+    )
 
 
 def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:

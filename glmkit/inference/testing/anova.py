@@ -20,6 +20,12 @@ from glmkit.formula import Term
 from glmkit.inference.intervals.replicates import generator
 from glmkit.inference.testing.balanced import balanced_rows
 from glmkit.inference.testing.nesting import nesting
+from glmkit.inference.testing.random import (
+    added_covariances,
+    comparable,
+    highest_loglik,
+    refit_notes,
+)
 from glmkit.inference.testing.restricted import (
     Tested,
     choose_test,
@@ -60,7 +66,9 @@ class Submodels:
     """The fits that leave some of a model's terms out, each made once."""
 
     def __init__(self, model: Model, test: str | None) -> None:
-        self.model, self.test = model, choose_test(model, test)
+        self.test = choose_test(model, test)
+        #: Likelihood ratios of a REML fit are those of the fit by maximum likelihood.
+        self.model = model if self.test == "wald" else comparable(model)
         self.terms = {k: term for k, term in enumerate(model.spec.terms) if term.variables}
         self.restriction, self.maximum = cache(self._restriction), cache(self._maximum)
 
@@ -143,11 +151,11 @@ def sequential(model: Model, test: str | None) -> Tests:
     results = [fits.tested(order[k], absent[k + 1]) for k in progress(range(len(order)), "anova")]
     frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
     if fits.shows_deviance:
-        deviance = model.stats.deviance + np.array([fits.loss(terms) for terms in absent])
+        deviance = fits.model.stats.deviance + np.array([fits.loss(terms) for terms in absent])
         freed = [len(fits.restriction(terms).rows) for terms in absent]
         frame.insert(1, "df_residual", model.stats.df_residual + np.array(freed))
         frame.insert(2, "deviance", deviance)
-        if model.family.estimates_dispersion:
+        if model.stats.estimates_dispersion:
             frame.insert(1, "deviance_change", -frame["deviance"].diff())
     order_note = "Terms added sequentially (first to last)"
     return tests_table(model, fits.test, "Analysis of Deviance Table", frame, order_note)
@@ -169,7 +177,9 @@ def balanced(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     results = []
     for k in progress(fits.terms, "anova"):
-        results.append(restriction_test(model, fits.test, Restriction.of(balanced_rows(model, k))))
+        results.append(
+            restriction_test(fits.model, fits.test, Restriction.of(balanced_rows(model, k)))
+        )
     frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
     return tests_table(model, fits.test, "Analysis of Deviance Table (Type III tests)", frame)
 
@@ -181,25 +191,44 @@ def single_deletions(model: Model, test: str | None) -> Tests:
     outer = [k for k in terms if not any(contains(other, terms[k]) for other in terms.values())]
     results = [fits.tested(k) for k in progress(outer, "drop1")]
     frame = tests_frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
-    if fits.test != "wald" and model.method == "ml":
+    if fits.test != "wald" and fits.model.method == "ml":
+        stats = fits.model.stats
         losses = np.array([0.0, *(fits.loss(frozenset([k])) for k in outer)])
-        if model.stats.has_likelihood and not model.family.estimates_dispersion:
-            frame.insert(1, "aic", model.stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
+        if stats.has_likelihood and not stats.estimates_dispersion:
+            frame.insert(1, "aic", stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
         if fits.shows_deviance:
-            frame.insert(1, "deviance", model.stats.deviance + losses)
+            frame.insert(1, "deviance", stats.deviance + losses)
     return tests_table(model, fits.test, "Single term deletions", frame)
+
+
+def _size(model: Estimates) -> int:
+    """The number of parameters, with any dispersion."""
+    return model.stats.rank + model.stats.estimates_dispersion
+
+
+def _test_between(models: Sequence[Model], test: str | None) -> str:
+    robust = [model for model in models if not model.variance.model_based]
+    by_ratio = not robust and test is None and any(model.spec.random for model in models)
+    return "lrt" if by_ratio else choose_test((robust or [max(models, key=_size)])[0], test)
+
+
+def _comparable(models: Sequence[Model], test: str) -> list[Model]:
+    return [comparable(model, *(models if test == "lrt" else ())) for model in models]
 
 
 def between(models: Sequence[Model], test: str | None) -> Tests:
     """Each fit against the one before it. The dispersion is the largest model's."""
-    largest = max(models, key=lambda model: model.stats.rank)
-    test = choose_test(next((m for m in models if not m.variance.model_based), largest), test)
+    mixed, test = any(model.spec.random for model in models), _test_between(models, test)
     results, notes = [_BASELINE], cautions(models, test)
+    if mixed and test != "wald":
+        given, models = models, _comparable(models, test)
+        notes += refit_notes(given, models)
+    largest = max(models, key=_size)
     for number, pair in enumerate(pairwise(models), 1):
-        smaller, larger = sorted(pair, key=lambda model: model.stats.rank)
+        smaller, larger = sorted(pair, key=_size)
         nested = nesting(smaller, larger, (f"Model {number}", f"model {number + 1}"))
-        df = larger.stats.rank - smaller.stats.rank
-        if test != "lrt" and nested.on_edge:
+        df = _size(larger) - _size(smaller)
+        if test != "lrt" and (nested.on_edge or any(added_covariances(smaller, larger, ""))):
             raise GlmkitError("A parameter on the edge of its range needs test='lrt'.")
         if larger.variance.model_based and not smaller.variance.model_based:
             raise GlmkitError(
@@ -207,7 +236,10 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
                 "robust. Call robust() on the larger one."
             )
         # A penalty depends on the design, so a penalised null is refitted in the larger one's.
-        if test in ("lrt", "f") and larger.method == "ml":
+        if test == "lrt" and mixed:
+            statistic = 2 * (highest_loglik(larger.solution) - highest_loglik(smaller.solution))
+            result = with_p_value(larger, test, statistic, df)
+        elif test in ("lrt", "f") and larger.method == "ml":
             statistic = 2 * (larger.solution.value - smaller.solution.value)
             result = with_p_value(largest, test, statistic, df)
         else:
@@ -220,8 +252,14 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
             )
         results.append(result)
     frame = tests_frame(results, range(1, len(models) + 1))
-    frame.insert(0, "df_residual", [model.stats.df_residual for model in models])
-    if test != "wald":
+    if mixed:
+        frame.insert(0, "parameters", list(map(_size, models)))
+    else:
+        frame.insert(0, "df_residual", [model.stats.df_residual for model in models])
+    if mixed and test != "wald":
+        frame.insert(1, "loglik", [highest_loglik(model.solution) for model in models])
+        frame.insert(1, "aic", 2 * (frame["parameters"] - frame["loglik"]))
+    elif test != "wald":
         frame.insert(1, "deviance", [model.stats.deviance for model in models])
         if largest.family.estimates_dispersion:
             frame.insert(3, "deviance_change", frame["deviance"].diff().abs())
@@ -240,15 +278,15 @@ def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: An
     """`between`, with a p-value from responses drawn from the smaller fit of each pair."""
     require_whole("bootstrap", count, 1)
     model_based = all(model.variance.model_based for model in models)
-    if not model_based or choose_test(models[-1], test) not in ("lrt", "f"):
+    if not model_based or _test_between(models, test) not in ("lrt", "f"):
         raise GlmkitError(
             "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
             "neither robust nor GEE."
         )
     table, rng, p_values, failed = between(models, test), generator(seed), [math.nan], 0
-    for pair in pairwise(models):
-        smaller, larger = sorted(pair, key=lambda model: model.stats.rank)
-        alike = smaller.stats.rank == larger.stats.rank
+    for pair in pairwise(_comparable(models, "lrt")):
+        smaller, larger = sorted(pair, key=_size)
+        alike = _size(smaller) == _size(larger)
         p_value, lost = (math.nan, 0) if alike else bootstrap_p_value(smaller, larger, count, rng)
         p_values.append(p_value)
         failed += lost
@@ -278,8 +316,12 @@ def cautions(models: Sequence[Estimates], test: str) -> list[str]:
         )
     elif "separated" in statuses:
         notes.append("Some estimates are infinite (separation). The tests use the limiting model.")
-    if "boundary" in statuses:
+    if any(model.stats.on_edge and model.status == "boundary" for model in models):
         notes.append("A maximum lies on the edge of the valid region, so p-values are approximate.")
+    if len(models) == 1 and models[0].method == "reml" and test != "wald":
+        notes.append("The model was fitted again by maximum likelihood, as these tests need.")
+    if test == "wald" and all(m.variance.model_based and m.variance.shows_df for m in models):
+        notes.append("F tests with Satterthwaite's degrees of freedom.")
     if models[-1].method == "firth" and test == "lrt":
         notes.append("The likelihood ratios are penalised.")
     variance = max(models, key=lambda model: model.stats.rank).variance

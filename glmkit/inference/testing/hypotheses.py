@@ -33,8 +33,13 @@ def _named(model: Estimates, node: Node, label: str) -> dict[str, Quantity]:
     for name in dict.fromkeys(names_in(node)):
         if name in model.ancillary and name not in coefficients.names:
             value, (gradient,) = model.ancillary[name]
-            logarithm = Quantity(Dual(np.log(value), gradient / value))
-            named[name] = Algebra(model.separation).call("exp", logarithm)
+            # A correlation is bounded on the scale of Fisher's z, and the others on the log scale.
+            inner, slope, outer = np.log(value), value, "exp"
+            if name.startswith("cor("):
+                inner, slope, outer = np.arctanh(value), 1 - value**2, "tanh"
+            named[name] = Algebra(model.separation).call(
+                outer, Quantity(Dual(inner, gradient / slope))
+            )
             continue
         position = coefficients.position(name)
         if coefficients.aliased[position]:
@@ -90,7 +95,7 @@ def _wald_rows(
 def estimates(model: Estimates, expressions: str | Iterable[str], level: float) -> pd.DataFrame:
     """The columns of `tidy`, by expression, with tests and limits from the inner scale."""
     texts = _texts(expressions, "expression, such as 'exp(a - b)'")
-    reader, quantities = Reader(model.coefficients.names), []
+    reader, quantities = Reader([*model.coefficients.names, *model.ancillary]), []
     for text in texts:
         node = reader.parse(text)
         quantities.append(evaluate(node, _named(model, node, text), Algebra(model.separation)))
@@ -174,7 +179,7 @@ def _tested(model: Estimates, values: Floats, gradients: Floats) -> Tested:
 @np.errstate(all="ignore")
 def hypotheses(model: Estimates, equations: Sequence[str]) -> Tests:
     """A Wald test of each equation, and then of them all."""
-    reader = Reader(model.coefficients.names)
+    reader = Reader([*model.coefficients.names, *model.ancillary])
     texts = _texts(equations, "equation, such as 'a = b'")
     stated = [pair for text in texts for pair in _equations(text, reader.parse(text))]
     shown, tested = zip(*(_contrasts(model, sides, label) for label, sides in stated), strict=True)

@@ -19,6 +19,7 @@ from glmkit.design.pieces import Constant, Dense, Indexed, cross_products
 from glmkit.design.sums import Sums
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, FAR, SHARED
+from glmkit.inference.testing.random import added_covariances
 from glmkit.model import Model
 from glmkit.solve.maximise import Restriction
 
@@ -137,7 +138,7 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     if smaller.spec.strata != larger.spec.strata:
         raise GlmkitError(f"{both} are not nested: their strata(), and so likelihoods, differ.")
     on_edge = larger.family.nests(smaller.family)
-    if on_edge is None or smaller.method != larger.method:
+    if on_edge is None or (smaller.method == "firth") != (larger.method == "firth"):
         raise GlmkitError(
             f"{both} cannot be tested as nested: one is {smaller.family!r} fitted by "
             f"{smaller.method}, and the other {larger.family!r} fitted by {larger.method}. "
@@ -161,8 +162,10 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
     shared = _within(np.hstack([small.parts[SHARED.part], offsets]), location)
     mixes = [
         _within(small.parts.get(name, offsets[:, :0]), large.parts.get(name, offsets[:, :0]))
-        for name in {**larger.likelihood.layout.named, **smaller.likelihood.layout.named}
+        for name in {p.name: None for model in (larger, smaller) for p in model.family.predictors}
     ]
+    mixes += [np.eye(random.count)] if (random := larger.encoder.random) else []
+    on_edge += added_covariances(smaller, larger, both)[0]
     named = [mix for mix in mixes if mix is not None]
     same_groups = set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
     same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)

@@ -41,6 +41,7 @@ FUNCTIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "log10": (np.log10, lambda x: 1 / (x * math.log(10))),
     "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
     "abs": (np.abs, np.sign),
+    "tanh": (np.tanh, lambda x: np.cosh(x) ** -2),
     "plogis": (special.expit, lambda x: special.expit(x) * special.expit(-x)),
     "qlogis": (special.logit, lambda p: 1 / (p * (1 - p))),
     "pnorm": (special.ndtr, _normal_density),

@@ -30,14 +30,18 @@ class Tested(NamedTuple):
 def choose_test(model: Estimates, test: str | None) -> str:
     """The test asked for, if it suits the model, or else the model's default."""
     if test is None:
-        if not model.variance.model_based:
+        if not model.variance.model_based or model.variance.shows_df:
             return "wald"
-        return "f" if model.family.estimates_dispersion else "lrt"
+        return "f" if model.stats.estimates_dispersion else "lrt"
     # R's own names are understood too.
     test = {"chisq": "lrt", "rao": "score"}.get(str(test).lower(), str(test).lower())
     require_choice("test", test, TESTS)
     if test != "wald":
         model.variance.require_model_based(f"test={test!r}", "Use test='wald'")
+    if test == "f" and model.variance.shows_df:
+        return "wald"
+    if test == "f" and model.spec.random:
+        raise GlmkitError("Of mixed models, only a linear one has F tests. Use test='lrt'.")
     if test == "f" and not model.family.estimates_dispersion:
         raise GlmkitError(
             f"The F test needs an estimated dispersion, and the {model.family.name} family has "
@@ -132,7 +136,7 @@ def with_p_value(
     the scale and the degrees of freedom of `Variance.joint`."""
     if df <= 0:
         return Tested(math.nan, 0, math.nan)
-    scaled = np.maximum(chi_square, 0.0) / (1.0 if test == "wald" else model.stats.dispersion)
+    scaled = np.maximum(chi_square, 0.0) / (1.0 if test == "wald" else model.stats.divisor)
     if not uses_f(model, test):
         return Tested(scaled, df, chi_square_tail(scaled, df))
     scale, denominator = joint or (1.0, model.variance.df)
@@ -155,6 +159,7 @@ def headers(model: Estimates, test: str) -> dict[str, str]:
         "deviance_change": "Deviance",
         "df_residual": "Resid. Df",
         "deviance": "Resid. Dev",
+        "parameters": "npar",
         "loglik": "logLik",
         "aic": "AIC",
     }

@@ -10,6 +10,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import ConvergenceError
 from glmkit.inference.intervals.replicates import drawn, observations, replicate, with_outcome
 from glmkit.inference.testing.nesting import nesting
+from glmkit.inference.testing.random import highest_loglik
 from glmkit.model import Model
 from glmkit.progress import progress
 from glmkit.solve.maximise import Solution
@@ -25,10 +26,12 @@ def bootstrap_p_value(
     the larger fit's dispersion.
     """
     small, large = observations(smaller), observations(larger)
-    penalised, family = larger.method != "ml", larger.family
+    penalised, family = larger.method == "firth", larger.family
     restriction = nesting(smaller, larger, ("", "")).restriction() if penalised else None
 
     def statistic(full: Solution, null: Solution) -> float:
+        if larger.spec.random:
+            return highest_loglik(full) - highest_loglik(null)
         scale = full.total(family.pearson) if family.estimates_dispersion else 1.0
         return (full.value - null.value) / np.float64(scale)
 

@@ -13,13 +13,12 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
-from glmkit.design.components import Components, loadings_in, triangular
 from glmkit.design.coefficients import Coefficients
-from glmkit.design.pieces import Dense
-from glmkit.objectives.mixed.posterior import Posterior
+from glmkit.design.components import Components, loadings_in, triangular
 from glmkit.design.information import Inverse
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.pieces import Dense
 from glmkit.design.preparation import Prepared
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Family
@@ -29,6 +28,7 @@ from glmkit.frames.threads import holding_threads_for
 from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
 from glmkit.objectives.mixed.integrated import Integrated
 from glmkit.objectives.mixed.modes import NoMode, dot
+from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.objectives.mixed.preparation import require_identified, with_random_terms
 from glmkit.objectives.mixed.starts import rescaled_root
 from glmkit.objectives.mixed.statistics import MixedStatistics
