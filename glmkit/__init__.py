@@ -28,8 +28,10 @@ from glmkit.families.power_variance import (
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
 from glmkit.fitting import Fit, fit, load, restore, upgrade_pickle
 from glmkit.formula import model_matrix
+from glmkit.imputation.copies import impute
 from glmkit.objectives.correlation import ar1, exchangeable, independent, unstructured
 from glmkit.person_time import split_time
+from glmkit.pooling import pool
 from glmkit.report.tests import table
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
@@ -57,6 +59,7 @@ __all__ = [
     "fit",
     "gamma",
     "gaussian",
+    "impute",
     "independent",
     "inverse_gaussian",
     "load",
@@ -66,6 +69,7 @@ __all__ = [
     "multinomial",
     "negative_binomial",
     "poisson",
+    "pool",
     "quasibinomial",
     "quasipoisson",
     "restore",

@@ -28,7 +28,7 @@ from glmkit.frames.threads import holding_threads_for
 from glmkit.model import Model
 from glmkit.objectives.base import Options
 from glmkit.objectives.correlation import Correlation
-from glmkit.pipeline import estimate
+from glmkit.pipeline import LearntFormula, estimate
 from glmkit.result.checks import Checks
 from glmkit.result.predictions import Predictions
 from glmkit.result.special import Special
@@ -71,6 +71,8 @@ class Fit(Summaries, Testing, Predictions, Checks, Special):
         for name in arguments:
             require_choice("argument", name, ["data", "family", *_ARGUMENTS])
         formula = self.formula if formula is None else update_formula(self.formula, formula)
+        if self._estimates.variance.imputations:
+            raise GlmkitError("A saved fit holds no rows. Fit each imputed copy, and pool again.")
         given = {"data": self._data, **self._arguments, **arguments}
         if given["data"] is None:
             raise GlmkitError("This needs the rows, and a saved fit holds none. Pass data=.")
@@ -255,7 +257,8 @@ def fit(
         raise FormulaError(f"The formula has no response. Write it as 'y {spec.formula.strip()}'.")
     options = Options(information, method, correlation, quadrature)
     with holding_threads_for(spec.rows_used):
-        model = estimate(spec, rows, family, options, sample, env)
+        like = formula.encoder if isinstance(formula, LearntFormula) else None
+        model = estimate(spec, rows, family, options, sample, env, like)
     given = (weights, freq, offset, subset, information, method, quadrature)
     named = zip(_ARGUMENTS, (*given, correlation, design, env), strict=True)
     # Copies, so that later edits to an array do not reach `update`.

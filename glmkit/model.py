@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -45,6 +45,8 @@ class Variance:
     shows_df: bool = False
     #: Why some contrasts have NaN degrees of freedom, and so no error and no test.
     gap: str | None = None
+    #: How many imputed copies of the data it is pooled over, if any.
+    imputations: int = 0
 
     @property
     def model_based(self) -> bool:
@@ -79,6 +81,18 @@ class Variance:
     def joint(self, rows: Floats) -> tuple[float, float]:
         """For a Wald test of q rows, (scale, df): scale × chi-square / q is F on q and df."""
         return 1.0, self.df
+
+    def joint_covariance(self, rows: Floats) -> Floats:
+        """The covariance by which a Wald test of the rows divides."""
+        return self.covariance.of(rows)
+
+    def missing_information(self, form: Callable[[Covariance], Floats], df: Any) -> Floats | None:
+        """The fraction lost to missing values, for quantities given as in `df_from`."""
+        return None
+
+    def with_covariances(self, changed: Callable[[Covariance], Covariance]) -> Variance:
+        """The same variance, of other parameters."""
+        return replace(self, covariance=changed(self.covariance))
 
     def without_rows(self, model: Model | None = None) -> Variance:
         """As plain data. Given its model, it first works out what a saved fit should know."""
@@ -190,6 +204,8 @@ class Model(Estimates):
     """Estimates and, while the rows are at hand, the solved objective."""
 
     fitted: Solution | None = None
+    #: In a pooled model, which has no solution of its own: one for each imputed copy of the data.
+    copies: tuple[Model, ...] = ()
 
     @classmethod
     def of(cls, solution: Solution, information: str, method: str = "ml") -> Model:
@@ -207,8 +223,16 @@ class Model(Estimates):
         fields = objective.coefficients, objective.likelihood, solution.params, solution.separation
         return cls(*fields, variance, stats, information, method, solution)
 
+    def require_own_rows(self) -> None:
+        if self.copies:
+            raise GlmkitError(
+                "This is not pooled, because each imputed copy has its own rows and likelihood: "
+                "use the fit to one copy."
+            )
+
     @property
     def solution(self) -> Solution:
+        self.require_own_rows()
         if self.fitted is None:
             raise GlmkitError(
                 "This needs the rows fitted, and a saved fit holds none. Fit it again with "
@@ -229,7 +253,8 @@ class Model(Estimates):
 
     @property
     def objective(self) -> Objective:
-        return cast(Objective, self.solution.problem)
+        """That of a pooled model is its first copy's."""
+        return cast(Objective, (self.copies[0] if self.copies else self).solution.problem)
 
     @property
     def blocks(self) -> Blocks[Block]:
@@ -242,7 +267,7 @@ class Model(Estimates):
     @property
     def predictors(self) -> Callable[[Block], Predictors]:
         """Gives a block's fitted predictors. It holds no blocks, so it can be sent to them."""
-        return self.objective.predictors(self.params)
+        return cast(Objective, self.solution.problem).predictors(self.params)
 
     def by_row(self, columns: Callable[[Block], Any]) -> Any:
         """Row results: a Series if the function gives an array, a DataFrame if it gives a dict."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from glmkit.design.encoder import Encoder
 from glmkit.design.preparation import MAX_COEFFICIENTS, prepare
 from glmkit.design.sampling import with_sampling_weights
 from glmkit.errors import GlmkitError, LimitError
@@ -37,6 +38,18 @@ OBJECTIVES: list[type[Objective]] = [
 ]
 
 
+class LearntFormula(str):
+    """A formula that brings the knots, levels and working columns learnt on other rows."""
+
+    encoder: Encoder
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> LearntFormula:
+        formula = cls(encoder.spec.formula)
+        formula.encoder = encoder
+        return formula
+
+
 @np.errstate(all="ignore")
 def estimate(
     spec: Spec,
@@ -45,6 +58,7 @@ def estimate(
     options: Options,
     design: Sample | Literal["model"] | None = None,
     env: Mapping[str, Any] | None = None,
+    like: Encoder | None = None,
 ) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
     kind = _chosen(spec, family, options)
@@ -57,7 +71,9 @@ def estimate(
         _require_firth(family)
     if not rows.in_memory:
         kind.require("partitions", "A fit")
-    prepared = prepare(spec, rows, family)
+    if like:
+        spec, rows = spec.learnt_as(like.spec), rows.map(like.spec.recomputed)
+    prepared = prepare(spec, rows, family, replace(like.design, shared=True) if like else None)
     if design != "model":
         prepared = with_sampling_weights(prepared, declared=design is not None)
     objective = kind.of(prepared, options)

@@ -80,6 +80,13 @@ def clustered(data=DATA, **more):
     return gk.fit("count ~ x + g", data, "poisson", **more).robust(cluster="id")
 
 
+def pooled(data=DATA, **more):
+    gaps = data.assign(amount=data.amount.where(np.arange(len(data)) % 5 > 0))
+    copies = gk.impute(gaps[["amount", "x", "g", "repeats"]], 3, seed=1)
+    return gk.pool(gk.fit("amount ~ x + g", copy, **more) for copy in copies)
+
+
+RESIDUALS = {f"residuals {w}" for w in ("deviance", "pearson", "response", "working", "quantile")}
 KINDS = {
     **{name: plain(name) for name in FAMILIES},
     "robust": Kind(clustered, COUNTS | WALD_ONLY | {"bootstrap parametric"}),
@@ -122,6 +129,9 @@ KINDS = {
         COUNTS | {"robust", "bootstrap case"},
     ),
     "ordinal mixed": mixed("I(grade + id %% 2) ~ x + g + (1 | id)", "cumulative", ORDINAL),
+    "pooled": Kind(
+        pooled, CONTINUOUS | DEPENDENT - {"goodness_of_fit"} | WALD_ONLY | RESIDUALS | {"vif"}
+    ),
     "159 thresholds": kind("amount ~ x + g", "cumulative", NOMINAL),
 }
 

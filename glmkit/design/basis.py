@@ -106,6 +106,8 @@ class Design:
     aliases: Floats | None = None
     #: Combinations of the pieces that vanish in the rows fitted.
     vanishing: tuple[Combination, ...] = ()
+    #: Whether it is shared with a fit to other rows, and so may not be scaled to suit these.
+    shared: bool = False
 
     def completed(self, block: Block) -> Block:
         """The block with any residual pieces that it lacks."""

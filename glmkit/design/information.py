@@ -216,9 +216,8 @@ class Covariance:
     def require(self, gradients: Floats) -> None:
         if not self.covers(gradients):
             raise LimitError(
-                "With absorbed factors, or thousands of thresholds, a robust covariance covers the "
-                "slopes only. Use margins() or means(), which allow for the rest, or the fit "
-                "without robust()."
+                "With absorbed factors, or thousands of thresholds, a robust or pooled covariance "
+                "covers the slopes only. Use margins() or means(), which allow for the rest."
             )
 
     def scaled(self, factor: float) -> Covariance:

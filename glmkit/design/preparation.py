@@ -51,9 +51,14 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    spec: Spec, frames: Blocks[ModelFrame], family: Family, *, sampling: bool = True
+    spec: Spec,
+    frames: Blocks[ModelFrame],
+    family: Family,
+    given: Design | None = None,
+    *,
+    sampling: bool = True,
 ) -> Prepared:
-    """Learn the response and a design of full rank, and build the blocks."""
+    """Learn the response and a design of full rank, unless one is given, and build the blocks."""
     if spec.response.kind == "counts":
         spec, frames = _without_empty_counts(spec, frames)
     levels = len(spec.response.levels)
@@ -70,15 +75,15 @@ def prepare(
     if sampled and ranges.constant.any():
         # The rows sampled missed the rare values of a column, which are what set its scale.
         ranges = frames.reduce(partial(_ranges, spec, 1), Ranges.merge)
-    design = first_design(terms, ranges, rows, absorbing=bool(spec.absorbed))
+    design = given or first_design(terms, ranges, rows, absorbing=bool(spec.absorbed))
     encoder = Encoder(spec, family, design)
     blocks = frames.split(encoder.blocks)
     sample = sampled.split(encoder.blocks) if sampled else None
     if design.storage.dense_columns >= _THREADED_FROM:
         blocks, sample = blocks.threaded(), sample and sample.threaded()
     if sample and _has_outliers(design, blocks, rows):
-        return prepare(spec, frames, family, sampling=False)
-    if not is_strong(design, sample or blocks):
+        return prepare(spec, frames, family, given, sampling=False)
+    if not given and not is_strong(design, sample or blocks):
         design = full_rank(design, blocks, rows)
         encoder = replace(encoder, design=design)
         if design.residuals:

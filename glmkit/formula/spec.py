@@ -14,7 +14,7 @@ from glmkit.formula.env import bind
 from glmkit.formula.rows import Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.steps import Apply, Read, Step
 from glmkit.formula.terms import RandomTerm, Term, TermData
-from glmkit.formula.values import Matrix, Value, categories, known_levels, numbers
+from glmkit.formula.values import Matrix, Value, categories, known_levels, missing_rows, numbers
 from glmkit.frames import Factor, Frame
 from glmkit.frames.columns import as_index, code_type
 from glmkit.frames.levels import NO_CODES, keep_levels
@@ -115,6 +115,28 @@ class Spec:
             except DataError as error:
                 raise DataError(f"{key[1]} has a new level. {error}") from None
         return ModelFrame(frame, rows, values, parts_of(values))
+
+    def learnt_as(self, other: Spec) -> Spec:
+        """With the predictors of the same formula, as they were learnt on other rows."""
+        factors = {key: other.factors[key] for key in other.factors.keys() & other.steps.keys()}
+        return replace(
+            self,
+            terms=other.terms,
+            random=other.random,
+            steps=other.steps,
+            factors={**self.factors, **factors},
+        )
+
+    def recomputed(self, rows: ModelFrame) -> ModelFrame:
+        """The rows of another model of the same formula, with their predictors as learnt here."""
+        values, index = dict(rows.variables), as_index(rows.rows)
+        for key, step in self.steps.items():
+            values[key] = step(rows.source)
+            if missing_rows(values[key])[index].any():
+                raise DataError(f"{key[1]} leaves out some rows. Give its breaks as numbers.")
+            if key in self.factors:
+                values[key] = known_levels(values[key], self.factors[key], index)
+        return replace(rows, variables=values)
 
     def encode(self, rows: ModelFrame) -> list[TermData]:
         """Each term's cell codes and value vectors. Plain columns are views, not copies."""

@@ -98,7 +98,7 @@ def refuse_variants(name: str, levels: Factor) -> None:
             )
 
 
-def refuse_markers(name: str, levels: Factor) -> None:
+def refuse_markers(name: str, levels: Factor, remedy: str | None = None) -> None:
     """Refuse another program's mark for a missing value, which would sort first as a level."""
     if _MARKERS.isdisjoint(map(str.strip, levels.labels)):
         return
@@ -108,14 +108,14 @@ def refuse_markers(name: str, levels: Factor) -> None:
     if found:
         raise DataError(
             f"Column {name!r} holds {examples(found)}, which looks like a mark for a missing "
-            f"value. {_as_categories(name)} If it is such a mark, read the file with "
+            f"value. {remedy or _as_categories(name)} If it is such a mark, read the file with "
             f"pandas.read_csv(..., na_values={found!r})."
         )
 
 
 def refuse_numbers_as_text(name: str, levels: Factor) -> None:
     """Refuse text that holds numbers or dates, and would silently get a coefficient for each."""
-    if found := _apparent_content(name, [label.strip() for label in levels.labels]):
+    if found := apparent_content(name, [label.strip() for label in levels.labels]):
         stored = "is partly labelled, and" if levels.declared else "is text, but"
         raise DataError(
             f"Column {name!r} {stored} holds {found[0]}. {_as_categories(name)} Otherwise "
@@ -145,7 +145,7 @@ def _as_categories(name: str) -> str:
     return f"To keep each value as a category, write factor({written})."
 
 
-def _apparent_content(name: str, labels: list[str]) -> tuple[str, str] | None:
+def apparent_content(name: str, labels: list[str]) -> tuple[str, str] | None:
     """What the labels seem to hold, and how to convert them."""
     numbers = [label for label in labels if _NUMBER.fullmatch(label)]
     others = [label for label in labels if not _NUMBER.fullmatch(label)]

@@ -21,9 +21,9 @@ def least_squares_statistics(model: Estimates) -> dict[str, Any]:
     stats = model.stats
     statistics: dict[str, Any] = {"sigma": math.sqrt(stats.dispersion)}
     df = stats.df_null - stats.df_residual
-    if df <= 0 or not stats.null_deviance > 0:
+    if df <= 0 or not (stats.null_deviance > 0 or "unexplained" in stats.extras):
         return statistics
-    unexplained = stats.deviance / stats.null_deviance
+    unexplained = stats.extras.get("unexplained", stats.deviance / stats.null_deviance)
     statistics["r_squared"] = 1 - unexplained
     if stats.df_residual > 0:
         statistics["adj_r_squared"] = 1 - unexplained * stats.df_null / stats.df_residual
@@ -47,6 +47,7 @@ def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
         notes.append(model.variance.gap)
     if (
         stats.estimates_dispersion
+        and not model.variance.imputations
         and (df := stats.df_dispersion) == model.variance.df != stats.df_residual
     ):
         notes.append(

@@ -37,12 +37,18 @@ def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
 
 @np.errstate(all="ignore")
 def wald_table(
-    estimate: Floats, std_error: Floats, index: Any, level: float, df: Floats | float = math.inf
+    estimate: Floats,
+    std_error: Floats,
+    index: Any,
+    level: float,
+    df: Floats | float = math.inf,
+    fmi: Floats | None = None,
 ) -> pd.DataFrame:
-    """The columns of `tidy`, and `df` if each estimate has its own. One that is fixed, with no
-    error, gets no test, and one with NaN degrees of freedom gets no error."""
+    """The columns of `tidy`, with any `fmi`, and `df` if each estimate has its own. One that is
+    fixed, with no error, gets no test, and one with NaN degrees of freedom gets no error."""
     own = {"df": df} if isinstance(df, np.ndarray) else {}
     std_error = np.where(np.isnan(df), np.nan, std_error) if own else std_error
+    own = own if fmi is None else {"fmi": fmi, **own}
     half_width = critical_value(level, df) * std_error
     statistic = np.where(std_error > 0, estimate / std_error, np.nan)
     below = -np.abs(statistic)
@@ -95,6 +101,8 @@ def table_in_range(
     """A Wald table, with its test and limits moved to the scale of `limits_in_range`."""
     estimate, std_error = table[["estimate", "std_error"]].to_numpy().T
     df = table["df"].to_numpy() if "df" in table else df
-    table = wald_table(*_on_inner_scale(estimate, std_error, valid_range), table.index, level, df)
+    fmi = table["fmi"].to_numpy() if "fmi" in table else None
+    inner = _on_inner_scale(estimate, std_error, valid_range)
+    table = wald_table(*inner, table.index, level, df, fmi)
     low, high = limits_in_range(estimate, critical_value(level, df) * std_error, valid_range)
     return table.assign(estimate=estimate, std_error=std_error, conf_low=low, conf_high=high)

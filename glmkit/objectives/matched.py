@@ -222,7 +222,7 @@ def _within_sets(
     removed = np.zeros(len(design.parts), bool)
     if weak and design.aliases is not None:
         removed |= design.aliases[:, -len(weak) :].any(axis=1)
-    scale = scale[strong]
+    scale = np.ones(len(strong)) if design.shared else scale[strong]
     design = replace(design, maps=[m / scale for m in design.maps], basis=design.basis / scale)
     return design, sets.map(lambda b: b._replace(x=b.x[strong] / scale[:, None, None])), removed
 

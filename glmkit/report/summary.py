@@ -131,6 +131,8 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
     else:
         cells = numbers.coefficients(values["estimate"], values["std_error"])
         columns += zip(["Estimate", "Std. Error"], cells, strict=True)
+    if "fmi" in values:
+        columns.append(("FMI", ["NA" if math.isnan(f) else f"{f:.2f}" for f in values["fmi"]]))
     if section.tests or not all(map(math.isnan, values["statistic"])):
         columns.append((f"{statistic} value", numbers.statistics(values["statistic"])))
 

@@ -54,7 +54,8 @@ class Summaries(Intervals):
         [2.022, 0.028]
         """
         model, coefficients = self._estimates, self._estimates.coefficients
-        table = wald_table(model.coef, model.se, coefficients.names, level, model.df)
+        fmi = model.variance.missing_information(coefficients.variances, model.df)
+        table = wald_table(model.coef, model.se, coefficients.names, level, model.df, fmi)
         chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":
@@ -96,7 +97,8 @@ class Summaries(Intervals):
         shown = [_quoted(self.formula), "data", f"family={self.family!r}".replace("'", '"')]
         given = {k: v for k, v in self._arguments.items() if k not in ("family", "env")}
         shown += [f"{name}={_shown(name, value)}" for name, value in given.items()]
-        return f"fit({', '.join(shown)})"
+        call = f"fit({', '.join(shown)})"
+        return f"pool({call} for data in copies)" if self._estimates.variance.imputations else call
 
     def _brief(self) -> Document:
         model = self._estimates
@@ -219,6 +221,8 @@ def _statistics(model: Estimates) -> FitStatistics:
             fields |= least_squares_statistics(model)
         if not family.moments:
             fields["loglik"] = model.stats.loglik
+    elif model.variance.imputations:
+        fields |= least_squares_statistics(model) if family.least_squares else {}
     else:
         fields |= {"qic": model.stats.extras["qic"], "dispersion": model.stats.dispersion}
         fields["dispersion_label"] = None
@@ -241,7 +245,9 @@ def _method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
     slopes = stats.df_null - stats.df_residual
     if model.family.least_squares and stats.has_deviance and slopes > model.variance.largest_test:
         yield "There are too few clusters for an F test of all the slopes."
-    if model.method == "firth":
+    if model.variance.imputations:
+        yield "FMI is the fraction of the information about a coefficient that is missing."
+    elif model.method == "firth":
         yield (
             "Firth's bias reduction: the estimates maximise the penalised likelihood. confint() "
             "and drop1() give penalised intervals and tests, which are better than Wald's here."

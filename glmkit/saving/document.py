@@ -78,7 +78,7 @@ def written(
         "effects": lead,
         "random": model.encoder.random,
         "model": replace(
-            rest, coefficients=_APART, likelihood=likelihood, stats=_APART, fitted=None
+            rest, coefficients=_APART, likelihood=likelihood, stats=_APART, fitted=None, copies=()
         ),
     }
     return {
@@ -128,7 +128,7 @@ def _readable(number: float) -> float | str | None:
 
 def _remembered(model: Model) -> dict[str, Any]:
     """Run, while the rows are here, what a saved model should answer but cannot compute."""
-    if model.fitted is None:
+    if model.fitted is None and not model.copies:
         return model.remembered
     model = replace(model)
     glance(model)
@@ -174,7 +174,7 @@ def unable_to_predict(spec: Spec, reason: str) -> Spec:
 def _slopes(model: Model) -> Model:
     """Without the absorbed effects, which lead the parameters."""
     lead, size, cone = model.likelihood.lead, len(model.params), model.separation
-    covariance = Covariance(model.covariance.of(np.eye(size - lead, size, lead)))
+    slopes = np.eye(size - lead, size, lead)
     if cone:
         span, sizes, _ = np.linalg.svd(cone.flat[lead:], full_matrices=False)
         flat = span[:, sizes > 1e-7] * cone.flat[lead:].any(axis=1, keepdims=True)
@@ -184,7 +184,7 @@ def _slopes(model: Model) -> Model:
         likelihood=Likelihood(model.family, model.likelihood.layout),
         params=model.params[lead:],
         separation=cone,
-        variance=replace(model.variance, covariance=covariance),
+        variance=model.variance.with_covariances(lambda whole: Covariance(whole.of(slopes))),
     )
 
 

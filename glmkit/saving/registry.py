@@ -29,6 +29,7 @@ from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels
 from glmkit.variances.degrees import Leverage, Sandwich
+from glmkit.variances.rubin import Rubin
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.satterthwaite import Satterthwaite
 from glmkit.variances.survey import Survey
@@ -64,6 +65,7 @@ CLASSES: dict[str, type] = {
     "satterthwaite": Satterthwaite,
     "variance components": components.Components,
     "response": ResponseInfo,
+    "rubin": Rubin,
     "sandwich": Sandwich,
     "separation": Separation,
     "spec": Spec,

@@ -32,12 +32,21 @@ def glance(model: Model) -> pd.DataFrame:
         "bic": stats.criterion(math.log(stats.nobs)),
         "dispersion": stats.dispersion,
     }
+    return pd.DataFrame([row | dict(zip(_OPTIONAL, _measures(model), strict=True))])
+
+
+def _measures(model: Model) -> list[float]:
+    """Those of a pooled model are the means of its copies'."""
+    if model.variance.imputations:
+        each = map(_measures, model.copies)
+        return list(model.remember("measures", lambda: np.mean([*each], axis=0)))
+    stats = model.stats
     found = {"concordance": model.remember("concordance", lambda: concordance(model))}
     if stats.has_deviance and model.family.least_squares:
         found |= least_squares_statistics(model)
     if stats.has_deviance and stats.has_likelihood and model.family.discrete:
         found |= model.remember("pseudo R-squared", lambda: _pseudo_r_squared(model))
-    return pd.DataFrame([row | {name: found.get(name, math.nan) for name in _OPTIONAL}])
+    return [found.get(name, math.nan) for name in _OPTIONAL]
 
 
 def _pseudo_r_squared(model: Model) -> dict[str, float]:

@@ -14,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.frames import Factor
 from glmkit.frames.labels import Labels, number_label
+from glmkit.inference.effects.pooled import pooled_table
 from glmkit.inference.effects.prediction import prediction_points
 from glmkit.inference.effects.routes import Effects, Population, averager_of, blank_prediction
 from glmkit.inference.effects.variables import (
@@ -35,6 +36,9 @@ _MAX_NUMBERS = 100_000_000
 
 def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: float) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
+    if model.copies:
+        tables = [margins(copy, names, at, kind, times, level) for copy in model.copies]
+        return pooled_table(model, tables, level)
     table = _Table(model, kind, times, level, at)
     names = in_terms(model.spec) if names is None else _listed(names)
     chosen = [look_up(table.variables, name) for name in names]
@@ -70,6 +74,23 @@ def means(
 ) -> pd.DataFrame:
     """Average predictions at each value of a variable, or their differences or ratios."""
     table = _Table(model, kind, times, level, at)
+    if model.copies:
+        each = [means(m, name, at, contrast, pairwise, kind, times, level) for m in model.copies]
+        result = pooled_table(model, each, level, ratios=contrast == "ratio")
+    else:
+        result = _means(model, table, name, contrast, pairwise)
+    if contrast is None:
+        return table_in_range(result, table.valid_range, level, model.variance.df)
+    if contrast == "ratio":
+        result = exponentiated(result)
+        result["std_error"] *= result["estimate"]
+    return result
+
+
+def _means(
+    model: Model, table: _Table, name: str, contrast: str | None, pairwise: bool
+) -> pd.DataFrame:
+    """A Wald table, in which ratios are logged."""
     variable = look_up(table.variables, name)
     values = labels = table.at.pop(name, None)
     if values is None or labels is None:
@@ -92,14 +113,7 @@ def means(
         if contrast is not None:
             averages = _differences(averages, pairs)
         table.add(variable, place, labels, table.without_null_errors(averages))
-
-    result = table.finish(name)
-    if contrast is None:
-        return table_in_range(result, table.valid_range, level, model.variance.df)
-    if contrast == "ratio":
-        result = exponentiated(result)
-        result["std_error"] *= result["estimate"]
-    return result
+    return table.finish(name)
 
 
 def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequence[Any]]:

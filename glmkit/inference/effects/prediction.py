@@ -20,6 +20,7 @@ from glmkit.families.base import Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.frames.columns import as_index
+from glmkit.inference.effects.pooled import pooled_predictions
 from glmkit.inference.effects.random import (
     KINDS,
     averaged,
@@ -245,6 +246,9 @@ def predict(
     family = model.family
     require_choice("type", kind, family.prediction_types)
     require_choice("random", random, KINDS)
+    if model.copies and (data is None or (model.spec.random and random == "conditional")):
+        each = (predict(copy, data, kind, interval, level, at, random) for copy in model.copies)
+        return pooled_predictions(model, each, kind, interval, level, prediction_points(kind, at))
     predictor = replace(Predictor.of(model), random=random)
     if model.spec.random and random == "conditional":
         predictor = replace(predictor, posterior=posterior_of(model, "A conditional prediction"))

@@ -134,6 +134,11 @@ def labelled(model: Estimates, table: Table, random: str = "average") -> Table:
 def posterior_of(model: Estimates, what: str) -> Posterior:
     if not model.spec.random:
         raise GlmkitError(f"{what} is for models with random effects, such as (1 | id).")
+    if model.variance.imputations:
+        raise GlmkitError(
+            f"{what} needs the groups' effects, which differ between the imputed copies' rows. "
+            "Use the fit to one copy, or predict with random='average'."
+        )
     if model.stats.posterior is None:
         raise GlmkitError(
             f"{what} needs the groups' effects, and the model was saved with groups=False. "

@@ -77,7 +77,8 @@ def distributions(model: Model) -> dict[str, Any]:
         drawn = np.flatnonzero(np.random.default_rng(block.first).random(block.rows) < rate)
         return [_weights_by_value(frame.column(name), weights, drawn) for name in names]
 
-    columns = zip(names, zip(*model.blocks.collect(by_value), strict=True), strict=True)
+    found = [part for copy in model.copies or [model] for part in copy.blocks.collect(by_value)]
+    columns = zip(names, zip(*found, strict=True), strict=True)
     return {name: pd.concat(parts).groupby(level=0).sum() for name, parts in columns}
 
 

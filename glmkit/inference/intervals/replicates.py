@@ -38,6 +38,7 @@ def local_blocks(model: Model, what: str) -> list[Block]:
     """The blocks, to be worked on in order so that a seed fixes the result."""
     if not model.blocks.in_memory:
         raise GlmkitError(f"{what} needs the rows in memory. Call .compute() on the data first.")
+    model.require_own_rows()
     model.objective.require("simulation", what)
     return model.blocks.collect(lambda block: block)
 

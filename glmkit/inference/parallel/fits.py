@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
+from glmkit.design.basis import Design
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.encoder import part_of
 from glmkit.design.likelihood import Block
@@ -69,7 +70,9 @@ class Freed:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, shared: Model, terms: Collection[int]) -> Freed | None:
+    def of(
+        cls, shared: Model, terms: Collection[int], design: Design | None = None
+    ) -> Freed | None:
         """Fit to the same rows. None if the data do not determine the alternative."""
         roles = [
             replace(term, role="specific") if k in terms else term
@@ -77,7 +80,7 @@ class Freed:
         ]
         rows = shared.blocks.map(lambda block: block.origin)
         spec = replace(shared.spec, terms=tuple(roles))
-        prepared = prepare(spec, rows, shared.family)
+        prepared = prepare(spec, rows, shared.family, design)
         if shared.objective.sampled:
             prepared = with_sampling_weights(prepared, declared=True)
         objective = type(shared.objective).of(prepared, Options(shared.information))
@@ -108,20 +111,25 @@ class Freed:
         return problem.nearest_maximum(self.restriction)
 
     @np.errstate(all="ignore")
+    def one_step(self) -> Model | None:
+        """One scoring step away from the shared fit, with the variance at the shared fit."""
+        null = self.null_maximum()
+        try:
+            model = Model.of(replace(null, held=null.tight), "expected")
+        except ConvergenceError:
+            return None
+        step = model.inverse.solve(null.problem.evaluate(null.params).score)
+        return replace(model, params=model.params + step, variance=self.shared.variance.of(model))
+
     def robust_score(self) -> Tested:
         """The generalised score statistic of Boos (1992), The American Statistician 46, 327-333.
 
         It is the Wald statistic of one scoring step away from the shared fit, with the sandwich
         taken at the shared fit, where the freed slopes have not used up the clusters' scores.
         """
-        null, (rows, targets) = self.null_maximum(), self.restriction
-        try:
-            model = Model.of(replace(null, held=null.tight), "expected")
-        except ConvergenceError:
+        if (model := self.one_step()) is None:
             return Tested(math.nan, self.df, math.nan)
-        step = model.inverse.solve(null.problem.evaluate(null.params).score)
-        model = replace(model, variance=self.shared.variance.of(model))
-        return wald_test(model, Restriction(rows, targets - rows @ step))
+        return wald_test(model, self.restriction)
 
     def largest_change(self) -> float:
         """The most that any row's probability of any category differs from the shared fit's."""

@@ -16,6 +16,7 @@ from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
+from glmkit.inference.parallel.pooled import PooledFreed
 from glmkit.inference.testing.anova import Tests, blank_untestable, model_heading, tests_frame
 from glmkit.inference.testing.restricted import (
     Tested,
@@ -140,7 +141,8 @@ def _label(model: Model, term: int) -> str:
 
 def _freed(model: Model, terms: Sequence[int]) -> Freed | None:
     present = [k for k in terms if len(estimable(model, [k]))]
-    return Freed.of(model, present) if present else None
+    free = PooledFreed.of_copies if model.copies else Freed.of
+    return free(model, present) if present else None
 
 
 def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats, Floats]:
@@ -196,7 +198,8 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         return [label for label, row in rows.items() if row.status in statuses]
 
     fitted = having("converged", "separated", "boundary")
-    sparse = [k for k, counts in expected_counts(model, terms).items() if is_sparse(counts)]
+    cells = expected_counts(model.copies[0] if model.copies else model, terms)
+    sparse = [k for k, counts in cells.items() if is_sparse(counts)]
     remarks = {
         "Sparse cells make the chi-square doubtful for {}: some expected counts are below "
         "5. Merging neighbouring categories helps.": [_label(model, k) for k in sparse],
@@ -228,6 +231,7 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         notes[0] += " Brant's method approximates it from the binary fits."
     if not model.variance.model_based:
         notes.append(f"The tests use the {model.variance.description}.")
-    if not model.variance.model_based and method == "wald":
+    own = (model.copies[0] if model.copies else model).variance
+    if not own.model_based and method == "wald":
         notes.append("With a sandwich, Wald tests on many degrees of freedom reject too often.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

@@ -108,7 +108,7 @@ class Submodels:
         if not len(given) or len(given) == len(rows):
             return list(wald_test(model, Restriction.of(rows[len(given) :])))
         rows = linalg.null_space(given @ rows.T).T @ rows
-        if not model.stats.has_deviance:
+        if not model.stats.has_deviance and not model.variance.imputations:
             # As in geepack's anova, equations are solved again, with their own working correlation.
             smaller = Model.of(refit(model, Restriction.of(given)), model.information)
             model = replace(smaller, variance=model.variance.of(smaller))

@@ -78,7 +78,10 @@ def _over_rows(model: Model, source: Term, term: Term) -> Floats:
             product = product[..., None, :] * (np.ones_like(columns) if name in kept else columns)
         return np.asarray(product.sum(axis=-1))
 
-    sums = model.remember(f"totals of {names} but {kept}", lambda: model.blocks.sum(totals))
+    def over_copies() -> Floats:
+        return np.asarray(np.mean([m.blocks.sum(totals) for m in model.copies or [model]], axis=0))
+
+    sums = model.remember(f"totals of {names} but {kept}", over_copies)
     means, levels = sums / model.stats.cases, coding.shape[:-2]
     by_column = coding.reshape([*levels, *means.shape, -1], order="F") * means[..., None]
     averaged = tuple(len(levels) + k for k, name in enumerate(names) if name not in kept)

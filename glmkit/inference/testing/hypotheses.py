@@ -88,7 +88,8 @@ def _wald_rows(
 ) -> pd.DataFrame:
     values, gradients = _stacked(duals)
     df = model.variance.df_of(np.nan_to_num(gradients))
-    return wald_table(values, _errors(model, gradients), texts, level, df)
+    fmi = model.variance.missing_information(lambda v: v.variances(np.nan_to_num(gradients)), df)
+    return wald_table(values, _errors(model, gradients), texts, level, df, fmi)
 
 
 @np.errstate(all="ignore")

@@ -68,7 +68,8 @@ def wald_statistic(model: Estimates, restriction: Restriction) -> float:
         return 0.0
     if separation and np.abs(rows @ separation.flat).max() > 1e-7:
         return math.nan
-    covariance, distance = model.covariance.of(rows), rows @ model.params - restriction.targets
+    covariance = model.variance.joint_covariance(rows)
+    distance = rows @ model.params - restriction.targets
     errors = np.sqrt(covariance.diagonal())
     correlation = covariance / errors / errors[:, None]
     if not np.isfinite(correlation).all():
