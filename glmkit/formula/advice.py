@@ -23,7 +23,7 @@ _INSTEAD = {
         "ecdf ntile row_number percent_rank dense_rank duplicated reorder fct_reorder fct_infreq "
         "fct_lump tapply table length len nrow seq_along mad weighted.mean "
         "argsort roll": _ACROSS_ROWS,
-        "rcs cr": "For a restricted cubic spline with k knots, use ns(x, df = k - 1).",
+        "cr": "For a restricted cubic spline with k knots, use rcs(x, k).",
         "s te lo pspline": "There are no penalised smooths. Use a spline such as ns(x, df = 4).",
         "lsp": "For a linear spline, use bs(x, degree = 1, knots = ...).",
         "pol": "Use poly(x, degree, raw = TRUE).",

@@ -13,7 +13,15 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import DataError, FormulaError, GlmkitError
-from glmkit.formula import bases, crossing, elementwise, factors, statistics, vectors
+from glmkit.formula import (
+    bases,
+    crossing,
+    elementwise,
+    factors,
+    restricted_splines,
+    statistics,
+    vectors,
+)
 from glmkit.formula.advice import unknown_function
 from glmkit.formula.arguments import match_arguments
 from glmkit.formula.comparisons import comparable
@@ -50,7 +58,7 @@ from glmkit.frames.text import (
 
 _LEARNERS = {
     name: function
-    for module in (statistics, bases, factors, crossing, vectors)
+    for module in (statistics, bases, restricted_splines, factors, crossing, vectors)
     for name, function in module.FUNCTIONS.items()
 }
 #: Functions whose text argument is taken as it is, because the call says what is meant.

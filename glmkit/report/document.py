@@ -1,9 +1,13 @@
-"""The one kind of printable result, which shows itself in four formats."""
+"""The one kind of printable result, which shows itself in five formats."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
 
+from glmkit.errors import GlmkitError
 from glmkit.report import render, render_latex
 from glmkit.report.table import Block
 
@@ -31,3 +35,17 @@ class Document:
     def to_latex(self) -> str:
         """A LaTeX fragment that needs no packages."""
         return render_latex.latex(self.blocks)
+
+    def to_docx(self, path: str | PathLike[str]) -> Path:
+        """Write a Word document with real tables, replacing any file there, and return its path."""
+        if not isinstance(path, str | PathLike):
+            raise GlmkitError("to_docx takes the name of a file, as in to_docx('table.docx').")
+        if not find_spec("docx"):
+            raise GlmkitError('Word files need python-docx: pip install "glmkit[docx]".')
+        from glmkit.report.render_docx import word
+
+        try:
+            Path(path).write_bytes(word(self.blocks))
+        except OSError as error:
+            raise GlmkitError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
+        return Path(path)

@@ -66,6 +66,41 @@ def interval(value: float, low: float, high: float) -> list[str]:
     return [estimate(part) for part in (value, low, high)]
 
 
+def fixed(value: float, digits: int) -> str:
+    """To `digits` decimals, or to two significant digits if that would show none or too many.
+
+    >>> [fixed(value, 2) for value in [12.2203, 0.00042, 0.0, 3e9]]
+    ['12.22', '0.00042', '0.00', '3.0e+09']
+    """
+    plain = not value or 0.5 * 10**-digits < abs(value) < 1e7
+    return _write(value, f"z.{digits}f" if plain else "#.2g")
+
+
+def with_limits(value: float, low: float, high: float, digits: int) -> str:
+    """An estimate and its interval, with more decimals if `digits` would make the limits alike.
+
+    >>> with_limits(1.5, 0.8123, 2.7, 2), with_limits(1.0003, 1.0001, 1.0005, 2)
+    ('1.50 (0.81, 2.70)', '1.0003 (1.0001, 1.0005)')
+    """
+    while low < high and digits < 10 and fixed(low, digits) == fixed(high, digits):
+        digits += 1
+    limits = f" ({fixed(low, digits)}, {fixed(high, digits)})"
+    return fixed(value, digits) + ("" if math.isnan(low) and math.isnan(high) else limits)
+
+
+def journal_p(value: float) -> str:
+    """A p-value as medical journals print it. None is rounded up to 0.05 or to 1.
+
+    >>> [journal_p(p) for p in [0.0004, 0.0123, 0.0497, 0.347, 0.999]]
+    ['<0.001', '0.012', '0.0497', '0.35', '>0.99']
+    """
+    if value < 0.001 or value > 0.99:
+        return "<0.001" if value < 0.001 else ">0.99"
+    if 0.0495 <= value < 0.05:
+        return f"{min(value, 0.0499):.4f}"
+    return _write(value, ".3f" if value < 0.0995 else ".2f")
+
+
 def ratios(rows: Sequence[Sequence[float]]) -> list[list[str]]:
     """Ratios and their limits, all to one decimal place, except those too extreme for that.
 

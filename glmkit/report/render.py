@@ -49,21 +49,37 @@ def _text(block: Block) -> str:
 
 
 def _text_table(table: Table) -> str:
-    from tabulate import DataRow, TableFormat, tabulate
-
-    row = DataRow("", " ", "")
     # The header goes in as a row, because tabulate would pad it wider than R does.
-    lines = tabulate(
-        [table.header, *table.rows, *table.footer],
-        tablefmt=TableFormat(None, None, None, None, row, row, 0, None),
-        colalign=table.alignment,
-        disable_numparse=True,
-    ).split("\n")
+    rows = [table.header, *table.indented(" "), *table.footer]
+    gap = "  " if table.indents else " "
+    lines = _grouped(table, rows) if table.groups else _aligned(rows, table.alignment, gap)
     if table.footer:
         lines.insert(-len(table.footer), "-" * max(map(len, lines)))
     if table.legend:
         lines += ["---", table.legend]
     return "\n".join(filter(None, [table.title, *lines]))
+
+
+def _aligned(rows: Sequence[Sequence[str]], alignment: Sequence[str], gap: str) -> list[str]:
+    from tabulate import DataRow, TableFormat, tabulate
+
+    row = DataRow("", gap, "")
+    return tabulate(
+        rows,
+        tablefmt=TableFormat(None, None, None, None, row, row, 0, None),
+        colalign=alignment,
+        disable_numparse=True,
+        preserve_whitespace=True,
+    ).split("\n")
+
+
+def _grouped(table: Table, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Each group of columns is laid out alone, and then set under its heading."""
+    parts = []
+    for heading, columns in table.spans:
+        cells = [[row[j] for j in columns] for row in rows]
+        parts.append([heading, *_aligned(cells, [table.alignment[j] for j in columns], "  ")])
+    return _aligned(list(zip(*parts, strict=True)), ["left"] * len(parts), "   ")
 
 
 def _escape_markdown(plain: str) -> str:
@@ -88,9 +104,11 @@ def _markdown(block: Block) -> str:
 def _markdown_table(table: Table) -> str:
     from tabulate import tabulate
 
+    # A pipe table has one header row.
+    levels = zip(table.groups or [""] * len(table.header), table.header, strict=True)
     grid = tabulate(
-        [*table.rows, *table.footer] or [[""] * len(table.header)],
-        headers=table.header,
+        [*table.indented("&nbsp;"), *table.footer] or [[""] * len(table.header)],
+        headers=[f"{upper}: {own}" if upper and own else own for upper, own in levels],
         tablefmt="pipe",
         colalign=table.alignment,
         disable_numparse=True,
@@ -122,21 +140,26 @@ def _paragraph(markup: str, style: str = "") -> str:
 
 
 def _html_table(table: Table) -> str:
-    def section(name: str, tag: str, rows: Iterable[Sequence[str]]) -> str:
+    def section(name: str, tag: str, rows: Iterable[Sequence[str]], *above: str) -> str:
         openings = [f'<{tag} style="text-align:{side};{_CELL}">' for side in table.alignment]
         lines = [
             "".join(f"{start}{cell}</{tag}>" for start, cell in zip(openings, row, strict=True))
             for row in rows
         ]
-        body = "\n".join(f"<tr>{line}</tr>" for line in lines)
+        body = "\n".join(f"<tr>{line}</tr>" for line in filter(None, [*above, *lines]))
         return body and f'<{name} style="border-bottom:{_RULE}">\n{body}\n</{name}>'
 
+    upper = "".join(
+        f'<th colspan="{len(columns)}" style="text-align:center;{_CELL}'
+        f'{heading and f";border-bottom:{_RULE}"}">{heading}</th>'
+        for heading, columns in table.spans
+    )
     parts = [
         table.title and _paragraph(table.title, "font-weight:bold"),
         f'<table style="border-collapse:collapse;border-top:{_RULE};margin:0.4em 0;'
         'color:inherit;font-variant-numeric:tabular-nums">',
-        section("thead", "th", [table.header]),
-        section("tbody", "td", table.rows),
+        section("thead", "th", [table.header], upper),
+        section("tbody", "td", table.indented("&ensp;")),
         section("tfoot", "td", table.footer),
         "</table>",
         table.legend and _paragraph(table.legend, "font-size:85%;opacity:0.8"),

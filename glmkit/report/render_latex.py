@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
-from glmkit.report.table import Block, Heading, Lines, Note, Table, visible, wrapped
+from glmkit.report.table import Block, Heading, Lines, Note, Table, spans, visible, wrapped
 
 
 def _commands(characters: str, names: str) -> dict[str, str]:
@@ -161,7 +161,7 @@ def _block(block: Block) -> str:
 
 
 def _table(table: Table) -> str:
-    header, body, footer = (_wrap(rows) for rows in ([table.header], table.rows, table.footer))
+    header, body, footer = _wrap([table.header]), _wrap(table.indented("\xa0")), _wrap(table.footer)
     widths = [max(map(len, cells)) for cells in zip(*header, *body, *footer, strict=True)]
     small = sum(widths) + 2.4 * len(widths) > _LINE
     parts = math.ceil((len(body) + len(footer)) / _PAGE_ROWS) or 1
@@ -173,6 +173,7 @@ def _table(table: Table) -> str:
         alignment = "".join(table.alignment[j][0] for j in columns)
         for start in starts:
             lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
+            lines += _upper_header([table.groups[j] for j in columns]) if table.groups else []
             for rows in header, body[start : start + length], footer * (start == starts[-1]):
                 lines += [" & ".join(escape(row[j]) for j in columns) + r" \\" for row in rows]
                 lines += [r"\hline"] * bool(rows)
@@ -187,12 +188,20 @@ def _table(table: Table) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _upper_header(groups: Sequence[str]) -> list[str]:
+    runs = spans(groups)
+    cells = (rf"\multicolumn{{{len(run)}}}{{c}}{{{escape(heading)}}}" for heading, run in runs)
+    rules = (rf"\cline{{{run[0] + 1}-{run[-1] + 1}}}" for heading, run in runs if heading)
+    return [" & ".join(cells) + r" \\" + "".join(rules)]
+
+
 def _wrap(rows: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
     """The rows, with the rest of a long cell indented in further ones."""
 
     def lines(cell: str) -> list[str]:
-        first, *rest = wrapped(visible(cell), _LONGEST_CELL)
-        return [first, *(f"\xa0\xa0{line}" for line in rest)]
+        indent = cell[: len(cell) - len(cell.lstrip("\xa0"))]
+        first, *rest = wrapped(visible(cell[len(indent) :]), _LONGEST_CELL)
+        return [indent + first, *(f"{indent}\xa0\xa0{line}" for line in rest)]
 
     return [line for row in rows for line in zip_longest(*map(lines, row), fillvalue="")]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TypeAlias
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -42,6 +43,24 @@ class Table:
     left: Collection[int] = (0,)
     footer: Sequence[Sequence[str]] = ()
     legend: str = ""
+    #: An upper level of the header, for each column. Neighbours with the same one share it.
+    groups: Sequence[str] = ()
+    #: How many steps each row's first cell is set in, if any is.
+    indents: Sequence[int] = ()
+
+    @property
+    def spans(self) -> list[tuple[str, list[int]]]:
+        """Each heading of the upper level, with its columns."""
+        return spans(self.groups)
+
+    @property
+    def depths(self) -> Sequence[int]:
+        return self.indents or [0] * len(self.rows)
+
+    def indented(self, space: str) -> list[list[str]]:
+        """The rows, set in by two of these spaces for each step."""
+        pairs = zip(self.rows, self.depths, strict=True)
+        return [[2 * depth * space + row[0], *row[1:]] for row, depth in pairs]
 
     @property
     def alignment(self) -> list[str]:
@@ -54,12 +73,17 @@ class Table:
             header=[escape(cell) for cell in self.header],
             rows=[[escape(cell) for cell in row] for row in self.rows],
             footer=[[escape(cell) for cell in row] for row in self.footer],
+            groups=[escape(cell) for cell in self.groups],
             title=escape(self.title),
             legend=escape(self.legend),
         )
 
 
 Block: TypeAlias = Heading | Lines | Note | Table
+
+
+def spans(groups: Sequence[str]) -> list[tuple[str, list[int]]]:
+    return [(text, list(run)) for text, run in groupby(range(len(groups)), groups.__getitem__)]
 
 
 def visible(text: str) -> str:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import GlmkitError
+from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError, require_whole
 from glmkit.report import numbers
 from glmkit.report.document import Document
+from glmkit.report.labels import Labels
 from glmkit.report.table import Block, Heading, Lines, Note, Table
 
 if TYPE_CHECKING:
@@ -41,10 +44,18 @@ class TestTable(Document):
         super().__init__([*blocks, *map(Note, notes)])
 
 
-def table(frame: pd.DataFrame, title: str = "") -> Document:
+def table(
+    frame: pd.DataFrame,
+    title: str = "",
+    *,
+    labels: Mapping[Any, str] | None = None,
+    digits: int | None = None,
+) -> Document:
     """A data frame, such as that of `tidy` or `margins`, as a table for a paper.
 
-    It prints as text, and has `to_markdown`, `to_latex` and `to_html`. In R: `knitr::kable`.
+    It prints as text, and has `to_markdown`, `to_latex`, `to_html` and `to_docx`. Two levels of
+    columns give a header of two rows. `labels` renames columns, variables and levels, and `digits`
+    gives a journal's numbers: fixed decimals, short p-values and no stars. In R: `knitr::kable`.
 
     >>> import glmkit as gk
     >>> m = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
@@ -54,35 +65,62 @@ def table(frame: pd.DataFrame, title: str = "") -> Document:
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise GlmkitError("table takes a pandas DataFrame with rows, as in gk.table(m.tidy()).")
     notes = [Note(INFINITE_NOTE)] if _has_infinite_estimate(frame) else []
-    return Document([frame_table(frame, str(title), {}), *notes])
+    if digits is not None:
+        require_whole("digits", digits, 0, 10)
+    names, levels, index = Labels.of(labels), frame.columns.nlevels, frame.index
+    rows = [
+        [names.level(name, v) for v in index.get_level_values(k)]
+        for k, name in enumerate(index.names)
+    ]
+    made = frame_table(frame.set_axis(pd.MultiIndex.from_arrays(rows)), str(title), {}, digits)
+    corner = ["" if name is None or labels is None else str(name) for name in index.names]
+    header = [names.variable(name) for name in [*corner, *made.header[index.nlevels :]]]
+    groups = [names.level(frame.columns.names[0], g) for g in made.groups] if levels > 1 else []
+    return Document([replace(made, header=header, groups=groups), *notes])
 
 
 def _has_infinite_estimate(frame: pd.DataFrame) -> bool:
     """A ratio of 0 is told from a coefficient of 0 by its missing limits."""
+    frame = frame.set_axis(frame.columns.get_level_values(-1), axis=1)
     known = frame.loc[:, ~frame.columns.duplicated()].select_dtypes("number")
     estimate, low = known.reindex(columns=["estimate", "conf_low"]).astype(float).to_numpy().T
     zero_ratio = (estimate == 0) & np.isnan(low) & ("conf_low" in known)
     return bool((np.isinf(estimate) | zero_ratio).any())
 
 
-def frame_table(frame: pd.DataFrame, title: str, labels: Mapping[str, str]) -> Table:
+def frame_table(
+    frame: pd.DataFrame, title: str, labels: Mapping[str, str], digits: int | None = None
+) -> Table:
     """A data frame as a table, with blanks for missing values and stars after `p_value`."""
     index = frame.index
     header = [""] * index.nlevels
     columns = [[str(name) for name in index.get_level_values(k)] for k in range(index.nlevels)]
     left, legend = list(range(index.nlevels)), ""
-    for name, values in frame.items():
+    groups, levels = [""] * index.nlevels, frame.columns.nlevels
+    for key, values in frame.items():
+        *upper, name = key if levels > 1 and isinstance(key, tuple) else [key]
         if not pd.api.types.is_any_real_numeric_dtype(values):
             left.append(len(columns))
             cells = [str(value) for value in values]
         else:
-            write = numbers.p_values if name == "p_value" else numbers.measures
-            cells = write(values.to_numpy(float, na_value=np.nan), 4 if name == "p_value" else 5)
+            cells = _cells(values.to_numpy(float, na_value=np.nan), str(name), digits)
         header.append(labels.get(str(name), str(name)))
         columns.append(["" if gap else c for c, gap in zip(cells, values.isna(), strict=True)])
-        if name == "p_value" and any(codes := [numbers.stars(p) for p in values.fillna(1)]):
+        starred = name == "p_value" and digits is None
+        if starred and any(codes := [numbers.stars(p) for p in values.fillna(1)]):
             left.append(len(columns))
             header.append("")
             columns.append(codes)
             legend = numbers.SIGNIFICANCE_LEGEND
-    return Table(header, list(zip(*columns, strict=True)), title, left, legend=legend)
+        groups += [", ".join(filter(None, map(str, upper)))] * (len(header) - len(groups))
+    rows = list(zip(*columns, strict=True))
+    return Table(header, rows, title, left, legend=legend, groups=groups if levels > 1 else ())
+
+
+def _cells(values: Floats, name: str, digits: int | None) -> list[str]:
+    if digits is None:
+        return numbers.p_values(values, 4) if name == "p_value" else numbers.measures(values, 5)
+    if name in ("p_value", "p_interaction"):
+        return list(map(numbers.journal_p, values))
+    whole = (values == np.rint(values))[~np.isnan(values)].all()
+    return [numbers.count(value) if whole else numbers.fixed(value, digits) for value in values]

@@ -39,7 +39,7 @@ def test_a_subset_in_another_dialect_gets_directions(subset, advice):
     [
         ("I(20 <= age <= 30)", "Write 20 <= age & age <= 30"),
         ("ifelse(20 < age < 30, 1, 0)", "Write 20 < age & age < 30"),
-        ("rms::rcs(age, 4)", r"use ns\("),
+        ("cr(age, 4)", r"use rcs\("),
         ("lgo(age)", "Did you mean 'log'"),
         ("facter(age)", "Did you mean 'factor'"),
         *[(f"{name}(age)", r"\. Compute it") for name in ("substr", "signif", "factorial")],

@@ -97,6 +97,7 @@ def test_operations_keep_the_names_that_saved_models_use():
         "matrix_column position; missing_as_level levels; not; operators operators; "
         "orthogonal_polynomials centre alpha norms2; parse_numbers; paste separator; "
         "polynomial_products powers; powers degree; rename_levels old new new_codes; "
+        "restricted_spline knots name; "
         "round_like other; single_column; spline knots coefficients degree natural; "
         "standardise centre spread; user_function name keywords constants"
     )
