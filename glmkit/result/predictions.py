@@ -57,22 +57,27 @@ class Predictions(Attributes):
         type: str = "response",
         times: Any = None,
         level: float = 0.95,
+        over: str | Sequence[str] | None = None,
+        weights: Any = None,
+        adjust: str | None = None,
     ) -> pd.DataFrame:
         """Average marginal effects: the weighted mean over the rows of ∂ prediction / ∂ variable.
 
         A variable is a column of the data, followed through every term that reads it. A factor,
         a logical or a 0/1 column gets each level's difference from the reference. `at` fixes
         columns at a value, or at each of a list. `type` is as in `predict`, with a row for each
-        category, or for each of the `times` of `"survival"`. In R: `marginaleffects::avg_slopes`.
+        category, or for each of the `times` of `"survival"`. `over`, `weights` and `adjust` are as
+        in `means`. In R: `marginaleffects::avg_slopes`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("low ~ poly(age, 2) + smoke", gk.datasets.load("birthwt"), "binomial")
         >>> m.margins().estimate.round(3).to_dict()
         {'age': -0.006, 'smoke': 0.148}
         """
-        from glmkit.inference.effects.margins import margins
+        from glmkit.inference.effects.margins import Request, margins
 
-        return labelled(self._model, margins(self._model, variables, at, type, times, level))
+        request = Request(at, type, times, level, over, weights)
+        return labelled(self._model, margins(self._model, variables, request, adjust))
 
     def means(
         self,
@@ -84,14 +89,18 @@ class Predictions(Attributes):
         type: str = "response",
         times: Any = None,
         level: float = 0.95,
+        over: str | Sequence[str] | None = None,
+        weights: Any = None,
+        adjust: str | None = None,
     ) -> pd.DataFrame:
         """The weighted mean prediction, with `variable` set to each of its values in turn.
 
         The values are its levels, or those that `at` gives it. `contrast="difference"` or
         `"ratio"` compares each with the first, or with every earlier one if `pairwise`: for a
-        binary response, risk differences and risk ratios. Ratios and positive means are tested
-        and bounded on the log scale, and probabilities on the logit scale.
-        `type="survival"` with `times` gives standardised survival.
+        binary response, risk differences and risk ratios. Ratios and positive means are bounded
+        on the log scale, and probabilities on the logit scale. `type="survival"` with `times`
+        gives standardised survival. `over` averages within the subgroups of some columns, and
+        `weights` for another population. `adjust` is `"holm"`, `"bonferroni"` or `"tukey"`.
         In R: `marginaleffects::avg_predictions(m, variables =)` and `avg_comparisons`.
 
         >>> import glmkit as gk
@@ -99,9 +108,10 @@ class Predictions(Attributes):
         >>> m.means("smoke", contrast="ratio").estimate.round(2).to_dict()
         {'1 / 0': 1.58}
         """
-        from glmkit.inference.effects.margins import means
+        from glmkit.inference.effects.margins import Request, means
 
-        table = means(self._model, variable, at, contrast, pairwise, type, times, level)
+        request = Request(at, type, times, level, over, weights)
+        table = means(self._model, variable, request, contrast, pairwise, adjust)
         return labelled(self._model, table)
 
     def robust(self, type: str | None = None, cluster: Any = None, lags: int | None = None) -> Self:

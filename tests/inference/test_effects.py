@@ -210,8 +210,9 @@ def test_a_difference_with_no_events_in_one_arm(family, variance):
 @pytest.mark.parametrize(
     ("formula", "family"), [("b ~ 0 + g", "binomial"), ("k ~ 0 + g", "poisson")]
 )
-def test_means_are_tested_and_bounded_on_one_scale(formula, family):
-    m, columns = gk.fit(formula, sample(), family), ["p_value", "conf_low", "conf_high"]
+def test_means_are_bounded_on_their_inner_scale_and_not_tested(formula, family):
+    m, columns = gk.fit(formula, sample(), family), ["conf_low", "conf_high"]
+    assert m.means("g")[["statistic", "p_value"]].isna().all(axis=None)
     inverse = "plogis" if family == "binomial" else "exp"
     want = m.estimate([f"{inverse}({name})" for name in m.coef.index])
     assert_allclose(m.means("g")[columns], want[columns], rtol=1e-7)

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
-from glmkit.frames import Factor
-from glmkit.frames.labels import Labels, number_label
+from glmkit.inference.effects import subgroups
+from glmkit.inference.effects.multiplicity import adjusted, require_adjustment
 from glmkit.inference.effects.pooled import pooled_table
 from glmkit.inference.effects.prediction import prediction_points
 from glmkit.inference.effects.routes import Effects, Population, averager_of, blank_prediction
 from glmkit.inference.effects.variables import (
     Levels,
     Variable,
-    date_columns,
+    as_in_data,
     in_terms,
     levels_or_range,
+    listed,
     look_up,
+    settings_in,
     variables_in,
 )
 from glmkit.inference.wald import critical_value, exponentiated, table_in_range, wald_table
@@ -34,13 +36,27 @@ MAX_ROWS = 20_000
 _MAX_NUMBERS = 100_000_000
 
 
-def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: float) -> pd.DataFrame:
+class Request(NamedTuple):
+    """What to average, and over which rows."""
+
+    at: Any = None
+    kind: str = "response"
+    times: Any = None
+    level: float = 0.95
+    over: Any = None
+    weights: Any = None
+
+
+def margins(model: Model, names: Any, request: Request, adjust: str | None = None) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
-    if model.copies:
-        tables = [margins(copy, names, at, kind, times, level) for copy in model.copies]
-        return pooled_table(model, tables, level)
-    table = _Table(model, kind, times, level, at)
-    names = in_terms(model.spec) if names is None else _listed(names)
+    require_adjustment(adjust, pairwise=False)
+    tables = [_margins(copy, names, _Table(copy, request)) for copy in model.copies or [model]]
+    result = pooled_table(model, tables, request.level) if model.copies else tables[0]
+    return adjusted(result, adjust, request.level, model.variance.df)
+
+
+def _margins(model: Model, names: Any, table: _Table) -> pd.DataFrame:
+    names = in_terms(model.spec) if names is None else listed(names)
     chosen = [look_up(table.variables, name) for name in names]
     if not chosen:
         raise GlmkitError("There are no predictors, so there are no marginal effects.")
@@ -65,22 +81,26 @@ def margins(model: Model, names: Any, at: Any, kind: str, times: Any, level: flo
 def means(
     model: Model,
     name: str,
-    at: Any,
-    contrast: str | None,
-    pairwise: bool,
-    kind: str,
-    times: Any,
-    level: float,
+    request: Request,
+    contrast: str | None = None,
+    pairwise: bool = False,
+    adjust: str | None = None,
 ) -> pd.DataFrame:
     """Average predictions at each value of a variable, or their differences or ratios."""
-    table = _Table(model, kind, times, level, at)
-    if model.copies:
-        each = [means(m, name, at, contrast, pairwise, kind, times, level) for m in model.copies]
-        result = pooled_table(model, each, level, ratios=contrast == "ratio")
-    else:
-        result = _means(model, table, name, contrast, pairwise)
+    require_adjustment(adjust, pairwise=pairwise)
+    if adjust and contrast is None:
+        raise GlmkitError("adjust= is for comparisons. Add contrast='difference' or 'ratio'.")
+    level, df, each = request.level, model.variance.df, []
+    for copy in model.copies or [model]:
+        each.append(_means(copy, table := _Table(copy, request), name, contrast, pairwise))
+    # A ratio is pooled as its logarithm.
+    result = pooled_table(model, each, level) if model.copies else each[0]
     if contrast is None:
-        return table_in_range(result, table.valid_range, level, model.variance.df)
+        result = table_in_range(result, table.valid_range, level, df)
+        # That a probability or a rate is 0 is no hypothesis.
+        untested = {} if math.isinf(table.valid_range[0]) else {"statistic", "p_value"}
+        return result.assign(**dict.fromkeys(untested, np.nan))
+    result = adjusted(result, adjust, level, df, table.cases)
     if contrast == "ratio":
         result = exponentiated(result)
         result["std_error"] *= result["estimate"]
@@ -92,9 +112,8 @@ def _means(
 ) -> pd.DataFrame:
     """A Wald table, in which ratios are logged."""
     variable = look_up(table.variables, name)
-    values = labels = table.at.pop(name, None)
-    if values is None or labels is None:
-        values, labels = _own_values(model, variable)
+    given = table.at.pop(name, None)
+    values, labels = (given, given) if given else _own_values(model, variable)
     if contrast is not None:
         require_choice("contrast", contrast, ["difference", "ratio"])
         if len(values) < 2:
@@ -102,7 +121,7 @@ def _means(
     elif pairwise:
         raise GlmkitError("pairwise=True needs contrast='difference' or 'ratio'.")
     table.require_room(math.comb(len(values), 2) if pairwise else len(values))
-    pairs = _pairs(len(values), pairwise)
+    pairs, table.cases = _pairs(len(values), pairwise), len(values)
     if contrast is not None:
         sign = "/" if contrast == "ratio" else "-"
         labels = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(*pairs, strict=True)]
@@ -124,19 +143,7 @@ def _own_values(model: Model, variable: Variable) -> tuple[Sequence[Any], Sequen
         raise GlmkitError(
             f"{name} is continuous, so give its values: means({name!r}, at={{{name!r}: [...]}})."
         )
-    if name in date_columns(model):
-        return levels.values, levels.labels
-    kind = variable.read.kind
-    if isinstance(kind, Factor) and isinstance(kind.labels, Labels):
-        number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))
-        return levels.values, [number[label] for label in levels.labels]
-    if isinstance(kind, np.ndarray) and list(map(number_label, levels.values)) != levels.labels:
-        return levels.values, levels.labels
-    return levels.values, levels.values
-
-
-def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+    return levels.values, as_in_data(variable, levels)
 
 
 def _pairs(count: int, every: bool) -> tuple[Any, Any]:
@@ -160,21 +167,20 @@ def _logarithms(estimates: Effects) -> Effects:
 class _Table:
     """Collects estimates over the grid of `at`, and then gives them their errors."""
 
-    def __init__(self, model: Model, kind: str, times: Any, level: float, at: Any) -> None:
+    def __init__(self, model: Model, request: Request) -> None:
+        at, kind, times, level, over, weights = request
         require_choice("type", kind, [k for k in model.family.prediction_types if k != "class"])
         if (kind == "survival") == (times is None):
             raise GlmkitError("type='survival' and times=[...] go together, in a survival model.")
         times = prediction_points(kind, times)
         critical_value(level)
-        if at is not None and not isinstance(at, Mapping):
-            raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
         self._model, self._level, self._averager = model, level, averager_of(model, kind, times)
         self.variables = variables_in(model.spec)
-        self.at: dict[str, Sequence[Any]] = {}
-        for name, values in (at or {}).items():
-            self.at[look_up(self.variables, name).name] = _listed(values)
-            if not self.at[name] or any(np.ndim(value) for value in self.at[name]):
-                raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
+        self.at = settings_in(self.variables, at)
+        self._over = [] if over is None else listed(over)
+        self._rows = subgroups.chosen_rows(model, self._over, weights)
+        #: How many values of the variable are compared.
+        self.cases = 0
         prediction = blank_prediction(model, kind, times)
         self._quantity = "category"
         self._quantities = prediction.labels if model.family.categories else None
@@ -185,6 +191,7 @@ class _Table:
         self._parts: list[Effects] = []
 
     def require_room(self, cases: int) -> None:
+        cases *= len(self._rows)
         rows = cases * math.prod(map(len, self.at.values())) * len(self._quantities or [None])
         limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.params), 1))
         if rows > limit:
@@ -195,9 +202,10 @@ class _Table:
 
     def populations(self) -> Iterator[tuple[tuple[Any, ...], Population]]:
         variables = [self.variables[name] for name in self.at]
-        for place in itertools.product(*self.at.values()):
-            setting = list(zip(variables, place, strict=True))
-            yield place, Population(self._model, self._averager, setting)
+        for subgroup, blocks in self._rows:
+            for place in itertools.product(*self.at.values()):
+                setting = list(zip(variables, place, strict=True))
+                yield (*subgroup, *place), Population(self._model, self._averager, blocks, setting)
 
     def without_null_errors(self, estimates: Effects) -> Effects:
         """An estimate that separation settles in every row has no Wald error, not one of zero."""
@@ -227,7 +235,7 @@ class _Table:
                 "Some averages are NaN, because the model gives some rows no valid prediction or "
                 "slope there, or because aliasing, matching or separation leaves it undetermined."
             )
-        names = [*self.at, name] + [self._quantity] * (self._quantities is not None)
+        names = [*self._over, *self.at, name] + [self._quantity] * (self._quantities is not None)
         levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
         index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
         return wald_table(values, errors, index, self._level, df)

@@ -14,18 +14,14 @@ from glmkit.model import Model
 from glmkit.variances.rubin import pooled_estimates
 
 
-def pooled_table(
-    model: Model, tables: Sequence[pd.DataFrame], level: float, *, ratios: bool = False
-) -> pd.DataFrame:
-    """Rubin's rules for a Wald table from each copy. Ratios come back as their logarithms."""
+def pooled_table(model: Model, tables: Sequence[pd.DataFrame], level: float) -> pd.DataFrame:
+    """Rubin's rules for a Wald table from each copy."""
     if not all(table.index.equals(tables[0].index) for table in tables):
         raise GlmkitError("The variable's values differ between the copies. Choose some with at=.")
     estimates, errors = (np.array([t[name] for t in tables]) for name in ("estimate", "std_error"))
     pairs = zip(model.copies, tables, strict=True)
     df = np.array([t.get("df", np.full(len(t), copy.variance.df)) for copy, t in pairs])
     with np.errstate(all="ignore"):
-        if ratios:
-            estimates, errors = np.log(estimates), errors / estimates
         estimate, error, df, fraction = pooled_estimates(estimates, errors, df)
     return wald_table(estimate, error, tables[0].index, level, df, fraction)
 

@@ -17,7 +17,7 @@ from glmkit.families.base import Prediction
 from glmkit.families.slots import CATEGORY, SHARED, Predictors, Slot
 from glmkit.formula import ModelFrame
 from glmkit.formula.rows import parts_of
-from glmkit.frames import Frame
+from glmkit.frames import Blocks, Frame
 from glmkit.inference.effects import condensed
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
@@ -51,10 +51,11 @@ def blank_prediction(model: Estimates, kind: str, times: Floats | None = None) -
 
 @dataclass(frozen=True)
 class Population:
-    """The rows fitted, with some columns each set to one value."""
+    """Rows that were fitted, with some columns each set to one value."""
 
     model: Model
     averager: Averager
+    blocks: Blocks[Block]
     setting: Sequence[tuple[Variable, Any]] = ()
 
     def with_value(self, variable: Variable, value: Any) -> Population:
@@ -161,4 +162,4 @@ class Population:
 
     def _reduce(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
         encoder, setting = self.model.encoder, [(v, v.stored(value)) for v, value in self.setting]
-        return self.model.blocks.reduce(lambda b: function(with_values(encoder, b, setting)), merge)
+        return self.blocks.reduce(lambda b: function(with_values(encoder, b, setting)), merge)

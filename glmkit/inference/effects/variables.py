@@ -19,7 +19,7 @@ from glmkit.formula.rows import Key
 from glmkit.formula.steps import Apply, Read, Step
 from glmkit.formula.values import NO_NUMBERS, Matrix, Value, categories, numbers
 from glmkit.frames import Factor, Frame, Logical
-from glmkit.frames.labels import number_label
+from glmkit.frames.labels import Labels, number_label
 from glmkit.frames.levels import levels_present
 from glmkit.frames.readers import read_values
 from glmkit.inference.effects.derivatives import as_table, derivative
@@ -55,7 +55,7 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
     reads: dict[str, Read] = {}
     steps: dict[str, dict[Key, Step]] = {}
     for key, step in spec.steps.items():
-        for read in _reads(step):
+        for read in reads_in(step):
             # factor(x) reads numbers as levels, and another term may read them as they are.
             if read.name not in reads or not isinstance(read.kind, Factor):
                 reads[read.name] = read
@@ -76,9 +76,9 @@ def in_terms(spec: Spec) -> list[str]:
     return [name for name in variables_in(spec) if name in entered]
 
 
-def _reads(step: Step) -> list[Read]:
+def reads_in(step: Step) -> list[Read]:
     if isinstance(step, Apply):
-        return [read for operand in step.operands for read in _reads(operand)]
+        return [read for operand in step.operands for read in reads_in(operand)]
     return [step] if isinstance(step, Read) else []
 
 
@@ -89,6 +89,21 @@ def look_up(variables: Mapping[str, Variable], name: Any) -> Variable:
             f"Name a column of the data, not a term: {', '.join(list(variables)[:30]) or 'none'}."
         )
     return variables[name]
+
+
+def listed(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+
+
+def settings_in(variables: Mapping[str, Variable], at: Any) -> dict[str, list[Any]]:
+    """The values that an argument `at` gives each column."""
+    if at is not None and not isinstance(at, Mapping):
+        raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
+    given = {look_up(variables, name).name: listed(values) for name, values in (at or {}).items()}
+    for name, values in given.items():
+        if not values or any(np.ndim(value) for value in values):
+            raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
+    return given
 
 
 def date_columns(model: Model) -> set[str]:
@@ -109,6 +124,21 @@ class Levels(NamedTuple):
     labels: Sequence[str]
     #: What the coefficients put before a label. None for a 0/1 number, which has no label.
     prefix: str | None
+
+
+def as_in_data(variable: Variable, levels: Levels) -> Sequence[Any]:
+    """What an index calls the levels: numbers stay numbers, and dates and intervals are labels."""
+    kind, dated = variable.read.kind, variable.read.zone is not None
+    if isinstance(kind, Factor) and isinstance(kind.labels, Labels) and not dated:
+        number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))
+        return [number[label] for label in levels.labels]
+    coarse = isinstance(kind, np.ndarray) and [*map(number_label, levels.values)] != [
+        *levels.labels
+    ]
+    if dated or coarse:
+        return levels.labels
+    whole = all(isinstance(value, float) and value.is_integer() for value in levels.values)
+    return [int(value) for value in levels.values] if whole else levels.values
 
 
 def levels_or_range(model: Model, variables: Sequence[Variable]) -> dict[str, Levels | float]:
@@ -148,7 +178,7 @@ def _has_slope(model: Model, variable: Variable, spread: float) -> bool:
 def _step_levels(model: Model, variable: Variable) -> Levels:
     """A value of the variable on each step of the one function that reads it."""
     (key, step), *others = variable.steps.items()
-    if others or any(read.name != variable.name for read in _reads(step)):
+    if others or any(read.name != variable.name for read in reads_in(step)):
         return _distinct(model, variable)
 
     def members(block: Block) -> dict[float, float]:
@@ -178,7 +208,7 @@ def _levels(model: Model, variable: Variable) -> Levels:
     own = [
         key
         for key, step in variable.steps.items()
-        if key in spec.factors and all(other.name == name for other in _reads(step))
+        if key in spec.factors and all(other.name == name for other in reads_in(step))
     ]
     if isinstance(read.kind, Factor):
         present = model.blocks.reduce(
