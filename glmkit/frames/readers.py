@@ -252,7 +252,7 @@ def _categorical(codes: Ints, categories: Sequence[Any], ordered: bool) -> Facto
         labels = tuple(date_labels(date_days([*categories]), zone))
     if len(set(labels)) < len(labels):
         raise DataError("Two of its categories have the same label. Merge or rename them.")
-    numeric = [isinstance(category, Real | Decimal) for category in categories]
+    numeric = [issubclass(kind, Real | Decimal) for kind in set(map(type, categories))]
     values = np.array(categories, dtype=np.float64) if all(numeric) else None
     # read_stata and read_spss make categories of any number that has a label for one value.
     partly_labelled = any(numeric) and values is None

@@ -132,7 +132,11 @@ def _quoted(text: str) -> str:
 def _shown(name: str, value: Any) -> str:
     if isinstance(value, str):
         return _quoted(value)
-    return repr(value).replace("'", '"') if name in ("correlation", "design") else "[...]"
+    return (
+        repr(value).replace("'", '"')
+        if name in ("correlation", "design", "quadrature")
+        else "[...]"
+    )
 
 
 def _is_basis(term: Term) -> bool:

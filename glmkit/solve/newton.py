@@ -165,6 +165,9 @@ def _inverse(
         lengths = np.linalg.norm(working.active, axis=1, keepdims=True)
         information = information.stiffened(working.active / lengths)
     inverse = Inverse(information, held)
+    if inverse.singular and len(held):
+        # Across a restriction the likelihood may curve upwards, which need not distort the step.
+        inverse = Inverse(information.on_face(held), held)
     if inverse.singular and problem.likelihood.bounded:
         typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)
         inverse = Inverse(information.plus_ridge(1e-6 * typical), held)

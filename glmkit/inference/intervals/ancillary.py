@@ -17,7 +17,6 @@ from glmkit.inference.wald import critical_value, limits_in_range
 from glmkit.model import Model
 from glmkit.solve.maximise import Restriction, Solution
 
-#: A profile is followed to within this many of its first steps of an edge.
 _BESIDE_EDGE = 1e-3
 _MAX_DOUBLINGS = 12
 
@@ -104,9 +103,10 @@ def _correlation_limits(
     def held(angle: float) -> tuple[Floats, float]:
         return math.cos(angle) * along - math.sin(angle) * across, 0.0
 
-    centre, ends = math.asin(estimate), (-math.pi / 2, math.pi / 2)
-    step = min(0.2, 2 * math.cos(centre) + 0.01)
-    return np.sin(_roots(model, near, held, centre, step, ends, critical))
+    # At a right angle the equation no longer tells 1 from −1.
+    end = math.pi / 2 - _BESIDE_EDGE
+    angles = _roots(model, near, held, math.asin(estimate), 0.2, (-end, end), critical)
+    return np.where(np.abs(angles) < end, np.sin(angles), np.sign(angles))
 
 
 def _roots(
@@ -131,11 +131,12 @@ def _roots(
         return math.sqrt(max(fall, 0.0)) - critical
 
     def root(side: int, end: float) -> float:
-        inner, last = centre, end - side * _BESIDE_EDGE * step
+        inner = centre
         for doubling in range(_MAX_DOUBLINGS):
-            outer = side * min(side * inner + step * 2**doubling, side * last)
-            if side * outer <= side * inner:
+            if (room := side * (end - inner)) <= 0:
                 break
+            # Just beside an edge the likelihood has curved ridges, so that is tried last.
+            outer = inner + side * min(step * 2**doubling, room if doubling > 3 else room / 2)
             if excess(outer) > 0:
                 return float(scipy.optimize.brentq(excess, inner, outer, xtol=1e-5 * step))
             inner = outer

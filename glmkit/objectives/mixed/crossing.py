@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from glmkit.arrays import Floats, Ints
+from glmkit.frames import Blocks, LocalBlocks
 from glmkit.objectives.mixed.groupings import Groupings, order_by
 
 #: How many multiplications of a dense product take as long as one of a sparse one.
-_DENSE_ADVANTAGE = 300
+_DENSE_ADVANTAGE = 130
 _CHUNK = 2**18
 
 
@@ -39,45 +40,60 @@ class Crossing:
         shape = (len(self._lengths), self._size)
         return sparse.csr_array((entries.take(self._order), self._columns, self._starts), shape)
 
-    def _dense_chunks(self, border: Any) -> Iterator[tuple[Floats, slice, Any]]:
-        """Some rows of E in full, which of its entries they hold, and where."""
-        step, rows = max(_CHUNK // self._size, 256), len(self._lengths)
-        for first in range(0, rows, step):
-            last = min(first + step, rows)
-            span = slice(self._starts[first], self._starts[last])
-            places = self._places[span] - first * self._size
-            full: Any = np.bincount(places, border.data[span], (last - first) * self._size)
-            yield full.reshape(-1, self._size), span, places
+    def _spans(self, rows: int) -> Blocks[tuple[int, int]]:
+        edges = [*range(0, len(self._lengths), rows), len(self._lengths)]
+        return LocalBlocks(list(pairwise(edges)), threads=True)
+
+    def _full(self, border: Any, first: int, last: int) -> tuple[Floats, Ints]:
+        """Some rows of E in full, and where their entries lie in that."""
+        span = slice(self._starts[first], self._starts[last])
+        places = self._places[span] - first * self._size
+        full: Any = np.bincount(places, border.data[span], (last - first) * self._size)
+        return full.reshape(-1, self._size), places
 
     def schur(self, blocks: Floats, border: Any) -> Floats:
-        """The upper triangle of I + Σ blocks − E′E."""
-        size = self._size
-        matrix: Any = np.bincount(self.pairs.ravel(), blocks.ravel(), size**2)
-        matrix[:: size + 1] += 1
-        matrix = matrix.reshape(size, size).T
-        if not self._dense:
-            squares = (border.T @ border).tocoo()
-            matrix[squares.row, squares.col] -= squares.data
-            return np.asarray(matrix)
-        for full, _, _ in self._dense_chunks(border):
-            matrix = blas.dsyrk(-1.0, full.T, 1.0, matrix, overwrite_c=True)
-        return np.asarray(matrix)
+        """I + Σ blocks − E′E."""
+
+        def squares(span: tuple[int, int]) -> Floats:
+            full = self._full(border, *span)[0]
+            return np.asarray(full.T.dot(full))
+
+        if self._dense:
+            matrix = self._spans(max(_CHUNK // self._size, self._size)).sum(squares)
+        else:
+            matrix = (border.T.tocsr() @ border).toarray()
+        np.negative(matrix, out=matrix)
+        np.add.at(matrix.reshape(-1), self.pairs.ravel(), blocks.ravel())
+        matrix.flat[:: self._size + 1] += 1
+        return matrix
 
     def product_at_entries(self, border: Any, symmetric: Floats) -> Floats:
         """E times a dense matrix, but only where E has entries."""
-        found = np.empty(len(self._order))
+        entries = np.empty(len(self._order))
+
+        def dense(span: tuple[int, int]) -> None:
+            full, places = self._full(border, *span)
+            own = self._order[self._starts[span[0]] : self._starts[span[1]]]
+            entries[own] = full.dot(symmetric).take(places)
+
+        def by_pairs(at: Ints) -> None:
+            entries[self._order[at]] = _row_products(self._columns[at], border.data[at], symmetric)
+
         if self._dense:
-            for full, span, places in self._dense_chunks(border):
-                found[span] = (full @ symmetric).take(places)
+            self._spans(max(_CHUNK // self._size, 256)).collect(dense)
         else:
-            for length in np.unique(self._lengths).tolist():
-                starts, step = self._starts[:-1][self._lengths == length], _CHUNK // length**2
-                for first in range(0, len(starts), step or 1):
-                    at = starts[first : first + (step or 1), None] + np.arange(length)
-                    found[at] = _row_products(self._columns[at], border.data[at], symmetric)
-        entries = np.empty_like(found)
-        entries[self._order] = found
+            self._equal_rows.collect(by_pairs)
         return entries.reshape(self._width, len(self.pairs), -1)
+
+    @cached_property
+    def _equal_rows(self) -> Blocks[Ints]:
+        """The positions of the entries of rows that have equally many: rows × entries."""
+        batches = []
+        for length in np.unique(self._lengths).tolist():
+            starts, step = self._starts[:-1][self._lengths == length], _CHUNK // length**2 or 1
+            for first in range(0, len(starts), step):
+                batches.append(starts[first : first + step, None] + np.arange(length))
+        return LocalBlocks(batches, threads=True)
 
 
 def _row_products(columns: Ints, values: Floats, symmetric: Floats) -> Floats:
@@ -87,5 +103,5 @@ def _row_products(columns: Ints, values: Floats, symmetric: Floats) -> Floats:
         return np.asarray(symmetric[np.ix_(distinct, distinct)] @ np.bincount(back, values[0]))[
             back
         ]
-    picked = symmetric.T.take(columns[:, :, None] * len(symmetric) + columns[:, None])
+    picked = symmetric.take(columns[:, :, None] * len(symmetric) + columns[:, None])
     return np.asarray((picked @ values[:, :, None])[:, :, 0])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -101,9 +101,13 @@ class Integrated(Objective):
             moved, start = params - space.last[0], space.last[1]
             if space.sensitivity is not None and np.abs(moved).max() < self.unit:
                 start = start + moved @ space.sensitivity
-        modes = Modes.find(
-            space.rows, self.likelihood.at(params)(space.rows.block), start, tolerance
-        )
+        eta = self.likelihood.at(params)(space.rows.block)
+        try:
+            modes = Modes.find(space.rows, eta, start, tolerance)
+        except NoMode:
+            if start is None:
+                raise
+            modes = Modes.find(space.rows, eta, None, tolerance)
         space.last = params, modes.effects + modes.remainder
         return modes
 
@@ -123,8 +127,17 @@ class Integrated(Objective):
         score[-1] += slope / (unit or 1)
         return Point(params, integral.value + constant, score), bend / (unit or 1) ** 2
 
-    @np.errstate(all="ignore")
     def unpenalised(self, params: Floats, information: str | None) -> Point:
+        """The choice of points ends where the climb resumes, so the last point is kept."""
+        key = params.tobytes(), information, self.points, self.accurate, self.exact
+        last = self.workspace.kept.get("point")
+        if last is None or last[0] != key or last[1] is not self.likelihood.drift:
+            last = key, self.likelihood.drift, self._evaluated(params, information)
+        self.workspace.kept["point"] = last
+        return cast(Point, last[2])
+
+    @np.errstate(all="ignore")
+    def _evaluated(self, params: Floats, information: str | None) -> Point:
         invalid, space = Point(params, -np.inf, np.zeros_like(params)), self.workspace
         if self.likelihood.bounded:
             eta, y = self.likelihood.at(params)(space.rows.block), space.rows.block.outcome.y

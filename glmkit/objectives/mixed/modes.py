@@ -65,9 +65,7 @@ class Modes:
         effects = np.zeros(groupings.size) if start is None else start
         shift, terms, heights = at(effects)
         if not np.isfinite(heights.sum()):
-            if start is None:
-                raise NoMode
-            return cls.find(rows, eta, None, tolerance)
+            raise NoMode
         last = np.inf
         for _ in range(_MAX_STEPS):
             weights, concave = terms.curvature[SHARED, SHARED], True

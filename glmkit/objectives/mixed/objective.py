@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,14 +9,11 @@ from itertools import count
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.components import Components, loadings_in, triangular
-from glmkit.design.information import Inverse
-from glmkit.design.layout import Layout
-from glmkit.design.likelihood import Block, Likelihood
+from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Dense
 from glmkit.design.preparation import Prepared
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
@@ -27,28 +23,21 @@ from glmkit.formula import Spec
 from glmkit.frames.threads import holding_threads_for
 from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
 from glmkit.objectives.mixed.integrated import Integrated
-from glmkit.objectives.mixed.modes import NoMode, dot
+from glmkit.objectives.mixed.modes import dot
+from glmkit.objectives.mixed.points import POINTS, climb_choosing
 from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.objectives.mixed.preparation import require_identified, with_random_terms
-from glmkit.objectives.mixed.starts import rescaled_root
+from glmkit.objectives.mixed.starts import first_guess
 from glmkit.objectives.mixed.statistics import MixedStatistics
+from glmkit.objectives.mixed.units import independent_units
 from glmkit.objectives.statistics import Statistics
 from glmkit.progress import progress
 from glmkit.solve.maximise import Restriction, Solution, maximise
-from glmkit.solve.newton import newton
-from glmkit.solve.rows import RowSum
+from glmkit.solve.separation import Separation, find_separation
 
-#: The numbers of points that are tried in turn, for one, two and three effects a group.
-_POINTS = {
-    1: (5, 7, 11, 17, 25, 41, 65, 101, 161),
-    2: (5, 7, 11, 17, 25, 41),
-    3: (5, 7, 11, 15, 21),
-}
 MAX_NODES = 100_000
-#: Points are enough if the next number moves the estimates by less than this many standard errors,
-#: and, unless the data are large, the log-likelihood and the log of each error by less than this.
-_ENOUGH = 0.002
-_LARGE = 10_000
+#: Up to this many rows, a maximum on the boundary is tried again from well inside.
+_FEW_ROWS = 2_000
 #: A variance is zero if the root of the Wald statistic of its Cholesky factor is below this.
 _ZERO = 1e-3
 
@@ -118,9 +107,9 @@ class RandomEffects(Integrated):
         points, width = options.quadrature, self.components.width
         single = len(self.components.groupings) == 1
         if points is None:
-            if single and width in _POINTS:
+            if single and width in POINTS:
                 # On few rows a pass costs the same with more points, and may save a further one.
-                first = _POINTS[width][2 if width == 1 and self.rows < 1000 else 0]
+                first = POINTS[width][1 if width == 1 and self.rows < 1000 else 0]
                 return replace(self, points=first, accurate=True, choosing=True)
             return self
         if points > 1 and not single:
@@ -135,9 +124,9 @@ class RandomEffects(Integrated):
             )
         return replace(self, points=points)
 
-    def separation(self, held: Floats) -> Any:
+    def separation(self, held: Floats) -> Separation | None:
         """Effects stay finite, so the directions are those of independent rows."""
-        return RowSum.separation(cast(RowSum, self), held)
+        return find_separation(self.likelihood, self.blocks, held)
 
     @np.errstate(all="ignore")
     def solve(
@@ -151,98 +140,40 @@ class RandomEffects(Integrated):
         try:
             with holding_threads_for(self.rows):
                 start = self.start if near is None else near.params
-                if near is None and not start[self.components.positions].any():
+                if first := near is None and not start[self.components.positions].any():
                     start = problem.first_guess()
-                problem = replace(problem, start=self._off_zero(start))
-                if near and (near.problem.workspace is not space or len(near.tight)):  # type: ignore[attr-defined]
-                    near = None
-                found = problem.climb(restriction, near)
-                return problem._at_rest(found, restriction)
+                # A neighbour's information predicts a start, unless it is of another basis.
+                alike = near and not len(near.tight) and near.problem.blocks is self.blocks
+                found = problem._from(start, 0.2, restriction, near if alike else None)
+                if first and self.rows <= _FEW_ROWS and len(found.tight):
+                    with suppress(ConvergenceError):
+                        other = problem._from(found.params, 1.0, restriction, None)
+                        found = other if other.value > found.value + 1e-6 else found
+                return found
         finally:
             space.passes = count()
 
     def first_guess(self) -> Floats:
-        """The fit to independent rows, and variances to suit its residuals."""
-        components, layout = self.components, self.likelihood.layout
-        family, fixed = self.likelihood.family, len(self.start) - components.count
-        parts = {name: part for name, part in layout.parts.items() if part.stop <= fixed}
-        plain = Likelihood(family, Layout(parts))
-        rows = RowSum(
-            likelihood=plain, blocks=self.blocks, rows=self.rows, start=self.start[:fixed]
-        )
-        params, problem = self.start.copy(), self
-        with suppress(ConvergenceError):
-            params[:fixed] = roughly_maximised(rows)
-        root = np.eye(components.width) * self.unit
-        if components.dispersion_unit:
-            deviance = self.blocks.sum(
-                lambda b: b.total(family.deviance(b.outcome.y, plain.at(params)(b)))
-            )
-            params[-1] = components.dispersion_unit * np.log(deviance / self.nobs)
-            root *= min(math.sqrt(deviance / self.nobs), 1.0) if family.bounded else 1.0
-        params = components.with_root(params, root / (8 if family.bounded else 2))
-        with suppress(NoMode):
-            for _ in range(6):
-                modes = problem.modes(params, 0.3)
-                effects = modes.effects + modes.remainder
-                root, change = rescaled_root(
-                    components, components.root(params), effects, modes.precision
-                )
-                moved = components.with_root(params, root)
-                self.workspace.last = moved, _same_effects(self, params, moved, effects)
-                params = moved
-                if change < 0.5:
-                    break
-        return params
+        return first_guess(self)
 
     def climb(self, restriction: Restriction | None, near: Solution | None) -> Solution:
-        problem, checked = replace(self, guiding=True), None
-        if self.choosing and (point := problem.evaluate(self.start, "observed")).information:
-            held = np.zeros((0, len(self.start)))
-            result = newton(problem, point, held, stop_if_diverging=self.separable, rough=True)
-            if result.converged:
-                problem = replace(problem, start=result.point.params)._with_enough_points(held)
-                checked = problem.start
-        while True:
-            found = maximise(problem, restriction, near, "observed")
-            same = checked is not None and np.abs(found.params - checked).max() < 0.05 * self.unit
-            if not self.choosing or same:
-                return found
-            limit = replace(cast(Self, found.problem), start=found.params)
-            finer = limit._with_enough_points(np.vstack([found.held, found.tight]))
-            if finer.points == problem.points:
-                return found
-            problem, checked = finer.with_drift(None), found.params
+        problem = replace(self, guiding=True)
+        if self.choosing:
+            return climb_choosing(problem, restriction)
+        return maximise(problem, restriction, near, "observed")
 
-    def _with_enough_points(self, held: Floats) -> Self:
-        """The fewest points, from its own number up, that agree with the next number at `start`."""
-        problem, small = self, self.rows <= _LARGE
-        point = problem.evaluate(self.start, "observed")
-        for points in (k for k in _POINTS[self.components.width] if k > self.points):
-            finer = replace(self, points=points)
-            other = finer.evaluate(self.start, "observed" if small else None)
-            if point.information and np.isfinite(other.value):
-                inverse, gap = Inverse(point.information, held), other.score - point.score
-                errors = [math.sqrt(abs(gap @ inverse.solve(gap)))]
-                if other.information:
-                    change = inverse.solve(other.information.dense - point.information.dense)
-                    errors += [abs(other.value - point.value), np.abs(change.diagonal()).max() / 2]
-                if max(errors) < _ENOUGH:
-                    return problem
-            problem, point = (
-                finer,
-                other._replace(information=other.information or point.information),
-            )
-        return problem
-
-    def _off_zero(self, params: Floats) -> Floats:
-        """A zero variance is a stationary point, which Newton's method would never leave."""
-        root = self.components.root(params)
+    def _from(
+        self, start: Floats, inside: float, restriction: Restriction | None, near: Solution | None
+    ) -> Solution:
+        """A zero variance is a stationary point, which Newton's method would never leave. So any
+        starts `inside` its range, by that many typical predictors."""
+        root = self.components.root(start)
         zero = np.flatnonzero(root.diagonal() == 0)
-        root[zero, zero] = 0.2 * self.unit
-        return self.components.with_root(params, root)
+        root[zero, zero] = inside * self.unit
+        problem = replace(self, start=self.components.with_root(start, root))
+        return self._at_rest(problem.climb(restriction, near))
 
-    def _at_rest(self, found: Solution, restriction: Restriction | None) -> Solution:
+    def _at_rest(self, found: Solution) -> Solution:
         """With variances that have all but vanished put at zero, and marked as on their edge."""
         problem = replace(cast(Self, found.problem), guiding=False, choosing=False)
         components, point = self.components, found.point
@@ -323,37 +254,7 @@ class RandomEffects(Integrated):
                 "Crossed random effects leave no independent groups of rows, which this needs. "
                 "Use confint() or bootstrap(kind='parametric')."
             )
-        modes, rows = self.modes(solution.params), self.workspace.rows
-        codes, levels = rows.groupings.codes[-1], rows.groupings.levels[-1]
-        adder = sparse.csc_array(
-            (np.ones(self.rows), codes, np.arange(self.rows + 1)), (levels, self.rows)
-        )
-        scores = rows.grouped(adder, self.integral(modes).gradient)
-        if unit := self.components.dispersion_unit:
-            scores[-1] += np.bincount(codes, rows.constant_slopes(modes.eta)) / unit
-        in_order = np.empty_like(codes)
-        in_order[rows.order] = codes
-        return Units(self.components.groupings[-1].name, in_order, scores.T)
+        return independent_units(self, solution)
 
     def statistics(self, solution: Solution) -> Statistics:
         return MixedStatistics(self, solution)
-
-
-def roughly_maximised(rows: RowSum) -> Floats:
-    point = rows.evaluate(rows.start, "observed")
-    if not point.information:
-        return maximise(rows).params
-    held = np.zeros((0, len(rows.start)))
-    result = newton(rows, point, held, stop_if_diverging=rows.separable, rough=True)
-    return result.point.params
-
-
-def _same_effects(
-    objective: RandomEffects, before: Floats, after: Floats, effects: Floats
-) -> Floats:
-    """The standardised effects that keep Λu as it was."""
-    components, groupings = objective.components, objective.workspace.groupings
-    change = np.linalg.solve(components.root(after), components.root(before))
-    parts = np.split(effects, groupings.offsets[1:-1])
-    each = zip(components.spans, parts, groupings.widths, strict=True)
-    return np.concatenate([(change[s, s] @ part.reshape(q, -1)).ravel() for s, part, q in each])

@@ -110,7 +110,7 @@ class _Crossed(Precision):
         self._entries = product(self._unit_root, blocks[:q, q:])
         self._border = crossing.border(self._entries)
         schur = crossing.schur(blocks[q:, q:], self._border)
-        self._factor, failed = lapack.dpotrf(schur, overwrite_a=True)
+        self._factor, failed = lapack.dpotrf(schur.T, overwrite_a=True)
         if failed:
             raise NotDefinite
         self.log_determinant += 2 * float(np.log(self._factor.diagonal()).sum())
@@ -122,8 +122,9 @@ class _Crossed(Precision):
 
     @cached_property
     def covariance(self) -> Floats:
-        inverse = lapack.dpotri(self._factor)[0]
-        inverse += np.triu(inverse, 1).T
+        upper = lapack.dpotri(self._factor)[0]
+        inverse = np.add(upper, upper.T, order="C")
+        inverse.flat[:: len(inverse) + 1] /= 2
         spread = self._crossing.product_at_entries(self._border, inverse)
         core = self.groupings.totals(product(spread, transposed(self._entries)))
         core += np.eye(len(core))[:, :, None]
@@ -131,5 +132,5 @@ class _Crossed(Precision):
         return _joined(
             own.take(self.groupings.codes[0], axis=-1),
             -product(transposed(self._unit_root), spread),
-            inverse.T.take(self._crossing.pairs),
+            inverse.take(self._crossing.pairs),
         )

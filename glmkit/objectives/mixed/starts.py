@@ -1,12 +1,22 @@
-"""Starting values for the variances."""
+"""Where the search for a mixed model's maximum starts."""
 
 from __future__ import annotations
+
+import math
+from contextlib import suppress
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.components import Components, triangular
+from glmkit.design.layout import Layout
+from glmkit.design.likelihood import Likelihood
+from glmkit.objectives.mixed.integrated import Integrated
+from glmkit.objectives.mixed.modes import NoMode
 from glmkit.objectives.mixed.precision import Precision
+from glmkit.solve.maximise import maximise
+from glmkit.solve.newton import newton
+from glmkit.solve.rows import RowSum
 
 #: The least and most that one step may multiply a variance by.
 _LIMITS = (0.1, 1e4)
@@ -34,3 +44,41 @@ def rescaled_root(
             root[span, span] = triangular(root[span, span] @ directions * np.sqrt(factors))
             change = max(change, np.abs(np.log(factors)).max())
     return root, change
+
+
+def first_guess(objective: Integrated) -> Floats:
+    """The fit to independent rows, and variances to suit its residuals."""
+    components, family = objective.components, objective.likelihood.family
+    params, size = objective.start.copy(), len(objective.start) - components.count
+    parts = objective.likelihood.layout.parts
+    plain = Likelihood(family, Layout({k: part for k, part in parts.items() if part.stop <= size}))
+    rows = RowSum(
+        likelihood=plain, blocks=objective.blocks, rows=objective.rows, start=params[:size]
+    )
+    params[:size], spread = _roughly_maximised(rows), objective.unit / 2
+    if components.dispersion_unit:
+        at = plain.at(params)
+        deviance = rows.blocks.sum(lambda b: b.total(family.deviance(b.outcome.y, at(b))))
+        params[-1] = components.dispersion_unit * np.log(deviance / objective.nobs)
+        spread *= min(math.sqrt(deviance / objective.nobs), 1.0)
+    params = components.with_root(params, spread * np.eye(components.width))
+    with suppress(NoMode):
+        for _ in range(6):
+            modes, before = objective.modes(params, 0.3), components.root(params)
+            effects = modes.effects + modes.remainder
+            root, change = rescaled_root(components, before, effects, modes.precision)
+            params = components.with_root(params, root)
+            # The next search for the modes starts from the same Λu.
+            mix, each = np.linalg.solve(root, before), modes.rows.groupings.split(effects)
+            kept = [(mix[span, span] @ each[span]).ravel() for span in components.spans]
+            objective.workspace.last = params, np.concatenate(kept)
+            if change < 0.5:
+                break
+    return params
+
+
+def _roughly_maximised(rows: RowSum) -> Floats:
+    point, held = rows.evaluate(rows.start, "observed"), np.zeros((0, len(rows.start)))
+    if not point.information:
+        return maximise(rows).params
+    return newton(rows, point, held, stop_if_diverging=rows.separable, rough=True).point.params
