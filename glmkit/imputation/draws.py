@@ -71,9 +71,9 @@ def _donors(known: Floats, weights: Floats, wanted: Floats, rng: np.random.Gener
     count = min(DONORS, len(known))
     # A window of neighbours moves on when the value passes the middle of the two that it swaps.
     first = ((known[:-count] + known[count:]) / 2).searchsorted(wanted)
-    # With this power, a donor's share among five varies as much as a bootstrap's count does.
-    # Equal shares would leave out the uncertainty about the donors, and intervals would be short.
-    chosen = known[drawn(weights**1.3, first, first + count)]
+    # Shares among so few donors vary less than a bootstrap's counts, which makes intervals too
+    # short. A second random factor restores their coverage in simulations.
+    chosen = known[drawn(weights * rng.exponential(size=len(known)), first, first + count)]
     return drawn(weights, known.searchsorted(chosen), known.searchsorted(chosen, "right"))
 
 

@@ -202,7 +202,8 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
     errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
     names, df = model.coefficients.names[slopes], model.variance.df_of(gradients)
-    return exponentiated(wald_table(log_ratios, errors, names, level, df))
+    fmi = model.variance.missing_information(lambda v: v.variances(gradients), df)
+    return exponentiated(wald_table(log_ratios, errors, names, level, df, fmi))
 
 
 def _statistics(model: Estimates) -> FitStatistics:
@@ -213,6 +214,7 @@ def _statistics(model: Estimates) -> FitStatistics:
             {"reml": stats.deviance} if model.method == "reml" else {"loglik": stats.loglik}
         )
         given |= {"aic": stats.criterion(2), "bic": stats.criterion(math.log(stats.nobs))}
+        given = given if stats.has_deviance else {}
         return FitStatistics(**given, nobs=stats.nobs, dropped=model.spec.dropped)
     fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
     if family.moments and not family.least_squares:

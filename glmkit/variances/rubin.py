@@ -62,6 +62,10 @@ class Rubin(Variance):
         dfs = [variance.df_from(form) for variance in self.complete] or [self.complete_df]
         return self._df(form, sum(dfs) / len(dfs))
 
+    def df_of(self, gradients: Floats) -> Floats:
+        dfs = [variance.df_of(gradients) for variance in self.complete] or [self.complete_df]
+        return self._df(lambda covariance: covariance.variances(gradients), sum(dfs) / len(dfs))
+
     def _df(self, form: Callable[[Covariance], Floats], complete_df: Any) -> Floats:
         df = barnard_rubin(form(self.within), form(self.between), self.imputations, complete_df)
         return np.asarray(df)

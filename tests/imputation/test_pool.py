@@ -134,6 +134,31 @@ def test_every_kind_of_fit_is_pooled_or_refused(name, tmp_path):
         assert_allclose(m.margins().estimate, each, 1e-4, 1e-7)
 
 
+def test_absorbed_factors_with_and_without_clusters():
+    new = AIR.dropna().head()
+    fits = [gk.fit("Ozone ~ Solar.R + Wind | factor(Day)", copy) for copy in COPIES[:3]]
+    m, dummies = gk.pool(fits), pooled("Ozone ~ Solar.R + Wind + factor(Day)", count=3)
+    assert_allclose(m.tidy(), dummies.tidy(terms=["Solar.R", "Wind"]), 1e-6)
+    assert_allclose(*(each.predict(new, interval="confidence") for each in (m, dummies)), 1e-6)
+    single = fits[0].robust(cluster="Day")
+    df = single.tidy().df
+    assert_allclose(gk.pool([single, single]).tidy().df, df * (df + 1) / (df + 3))
+
+
+def test_random_slopes_and_survey_designs():
+    copies = [copy.assign(w=1 + copy.Day % 3) for copy in COPIES[:3]]
+    for formula, arguments in [
+        ("Ozone ~ Solar.R + Wind + (Wind | Month)", {}),
+        ("Ozone ~ Solar.R + Wind", {"design": gk.survey("w", clusters="Day")}),
+    ]:
+        fits = [gk.fit(formula, copy, **arguments) for copy in copies]
+        m = gk.pool(fits)
+        assert_allclose(m.se, total_error([f.coef for f in fits], [f.se for f in fits]), 1e-4)
+        assert (m.tidy().df < np.mean([f.tidy().df for f in fits], axis=0)).all()
+        averages = np.mean([f.ancillary.estimate for f in fits], axis=0)
+        assert_allclose(m.ancillary.estimate, averages, 0.02)
+
+
 def test_plots_and_the_report(tmp_path):
     m, drawn = pooled("band ~ Solar.R + Wind", "cumulative"), set()
     for plot in (plot for plot in dir(m.plot) if plot[0] != "_"):

@@ -246,7 +246,8 @@ def predict(
     family = model.family
     require_choice("type", kind, family.prediction_types)
     require_choice("random", random, KINDS)
-    if model.copies and (data is None or (model.spec.random and random == "conditional")):
+    by_group = model.spec.random and random == "conditional"
+    if model.copies and (data is None or by_group or (interval and model.covariance.uncovered)):
         each = (predict(copy, data, kind, interval, level, at, random) for copy in model.copies)
         return pooled_predictions(model, each, kind, interval, level, prediction_points(kind, at))
     predictor = replace(Predictor.of(model), random=random)
