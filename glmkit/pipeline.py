@@ -23,6 +23,7 @@ from glmkit.objectives.matched import MatchedSets
 from glmkit.objectives.mixed.linear import LinearMixed
 from glmkit.objectives.mixed.objective import RandomEffects
 from glmkit.objectives.rows import IndependentRows
+from glmkit.objectives.smooths import solve_smoothed
 from glmkit.solve.penalties import Firth
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.satterthwaite import Satterthwaite
@@ -62,6 +63,8 @@ def estimate(
 ) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
     kind = _chosen(spec, family, options)
+    if spec.has_smooths:
+        options = _with_smooths(kind, options)
     options = kind.settled(family, options)
     family, information, method = kind.suited(family, options), options.information, options.method
     assert information and method
@@ -84,10 +87,10 @@ def estimate(
         )
     if penalised:
         objective = replace(objective, penalties=(*objective.penalties, Firth()), sample=None)
-    solution = objective.solve(finish=information)
+    solution = solve_smoothed(objective, information)
     # A mean on the edge of its range has no variance, so its expected information is infinite.
     model = Model.of(solution, "observed" if solution.rows_on_edge else information, method)
-    if (slopes := objective.covariance_slopes(solution)) is not None:
+    if (slopes := model.objective.covariance_slopes(solution)) is not None:
         model = replace(model, variance=Satterthwaite.of_model(model, slopes))
     if isinstance(design, Sample):
         return replace(model, variance=design.apply(model))
@@ -107,6 +110,16 @@ def _chosen(spec: Spec, family: Family, options: Options) -> type[Objective]:
             "for further clustering with robust(cluster=...)."
         )
     return wanted[0] if wanted else IndependentRows
+
+
+def _with_smooths(kind: type[Objective], options: Options) -> Options:
+    """Smoothness is always chosen by REML, so to ask for that is to ask for the default."""
+    if options.method == "firth" or not kind.maximised:
+        other = "method='firth'" if kind.maximised else kind.name
+        raise GlmkitError(
+            f"s() is not available with {other}. Use a fixed spline, such as ns(x, df = 4)."
+        )
+    return options._replace(method=None) if options.method == "reml" else options
 
 
 def _require_firth(family: Family) -> None:

@@ -127,6 +127,14 @@ class Design:
         widths = [term.coding.shape[1] for term in terms]
         return np.flatnonzero(np.repeat([term.is_intercept for term in terms], widths))
 
+    def with_penalty(self, gram: Floats) -> Floats:
+        """A cross-product of the working columns in which no penalised one can be aliased."""
+        terms = self.storage.terms
+        if all(term.penalised is False for term in terms):
+            return gram
+        penalised = np.concatenate([np.full(t.coding.shape[1], t.penalised) for t in terms])
+        return np.asarray(gram + np.diag(penalised[self.kept] * (np.abs(gram.diagonal()) + 1)))
+
     def arrange(self, family: Family, lead: int = 0) -> Reporting:
         """Lay out the parameters. `lead` leaves room for absorbed effects."""
         names, equations = part_names(family), len(family.equations)

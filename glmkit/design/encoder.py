@@ -123,9 +123,9 @@ def term_codings(spec: Spec, family: Family) -> list[TermCoding]:
                 "family does not have. Use an ordinal family such as cumulative, or remove cs()."
             )
         factors = tuple((name, spec.factors["predictor", name].count) for name in term.factors)
-        codings.append(
-            TermCoding(names.index(part_of(term, family)), factors, term.width, term.coding)
-        )
+        part, smooth = names.index(part_of(term, family)), term.smooth
+        penalised = np.tile(smooth.roughness > 0, len(smooth.names)) if smooth else False
+        codings.append(TermCoding(part, factors, term.width, term.coding, penalised))
     return codings
 
 

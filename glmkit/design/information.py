@@ -93,6 +93,12 @@ class Information:
             return Information(self.dense * factor)
         return Information(self.dense * factor, self.leading.scaled(factor), self.border * factor)
 
+    def plus(self, corner: Floats) -> Information:
+        """With a matrix added for the last parameters."""
+        dense, first = self.dense.copy(), len(self.dense) - len(corner)
+        dense[first:, first:] += corner
+        return replace(self, dense=dense)
+
     def plus_ridge(self, ridge: float) -> Information:
         leading = self.leading and self.leading.plus(np.full(self.lead, ridge))
         return Information(self.dense + ridge * np.eye(len(self.dense)), leading, self.border)

@@ -114,7 +114,7 @@ def _gram(design: Design, blocks: Blocks[Block]) -> Floats:
     half = np.zeros((columns.size, columns.size))
     for (i, j), product in blocks.sum(products).items():
         half += in_columns(columns.maps[i], product, columns.maps[j]) * (0.5 if i == j else 1.0)
-    return half + half.T
+    return design.with_penalty(half + half.T)
 
 
 def resolved(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.pieces import Constant, Dense, Indexed, Piece
 from glmkit.formula import TermData
 
@@ -33,6 +33,8 @@ class TermCoding(NamedTuple):
     #: The number of numeric values. With none, the value is 1.
     width: int
     coding: Floats
+    #: The columns that a penalty determines, whatever the rows say.
+    penalised: Bools | bool = False
 
     @property
     def cells(self) -> int:

@@ -24,7 +24,8 @@ _INSTEAD = {
         "fct_lump tapply table length len nrow seq_along mad weighted.mean "
         "argsort roll": _ACROSS_ROWS,
         "cr": "For a restricted cubic spline with k knots, use rcs(x, k).",
-        "s te lo pspline": "There are no penalised smooths. Use a spline such as ns(x, df = 4).",
+        "lo pspline": "For a penalised smooth, use s(x).",
+        "te ti t2": "A smooth takes one variable. Use s(x) + s(z), or s(x, by = z).",
         "lsp": "For a linear spline, use bs(x, degree = 1, knots = ...).",
         "pol": "Use poly(x, degree, raw = TRUE).",
         "cut2 qcut": "Use cut(x, quantile(x), include.lowest = TRUE).",
@@ -45,7 +46,7 @@ def unknown_function(call: Call, known: Iterable[str]) -> FormulaError:
     """The error for a call to none of the known functions."""
     label = shorten(deparse(call))
     name = call.name.removeprefix("numpy.").removeprefix("np.")
-    if name in ("offset", "strata", "cs"):
+    if name in ("offset", "strata", "cs", "s"):
         return FormulaError(f"{label} must be a term of its own, added with +.")
     if name == "cluster":
         ways = " + ".join(map(deparse, call.operands))

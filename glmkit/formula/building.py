@@ -19,6 +19,7 @@ from glmkit.formula.formula import Formula, parse
 from glmkit.formula.grouping import one_grouping, refuse_measured
 from glmkit.formula.parser import parse_expression
 from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
+from glmkit.formula.smooths import smooth_calls, with_bases
 from glmkit.formula.spec import ResponseInfo, Spec
 from glmkit.formula.steps import Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, is_call, names_in
@@ -66,6 +67,9 @@ def build_model(
     expressions = _expressions(parsed, further, arguments, groups or {}, columns)
     names = {name: None for node in expressions.values() for name in names_in(node)}
     scope = Scope(data, columns, env, names)
+    smooths = smooth_calls([parsed, *further.values()], env)
+    for call in smooths.values():
+        expressions |= call.expressions
     for name in parsed.removed:
         if name not in columns:
             raise unknown_column(name, columns)
@@ -115,6 +119,8 @@ def build_model(
         if predictors[name][1]:
             terms += (replace(INTERCEPT, predictor=name),)
         terms += code_terms(one_sided, shapes, used, intercept=True, predictor=name)
+    rows = evaluated.map(partial(_drop_levels, kept, kinds))
+    terms = with_bases(terms, smooths, scope.setting, kinds, rows)
     random = []
     for bar in parsed.bars:
         effects = parse(bar.effects)
@@ -149,7 +155,7 @@ def build_model(
             if key[0] in ("predictor", "group") and isinstance(kind, Factor | Logical)
         },
     )
-    return spec, evaluated.map(partial(_drop_levels, kept, kinds))
+    return spec, rows
 
 
 def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = None) -> pd.DataFrame:

@@ -165,6 +165,10 @@ class Scope:
             self._refuse_numbers_as_text([node])
         return vector
 
+    def setting(self, node: Node) -> Vector:
+        """Learn an argument that is no variable, such as a number of knots."""
+        return self._learn(node)
+
     def _refuse_numbers_as_text(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if isinstance(node, Name):

@@ -72,6 +72,10 @@ class Spec:
         return bool(self.absorbed or self.strata)
 
     @property
+    def has_smooths(self) -> bool:
+        return any(term.smooth for term in self.terms)
+
+    @property
     def levels(self) -> Mapping[str, Sequence[str]]:
         """The levels of each factor, by its label, and of each group, by its name."""
         return {label: factor.labels for (_, label), factor in self.factors.items()}
@@ -191,6 +195,8 @@ def _products(term: Term, taken: Mapping[str, Value]) -> tuple[Floats, ...]:
     for label in term.covariates:
         value = taken[label]
         parts = tuple(value.columns) if isinstance(value, Matrix) else (numbers(value),)
+        if term.smooth and not products:
+            parts = tuple(term.smooth.spline.columns(parts[0]))
         products = tuple(old * new for new in parts for old in products) if products else parts
     if len(term.covariates) > 1 and not all(np.isfinite(part).all() for part in products):
         raise DataError(f"{term.label} is too large to compute. Rescale its variables.")

@@ -17,9 +17,22 @@ from glmkit.errors import DataError, LimitError
 from glmkit.formula.contrasts import Contrast
 from glmkit.formula.formula import Formula
 from glmkit.formula.limits import MAX_CELLS, MAX_COLUMNS
+from glmkit.formula.splines import Spline
 from glmkit.formula.syntax import names_in, shorten
 
 Role: TypeAlias = Literal["shared", "specific"]
+
+
+class Smooth(NamedTuple):
+    """What an `s()` term has learnt. Its first covariate enters through the spline's columns."""
+
+    #: Of its curves: one, or one for each level of `by`.
+    names: tuple[str, ...]
+    spline: Spline
+    #: A curve's ∫f″² is Σ roughness × coefficient².
+    roughness: Floats
+    #: Whether every distinct value is a knot, so that a larger `k` would change nothing.
+    complete: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +55,7 @@ class Term:
     reads: tuple[str, ...]
     #: The family's named predictor to which it belongs, if it is not in the main formula.
     predictor: str = ""
+    smooth: Smooth | None = None
 
     @property
     def variables(self) -> frozenset[str]:

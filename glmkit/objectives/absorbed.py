@@ -74,7 +74,7 @@ class AbsorbedFactors(RowSum, Objective):
 
         while not settled:
             cross = _CrossProduct.of(arranged(design), blocks)
-            weak, weights, effects = cross.weak_slopes(WEAK)
+            weak, weights, effects = cross.weak_slopes(WEAK, design)
             design, settled = resolved(
                 design, weak, weights, blocks, encoder.spec.rows_used, effects=effects
             )
@@ -228,13 +228,17 @@ class _CrossProduct(NamedTuple):
         assert self.whole.leading is not None
         return self.whole.leading.solve(self.effects.times(effects))
 
-    def weak_slopes(self, share: float) -> tuple[Ints, Floats, Floats]:
+    def weak_slopes(
+        self, share: float, design: Design | None = None
+    ) -> tuple[Ints, Floats, Floats]:
         """The columns of which the effects and earlier columns leave less than a share. Their
         residuals are the columns @ the second result, less the effects in the third."""
         gram, leading, border = self.whole.dense, self.whole.leading, self.whole.border
         assert leading is not None and border is not None
         explained = leading.solve(border) if border.size else border
-        weak, weights = weak_columns(gram - border.T @ explained, share * gram.diagonal())
+        within = gram - border.T @ explained
+        within = design.with_penalty(within) if design else within
+        weak, weights = weak_columns(within, share * gram.diagonal())
         return np.array(weak, np.intp), weights, explained @ weights
 
 

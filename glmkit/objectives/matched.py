@@ -175,8 +175,8 @@ class _Statistics(Statistics):
     _value_is_loglik = True
 
     @cached_property
-    def df_residual(self) -> int:
-        return self.nobs - int(self._objective.codes.max() + 1) - self.rank
+    def df_residual(self) -> float:
+        return self.nobs - int(self._objective.codes.max() + 1) - self.edf
 
     @cached_property
     @np.errstate(all="ignore")
@@ -216,6 +216,7 @@ def _within_sets(
     last result marks the user's columns that the dropped combinations involve."""
     gram = sets.sum(lambda batch: batch.squares(np.where(batch.rows < 0, 0.0, 1.0)))
     scale: Floats = sets.reduce(lambda batch: np.abs(batch.x).max(axis=(1, 2)), np.maximum)
+    gram = design.with_penalty(gram)
     weak, null = weak_columns(gram, np.maximum(_ALIASED * gram.diagonal(), _ROUNDING**2 * rows))
     design = design.without(weak, design.basis @ null)
     strong = np.delete(np.arange(len(gram)), weak)

@@ -14,6 +14,7 @@ from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import Description, Form
 from glmkit.families.slots import FAR, Predictors, weighted
+from glmkit.objectives.smooths import FittedCurve, fitted_curves, roughness_of
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.separation import separated_rows
 
@@ -56,7 +57,7 @@ class Statistics:
     def known(cls, figures: Mapping[str, Any]) -> Statistics:
         """From those `saved`."""
         stats = cls.__new__(cls)
-        vars(stats).update(figures)
+        vars(stats).update({"smooths": (), "smoothing_df": 0.0, **figures})
         return stats
 
     def _total(self, per_row: Callable[[Any, Predictors], Floats]) -> float:
@@ -79,7 +80,23 @@ class Statistics:
         """What the data say of any random effects."""
         return None
 
+    @cached_property
+    def smooths(self) -> tuple[FittedCurve, ...]:
+        return fitted_curves(self._objective, self._solution)
+
     # Counts.
+
+    @property
+    def edf(self) -> float:
+        """The effective number of parameters: `rank`, less what a penalty takes from smooths."""
+        return self.rank - sum(len(curve.positions) - curve.edf for curve in self.smooths)
+
+    @cached_property
+    def smoothing_df(self) -> float:
+        """What AIC charges for estimating the smoothness. It is bounded as in mgcv."""
+        penalty = roughness_of(self._objective)
+        most = sum(curve.reference_df - curve.edf for curve in self.smooths)
+        return min(penalty.uncertainty, most) if penalty else 0.0
 
     @cached_property
     def cases(self) -> float:
@@ -87,16 +104,16 @@ class Statistics:
         return self._objective.blocks.sum(lambda block: block.total(np.ones(block.rows)))
 
     @cached_property
-    def df_residual(self) -> int:
+    def df_residual(self) -> float:
         uncounted = sum(constant.defines_deviance for constant in self._family.ancillary)
-        return self.nobs * max(len(self._family.equations), 1) - self.rank + uncounted
+        return self.nobs * max(len(self._family.equations), 1) - self.edf + uncounted
 
     @cached_property
     def df_null(self) -> int:
-        return self.df_residual + self.rank - self._objective.without_predictors().start.size
+        return round(self.df_residual + self.edf) - self._objective.without_predictors().start.size
 
     @cached_property
-    def df_dispersion(self) -> int:
+    def df_dispersion(self) -> float:
         """`df_residual` in the limiting model. A row that separation fits exactly has no residual,
         and to count it would make the dispersion too small."""
         if self.status != "separated":
@@ -184,7 +201,9 @@ class Statistics:
 
     def criterion(self, penalty: float) -> float:
         """−2 loglik + penalty × parameters."""
-        return -2 * self.loglik + penalty * (self.rank + self.estimates_dispersion)
+        return -2 * self.loglik + penalty * (
+            self.edf + self.smoothing_df + self.estimates_dispersion
+        )
 
     @cached_property
     def null_deviance(self) -> float:

@@ -104,8 +104,9 @@ class Attributes:
         return self._estimates.stats.null_deviance
 
     @property
-    def df_residual(self) -> int:
-        """Rows × equations − coefficients. In R: `df.residual(m)`."""
+    def df_residual(self) -> float:
+        """Rows × equations − coefficients, of which a smooth counts its `edf`.
+        In R: `df.residual(m)`."""
         return self._estimates.stats.df_residual
 
     @property

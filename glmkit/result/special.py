@@ -1,4 +1,4 @@
-"""What only mixed, GEE and survival fits have."""
+"""What only mixed, smooth, GEE and survival fits have."""
 
 from __future__ import annotations
 
@@ -42,6 +42,23 @@ class Special(Attributes):
                 "tidy(exponentiate=True) gives this model's own ratios."
             )
         return hazard_ratios(self._model, level)
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """Each smooth's `edf`, and the `statistic`, `df` and `p_value` of a test that it is zero.
+
+        `edf` is tr((H + S)⁻¹H) over its coefficients, and 1 for a straight line. The statistic is
+        a chi-square, or an F where errors have degrees of freedom. A fit with no smooths has no
+        rows. In R: `summary(mgcv::gam(...))$s.table`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("Volume ~ s(Girth)", gk.datasets.load("trees"))
+        >>> m.smooths.edf.round(1).to_dict()
+        {'s(Girth)': 3.0}
+        """
+        from glmkit.inference.testing.smooths import smooth_table
+
+        return smooth_table(self._estimates)
 
     @property
     def qic(self) -> float:

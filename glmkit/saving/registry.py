@@ -16,8 +16,9 @@ from glmkit.families import FAMILIES
 from glmkit.families.base import Description
 from glmkit.families.conditional import Conditional
 from glmkit.formula import ResponseInfo, Spec, Term
+from glmkit.formula.splines import Spline
 from glmkit.formula.steps import Apply, Constant, Read
-from glmkit.formula.terms import RandomTerm
+from glmkit.formula.terms import RandomTerm, Smooth
 from glmkit.formula.values import Matrix
 from glmkit.frames import Factor, Logical
 from glmkit.frames.labels import CrossedLabels, Labels
@@ -25,6 +26,7 @@ from glmkit.frames.levels import NO_CODES
 from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
 from glmkit.objectives.mixed.posterior import Posterior
+from glmkit.objectives.smooths import FittedCurve
 from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels
@@ -51,6 +53,7 @@ CLASSES: dict[str, type] = {
     "effects information": EffectsInformation,
     "estimator": Estimator,
     "factor": Factor,
+    "fitted curve": FittedCurve,
     "grouping": Grouping,
     "labels": Labels,
     "leverage": Leverage,
@@ -68,7 +71,9 @@ CLASSES: dict[str, type] = {
     "rubin": Rubin,
     "sandwich": Sandwich,
     "separation": Separation,
+    "smooth": Smooth,
     "spec": Spec,
+    "spline": Spline,
     "survey": Survey,
     "term": Term,
     "tridiagonal": Tridiagonal,

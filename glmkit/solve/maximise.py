@@ -150,7 +150,7 @@ def _maximise(
     result = newton(problem, point, held, rough, finish=finish, stop_if_diverging=problem.separable)
     iterations, separation = result.iterations, None
     if not result.converged and problem.separable:
-        point, separation = result.point, problem.separation(held)
+        point, separation = result.point, problem.separation(problem.kept_finite(held))
         if separation:
             problem, flat = problem.with_drift(separation.direction), separation.flat
             held = np.vstack([held, separation.pivots])
@@ -192,9 +192,10 @@ def _first_point(
     """A valid point to start from, and a rough information if that saves forming the exact one."""
     cold = restriction.nearest(problem.start) if len(restriction.rows) else problem.start
     warm, rough = None, None
-    if near is not None and near.separation is None and len(restriction.rows):
-        shortfall = restriction.targets - restriction.rows @ near.params
-        warm = near.params + Inverse(near.last_information, restriction.rows).onto_face(shortfall)
+    if near is not None and near.separation is None:
+        warm, shortfall = near.params, restriction.targets - restriction.rows @ near.params
+        if len(shortfall):
+            warm = warm + Inverse(near.last_information, restriction.rows).onto_face(shortfall)
         if problem.costly_information or problem.quadratic:
             rough = near.last_information
         # The quadratic approximation is not to be trusted far from the maximum.
@@ -226,6 +227,7 @@ def _from_sample(
         return None, None
     # A ridge worth one row keeps a level that is rare in the sample from diverging.
     ridge = Ridge(start, np.abs(point.information.dense.diagonal()).max(initial=0) / sample.rows)
-    ridged = replace(sample, penalties=(ridge,))
-    result = newton(ridged, ridge.added(point, point, ridged), held, rough=True)
+    shares = (penalty.on_share(sample.rows / problem.rows) for penalty in problem.penalties)
+    ridged = replace(sample, penalties=(*shares, ridge))
+    result = newton(ridged, ridged.penalised(point), held, rough=True)
     return result.point.params, result.last_information.scaled(problem.rows / sample.rows)

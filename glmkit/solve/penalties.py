@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Inverse
-from glmkit.design.likelihood import Block
-from glmkit.design.row_covariance import RowCovariance
-from glmkit.design.sums import Sums
-from glmkit.families.slots import CATEGORY, SHARED, Slot
 from glmkit.solve.problem import Penalty, Point, Problem
 
 #: Central differences of this width are good to ten digits on a link's scale.
@@ -34,6 +32,41 @@ class Ridge(Penalty):
         )
 
 
+@dataclass(frozen=True)
+class Roughness(Penalty):
+    """−Σ precision × (row @ params)² / 2, the penalty of smooth terms."""
+
+    #: For the last parameters only. Thresholds come first, and a resample may have fewer.
+    rows: Floats
+    precisions: Floats
+    #: The degrees of freedom that went into choosing the precisions.
+    uncertainty: float = 0.0
+
+    @classmethod
+    def of(cls, rows: Floats, precisions: Floats) -> Self:
+        return cls(rows[:, rows.any(axis=0).argmax() :], precisions)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return self.rows.T * self.precisions @ self.rows
+
+    def holds(self, size: int) -> Floats:
+        return np.hstack([np.zeros((len(self.rows), size - self.rows.shape[1])), self.rows])
+
+    def on_share(self, share: float) -> Self:
+        return replace(self, precisions=share * self.precisions)
+
+    def added(self, total: Point, plain: Point, problem: Problem) -> Point:
+        own, score = slice(-self.rows.shape[1], None), total.score.copy()
+        coef = self.rows @ total.params[own]
+        score[own] -= self.precisions * coef @ self.rows
+        return total._replace(
+            value=total.value - float(self.precisions @ coef**2) / 2,
+            score=score,
+            information=total.information and total.information.plus(self.matrix),
+        )
+
+
 class Firth(Penalty):
     """Half the log determinant of the expected information, which reduces bias."""
 
@@ -43,27 +76,8 @@ class Firth(Penalty):
     def added(self, total: Point, plain: Point, problem: Problem) -> Point:
         if plain.information is None or (inverse := Inverse(plain.information)).singular:
             return Point(total.params, -np.inf, total.score)
-        likelihood, predictors = problem.likelihood, problem.likelihood.at(total.params)
-        covariance = RowCovariance(likelihood, inverse.covariance())
-        curvature = likelihood.family.expected_curvature
-        slots = [Slot(CATEGORY, k) for k in range(likelihood.equations)] or [SHARED]
-
-        def score(block: Block) -> Sums:
-            """½ tr(I⁻¹ ∂I), where only each row's curvature depends on the parameters."""
-            eta, y = predictors(block), block.outcome.y
-            covariances = [
-                covariance.between(block, first, second) * (1 if first == second else 2)
-                for first, second, _ in curvature(y, eta)
-            ]
-
-            def trace(slot: Slot, shift: float) -> Floats:
-                terms = zip(covariances, curvature(y, eta.shifted({slot: shift})), strict=True)
-                return sum((variance * term[2] for variance, term in terms), np.zeros(block.rows))
-
-            gradient = {s: (trace(s, WIDTH) - trace(s, -WIDTH)) / (4 * WIDTH) for s in slots}
-            return likelihood.first_sums(block, gradient, block.weights)
-
+        slope = problem.information_slope(total.params, inverse.covariance(), "expected")
         return total._replace(
             value=total.value + inverse.log_determinant / 2,
-            score=total.score + likelihood.vector(problem.blocks.sum(score)),
+            score=total.score + slope,
         )

@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from glmkit.arrays import Floats
-from glmkit.design.information import Information
+from glmkit.design.information import Covariance, Information
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.frames import Blocks
 from glmkit.solve.separation import Separation
@@ -28,7 +30,7 @@ class Point(NamedTuple):
 
 
 class Penalty(ABC):
-    """A term added to any problem, which keeps its maximum finite. Several may be added."""
+    """A term added to any problem, alone or with others."""
 
     #: The kind of information that it is computed from, if any.
     needs: ClassVar[str | None] = None
@@ -38,6 +40,14 @@ class Penalty(ABC):
     @abstractmethod
     def added(self, total: Point, plain: Point, problem: Problem) -> Point:
         """`total` with the penalty. `plain` is the same point without any."""
+
+    def holds(self, size: int) -> Floats | None:
+        """Rows for the functions of `size` parameters that it keeps finite, or None for all."""
+        return None
+
+    def on_share(self, share: float) -> Self:
+        """The part of it that goes with this share of the rows."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +68,10 @@ class Problem(ABC):
     def evaluate(self, params: Floats, information: str | None = None) -> Point:
         for penalty in self.penalties:
             information = penalty.needs or information
-        total = plain = self.unpenalised(params, information)
+        return self.penalised(self.unpenalised(params, information))
+
+    def penalised(self, plain: Point) -> Point:
+        total = plain
         for penalty in self.penalties:
             total = penalty.added(total, plain, self)
         return total
@@ -91,7 +104,18 @@ class Problem(ABC):
 
     @property
     def separable(self) -> bool:
-        return self.likelihood.family.separable and not self.penalties
+        free = (penalty.holds(len(self.start)) is not None for penalty in self.penalties)
+        return self.likelihood.family.separable and all(free)
+
+    def kept_finite(self, held: Floats) -> Floats:
+        """The rows held, and those along which a penalty allows no recession."""
+        rows = (penalty.holds(len(self.start)) for penalty in self.penalties)
+        return np.vstack([held, *(each for each in rows if each is not None)])
+
+    def information_slope(self, params: Floats, covariance: Covariance, kind: str) -> Floats:
+        """The gradient of tr(covariance × information) / 2, which is that of half the information's
+        log determinant if the covariance is its inverse. By default, it is taken to be constant."""
+        return np.zeros_like(params)
 
     def separation(self, held: Floats) -> Separation | None:
         """The directions of recession with `held @ d = 0`, or None if the maximum is finite."""

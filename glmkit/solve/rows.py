@@ -12,18 +12,23 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.dense import SMALL_WORK, DenseAssembler
+from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Constant, Indexed, Piece
+from glmkit.design.row_covariance import RowCovariance
 from glmkit.design.sums import Sums
-from glmkit.families.slots import Outcome, weighted
+from glmkit.families.slots import Outcome, Predictors, Slot, weighted
 from glmkit.frames import Blocks, LocalBlocks
 from glmkit.solve.constraints import outside
+from glmkit.solve.penalties import WIDTH
 from glmkit.solve.problem import Point, Problem
 from glmkit.solve.separation import Separation, find_separation
 
 _FEWEST_POOLED = 20_000
 #: Each block returns a total for every cell, which pays only while they are this few.
 _MAX_CELLS = 2**17
+#: More thresholds than this are a baseline, whose information says nothing about the slopes.
+_FEW_THRESHOLDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +75,51 @@ class RowSum(Problem):
         if not math.isfinite(check):
             return Point(params, -np.inf, score)
         return Point(params, sums["value"], score, matrix, information)
+
+    def information_slope(self, params: Floats, covariance: Covariance, kind: str) -> Floats:
+        """Only each row's curvature depends on the parameters, and only through its slots."""
+        likelihood, family = self.likelihood, self.likelihood.family
+        if family.latent and likelihood.equations > _FEW_THRESHOLDS:
+            return np.zeros_like(params)
+        predictors, width = likelihood.at(params), WIDTH * self.unit
+        between, parts = RowCovariance(likelihood, covariance).between, likelihood.layout.parts
+
+        def slopes(block: Block) -> Sums:
+            eta, y = predictors(block), block.outcome.y
+            _, score, observed = family.derivatives(y, eta)
+
+            def curvature(at: Predictors) -> Any:
+                expected = kind == "expected"
+                return (
+                    family.expected_curvature(y, at) if expected else family.derivatives(y, at)[2]
+                )
+
+            covariances = [
+                between(block, first, second) * (1 if first == second else 2)
+                for first, second, _ in (curvature(eta) if kind == "expected" else observed)
+            ]
+
+            def trace(at: Predictors) -> Floats:
+                terms = zip(covariances, curvature(at), strict=True)
+                return sum((variance * term[2] for variance, term in terms), np.zeros(block.rows))
+
+            def slope(slot: Slot) -> Floats:
+                if not slot.relative:
+                    ahead, behind = (eta.shifted({slot: shift}) for shift in (width, -width))
+                    return (trace(ahead) - trace(behind)) / (4 * width)
+                # A row's two cuts are neighbours, so moving every other one moves just one of them.
+                odd = np.arange(likelihood.equations) % 2
+                even_cuts, odd_cuts = (
+                    trace(eta._replace(category=eta.category + shift))
+                    - trace(eta._replace(category=eta.category - shift))
+                    for shift in (width * (1 - odd), width * odd)
+                )
+                return np.where((y + slot.equation) % 2, odd_cuts, even_cuts) / (4 * width)
+
+            gradient = {slot: slope(slot) for slot in score if parts[slot.part].size}
+            return likelihood.first_sums(block, gradient, block.weights)
+
+        return likelihood.vector(self.blocks.sum(slopes))
 
     def separation(self, held: Floats) -> Separation | None:
         return find_separation(self.likelihood, self.blocks, held)

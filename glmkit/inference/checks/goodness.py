@@ -47,7 +47,7 @@ class Row(NamedTuple):
     p_value: float
 
     @classmethod
-    def chi_square(cls, test: str, statistic: float, df: int) -> Row:
+    def chi_square(cls, test: str, statistic: float, df: float) -> Row:
         return cls(test, statistic, df, float(chi_square_tail(statistic, df)))
 
 
@@ -131,7 +131,7 @@ def _over_patterns(model: Model, patterns: Patterns) -> Findings:
             yield f"No {name} test: the expected counts are too small for its chi-square."
 
 
-def _hosmer_lemeshow(model: Model, limits: Floats, pattern_df: int) -> Findings:
+def _hosmer_lemeshow(model: Model, limits: Floats, pattern_df: float) -> Findings:
     """With Fagerland and Hosmer's degrees of freedom for nominal (2008) and ordinal (2013) data."""
     family, predictors = model.family, model.predictors
     parallel = not model.likelihood.layout.has_specific
@@ -156,6 +156,8 @@ def _lipsitz(model: Model, limits: Floats) -> Findings:
     """The likelihood ratio for a shift in each group: Lipsitz and others (1996)."""
     if model.family.ordered and not model.family.ordered.parallel:
         raise GlmkitError("it needs slopes that the categories share")
+    if model.spec.has_smooths:
+        raise GlmkitError("its likelihood ratio does not allow for the penalty of a smooth")
     scores, groups = ranking(model), len(limits) + 1
 
     def with_groups(block: Block) -> Block:

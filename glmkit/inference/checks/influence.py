@@ -53,10 +53,10 @@ class Influence:
     predictors: Callable[[Block], Predictors]
     #: The inverse information at unit dispersion.
     covariance: Covariance
-    parameters: int
+    parameters: float
     dispersion: float
     deviance: float
-    df_dispersion: int
+    df_dispersion: float
 
     @classmethod
     def of(cls, model: Model) -> Influence:
@@ -64,7 +64,7 @@ class Influence:
         glm, stats = model.family.moments, model.stats
         inverse = model.solution.inverse("expected" if glm else "observed")
         # As in glm.nb, the negative binomial's θ is taken as known.
-        parameters = stats.rank - sum(each.defines_deviance for each in model.family.ancillary)
+        parameters = stats.edf - sum(each.defines_deviance for each in model.family.ancillary)
         return cls(
             model.likelihood,
             model.predictors,

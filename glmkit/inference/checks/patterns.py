@@ -34,7 +34,7 @@ class Patterns(NamedTuple):
     means: Floats
     #: Expected counts: outcomes × patterns. Past `MAX_CELLS`, only some of the patterns.
     cells: Floats
-    df: int
+    df: float
     #: Whether rows of different exposures are pooled.
     rates: bool
 
@@ -80,7 +80,7 @@ def pool(model: Model) -> Patterns:
 
     table = model.blocks.reduce(totals, merged)
     weight, counts, cells = np.split(table.to_numpy().T, [1, 1 + outcomes])
-    df = len(table) * max(outcomes - 1, 1) - model.stats.rank
+    df = len(table) * max(outcomes - 1, 1) - model.stats.edf
     means = counts / weight if family.categories else counts[-1] / weight[0]
     return Patterns(table.index, means, cells, df, rates)
 
