@@ -149,6 +149,11 @@ def build_model(
         steps=predicting,
         random=tuple(random),
         grouping_steps={key: steps[key] for key in grouping},
+        outcome_steps={
+            key: step
+            for key, step in steps.items()
+            if key[0] in ("response", "weights", "freq") and key[1]
+        },
         factors={
             key: categories(kind)
             for key, kind in kinds.items()

@@ -65,6 +65,8 @@ class Spec:
     random: tuple[RandomTerm, ...] = ()
     #: How to compute the variables that group the random terms. New rows may have new levels.
     grouping_steps: Mapping[Key, Step] = field(default_factory=dict)
+    #: How to compute the response, and any weights or freq given as expressions, for validation.
+    outcome_steps: Mapping[Key, Step] = field(default_factory=dict)
 
     @property
     def conditioned(self) -> bool:
@@ -82,18 +84,23 @@ class Spec:
 
     def for_saving(self) -> Spec:
         """The design as plain data, without the user's functions or labels that it can spare."""
-        steps = {key: _without_spare_levels(bind(step, {})) for key, step in self.steps.items()}
+        steps, outcomes = (
+            {key: _without_spare_levels(bind(step, {})) for key, step in each.items()}
+            for each in (self.steps, self.outcome_steps)
+        )
         groupings = {key: bind(step, {}) for key, step in self.grouping_steps.items()}
         factors = {key: factor for key, factor in self.factors.items() if key in steps | groupings}
-        return replace(self, steps=steps, factors=factors, grouping_steps=groupings)
+        return replace(
+            self, steps=steps, factors=factors, grouping_steps=groupings, outcome_steps=outcomes
+        )
 
     def bind(self, env: Mapping[str, Any] | None) -> Spec:
         """The design with the user's functions taken from `env`, by name."""
-        steps, groupings = (
+        steps, groupings, outcomes = (
             {key: bind(step, env or {}) for key, step in each.items()}
-            for each in (self.steps, self.grouping_steps)
+            for each in (self.steps, self.grouping_steps, self.outcome_steps)
         )
-        return replace(self, steps=steps, grouping_steps=groupings)
+        return replace(self, steps=steps, grouping_steps=groupings, outcome_steps=outcomes)
 
     def apply(self, frame: Frame, offset: Floats | None = None) -> ModelFrame:
         """The rows of new data that have every predictor.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 
+from glmkit.arrays import Ints
 from glmkit.errors import GlmkitError
 from glmkit.report.bootstrap import Bootstrap
 from glmkit.result.attributes import Attributes
@@ -55,24 +56,45 @@ class Intervals(Attributes):
         return simulations(self._model, n, seed)
 
     def bootstrap(
-        self, n: int = 1000, seed: Any = None, *, kind: str = "case", cluster: Any = None
+        self,
+        n: int = 1000,
+        seed: Any = None,
+        *,
+        kind: str = "case",
+        cluster: Any = None,
+        statistic: Callable[[Any], Any] | None = None,
     ) -> Bootstrap:
         """Refit to `n` resamples. The result has `samples`, `se` and `confint`. In R: `car::Boot`.
 
         `kind="case"` draws rows with replacement, or whole clusters if `cluster` is a column, an
         expression or an array, or the fit is cluster-robust. `kind="parametric"` draws new
-        responses from the fitted model.
+        responses from the fitted model. `statistic` is a function of a `Fit`, whose numbers take
+        the place of the coefficients.
 
         >>> import glmkit as gk
         >>> m = gk.fit("breaks ~ tension", gk.datasets.load("warpbreaks"), "poisson")
         >>> m.bootstrap(50, seed=1).samples.shape
         (50, 3)
+        >>> m.bootstrap(20, seed=1, statistic=lambda fit: fit.means("tension")).se.size
+        3
         """
-        from glmkit.inference.intervals.bootstrap import bootstrap_coefficients, cluster_codes
+        from glmkit.inference.intervals.bootstrap import bootstrap_coefficients
+        from glmkit.result.resampling import bootstrap_statistic
+
+        if callable(n):
+            raise GlmkitError("Give the function by name, as in bootstrap(500, statistic=f).")
+        clusters = self._resampled_clusters(cluster)
+        if statistic is None:
+            return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))
+        if kind != "case":
+            raise GlmkitError("A function of the fit is bootstrapped with kind='case' only.")
+        return Bootstrap(*bootstrap_statistic(self, statistic, n, seed, clusters))
+
+    def _resampled_clusters(self, cluster: Any) -> Ints | None:
+        from glmkit.inference.intervals.bootstrap import cluster_codes
 
         if isinstance(self._arguments.get("design"), Survey):
             raise GlmkitError(
                 "The bootstrap ignores a survey's design. Use confint(), which has it."
             )
-        clusters = cluster_codes(self._model, cluster, self._estimator, self._arguments.get("env"))
-        return Bootstrap(*bootstrap_coefficients(self._model, n, seed, kind, clusters))
+        return cluster_codes(self._model, cluster, self._estimator, self._arguments.get("env"))

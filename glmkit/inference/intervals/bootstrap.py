@@ -101,26 +101,46 @@ def _scheme(
             raise GlmkitError("A parametric bootstrap draws independent rows. Use kind='case'.")
         rows = observations(model)
         return "Parametric bootstrap", lambda: with_outcome(rows, drawn(model, rows, rng))
-    blocks = refittable_blocks(model)
-    if units := model.objective.units(model.solution):
-        clusters = units.codes if clusters is None else clusters
-        if len(np.unique([units.codes, clusters], axis=1)[0]) > len(units.scores):
-            raise GlmkitError(f"Each level of {units.name} must lie within one cluster.")
-    freq = np.concatenate([np.ones(b.rows) if b.freq is None else b.freq for b in blocks])
-    if clusters is None:
-        shares = freq / freq.sum()
-        return "Case bootstrap", lambda: with_counts(
-            blocks, rng.multinomial(model.stats.nobs, shares).astype(float)
-        )
-    size = int(clusters.max()) + 1
+    cases = Resampling.of(model, refittable_blocks(model), clusters)
+    return cases.description, lambda: cases.rows(cases.counts(rng))
 
-    def by_cluster() -> Sequence[Block]:
-        counts = np.bincount(rng.integers(size, size=size), minlength=size)
-        if units:
-            return with_copies(blocks, counts[clusters])
-        return with_counts(blocks, freq * counts[clusters])
 
-    return f"Bootstrap of {size:,} clusters", by_cluster
+class Resampling(NamedTuple):
+    """Draws rows, or whole clusters of them, with replacement."""
+
+    blocks: Sequence[Block]
+    freq: Floats
+    clusters: Ints | None
+    #: Whether the model has groups, of which one that is drawn twice becomes two.
+    grouped: bool
+
+    @classmethod
+    def of(cls, model: Model, blocks: Sequence[Block], clusters: Ints | None) -> Resampling:
+        if units := model.objective.units(model.solution):
+            clusters = units.codes if clusters is None else clusters
+            if len(np.unique([units.codes, clusters], axis=1)[0]) > len(units.scores):
+                raise GlmkitError(f"Each level of {units.name} must lie within one cluster.")
+        freq = np.concatenate([np.ones(b.rows) if b.freq is None else b.freq for b in blocks])
+        return cls(blocks, freq, clusters, bool(units))
+
+    @property
+    def description(self) -> str:
+        if self.clusters is None:
+            return "Case bootstrap"
+        return f"Bootstrap of {self.clusters.max() + 1:,} clusters"
+
+    def counts(self, rng: np.random.Generator) -> Floats:
+        """How often each row is in a resample."""
+        if self.clusters is None:
+            total = self.freq.sum()
+            return rng.multinomial(int(total), self.freq / total).astype(float)
+        size = int(self.clusters.max()) + 1
+        return self.freq * np.bincount(rng.integers(size, size=size), minlength=size)[self.clusters]
+
+    def rows(self, counts: Floats) -> list[Block]:
+        if self.grouped:
+            return with_copies(self.blocks, (counts / self.freq).astype(np.intp))
+        return with_counts(self.blocks, counts)
 
 
 def cluster_codes(

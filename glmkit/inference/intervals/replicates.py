@@ -13,6 +13,7 @@ from glmkit.design.information import Inverse
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.families.base import Family
 from glmkit.families.slots import CATEGORY, Outcome, product
 from glmkit.frames.blocks import LocalBlocks
 from glmkit.model import Model
@@ -152,8 +153,16 @@ class Replicate(NamedTuple):
         return coef
 
     def _undetermined(self, model: Model) -> Bools:
-        """The coefficients that move along a flat direction, as when a level has no rows."""
-        solution, of = self.solution, model.coefficients.of
+        """The coefficients that move along a flat direction."""
+        of, flat = model.coefficients.of, self.flat()
+        if not flat.size:
+            return np.zeros(len(model.coefficients), bool)
+        probes = np.random.default_rng(0).normal(size=(len(self.source), 8))
+        return np.asarray(np.abs(of(flat)).max(axis=1) > 1e-6 * np.abs(of(probes)).max(axis=1))
+
+    def flat(self) -> Floats:
+        """The model's parameters × the directions left open, as when a level has no rows."""
+        solution = self.solution
         held = np.vstack([solution.held, solution.tight])
         # Across an edge, the likelihood may curve upwards, and that is no flat direction.
         information = (
@@ -163,16 +172,14 @@ class Replicate(NamedTuple):
         )
         information = information.stiffened(held)
         if not Inverse(information).singular:
-            return np.zeros(len(model.coefficients), bool)
+            return np.zeros((len(self.source), 0))
         if information.leading is None or information.border is None:
             flat = split_space(information.dense)[1]
         else:
             explained = information.leading.solve(information.border)
             flat = split_space(information.dense - information.border.T @ explained)[1]
             flat = np.vstack([-explained @ flat, flat])
-        probes = np.random.default_rng(0).normal(size=(len(self.source), 8))
-        sizes = np.abs(of(probes)).max(axis=1)
-        return np.asarray(np.abs(of(flat[self.source])).max(axis=1, initial=0) > 1e-6 * sizes)
+        return flat[self.source]
 
 
 @np.errstate(all="ignore")
@@ -185,7 +192,7 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     source: Ints = np.arange(len(start))
     beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood
-    if family.latent and not family.grouped and not likelihood.layout.has_specific:
+    if family.latent and blocks[0].outcome.y.ndim == 1 and not likelihood.layout.has_specific:
         seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
         if not seen.all():
             problem, source, beyond = _without_empty_categories(problem, blocks, seen)
@@ -199,12 +206,7 @@ def _without_empty_categories(
     family, layout = problem.likelihood.family, problem.likelihood.layout
     codes = np.cumsum(seen) - 1
     equations, lost = int(codes[-1]), int((~seen).sum())
-    if not equations:
-        raise ConvergenceError("The replicate has only one category.")
-    assert family.response
-    levels = family.response.levels[: equations + 1]
-    response = replace(family.response, levels=levels, values=np.arange(equations + 1.0))
-    family = family.learn(response, lambda: np.ones(equations + 1))
+    family = with_categories(family, equations + 1)
     layout = Layout.of({**layout.parts, CATEGORY: layout.category._replace(equations=equations)})
     others = np.arange(layout.shared.start, layout.size)
     start = problem.start[np.concatenate([np.flatnonzero(seen)[:-1], others + lost])]
@@ -213,3 +215,13 @@ def _without_empty_categories(
     problem = replace(problem, likelihood=likelihood, blocks=LocalBlocks(recoded), start=start)
     source = np.concatenate([np.clip(codes[:-1], 0, equations - 1), others])
     return problem, source, np.select([codes[:-1] < 0, codes[:-1] == equations], [-np.inf, np.inf])
+
+
+def with_categories(family: Family, count: int) -> Family:
+    """An ordinal family for a response that has only this many of its categories."""
+    if count < 2:
+        raise ConvergenceError("The replicate has only one category.")
+    assert family.response
+    levels, values = family.response.levels[:count], np.arange(float(count))
+    response = replace(family.response, levels=levels, values=values)
+    return family.learn(response, lambda: np.ones(count))
