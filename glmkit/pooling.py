@@ -88,6 +88,11 @@ def _require_poolable(each: Fit, number: int) -> None:
         raise GlmkitError(f"Fit {number} is already pooled. Pool the fits to all copies at once.")
     if model.fitted is None:
         raise GlmkitError(f"Fit {number} was saved without its rows. Pool the fits, and save that.")
+    if model.spec.has_smooths:
+        raise GlmkitError(
+            "Fits with s() cannot be pooled, because each copy chooses its own smoothness. Use a "
+            "fixed spline, such as ns(x, df = 4) or rcs(x, 5)."
+        )
     if model.separation:
         remedy = ", or use method='firth'" if model.family.allows_firth else ""
         raise GlmkitError(

@@ -187,7 +187,10 @@ def _statistics(copies: Sequence[Model]) -> Statistics:
     each = [copy.stats for copy in copies]
     first, statuses = each[0], {stats.status for stats in each}
     # What is more than a number, such as a baseline hazard, belongs to its own copy.
-    figures: dict[str, Any] = {k: v if np.isscalar(v) else None for k, v in first.saved().items()}
+    figures: dict[str, Any] = {
+        name: value if np.isscalar(value) else () if type(value) in (tuple, list) else None
+        for name, value in first.saved().items()
+    }
     for name in ("nobs", "df_residual", "df_null", "df_dispersion"):
         figures[name] = round(np.mean([getattr(stats, name) for stats in each]))
     for name in ("cases", "dispersion"):

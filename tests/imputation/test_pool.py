@@ -113,8 +113,8 @@ def test_every_kind_of_fit_is_pooled_or_refused(name, tmp_path):
     shifts = np.random.default_rng(0).uniform(-0.05, 0, (2, len(DATA)))
     copies = [DATA.assign(x=DATA.x + shift, twice=lambda d: 2 * d.x) for shift in shifts]
     fits = [KINDS[name].make(copy) for copy in copies]
-    if KINDS[name].status == "separated":
-        with pytest.raises(gk.GlmkitError, match="infinite estimates"):
+    if KINDS[name].status == "separated" or fits[0]._model.spec.has_smooths:
+        with pytest.raises(gk.GlmkitError, match=r"infinite estimates|its own smoothness"):
             gk.pool(fits)
         return
     m = gk.pool(fits)
@@ -189,6 +189,7 @@ def test_fits_on_dask():
         (lambda m: m.update(data=COPIES[1].head(140)), "number of rows"),
         (lambda m: m.update(data=COPIES[1].replace({"Month": {6: 7}})), "lacks a level"),
         (lambda m: m.update(data=COPIES[1].replace({"Month": {6: 4}})), "not fitted to '4'"),
+        (lambda m: m.update(". ~ s(Wind, k = 4)"), "its own smoothness"),
         (lambda m: gk.pool([m, m]), "already pooled"),
         (lambda m: m.coef, "two or more fits"),
     ],
