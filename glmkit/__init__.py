@@ -12,20 +12,24 @@ from glmkit.errors import (
     GlmkitWarning,
     LimitError,
 )
+from glmkit.families.beta import beta
+from glmkit.families.beta_binomial import beta_binomial
 from glmkit.families.binomial import binomial, quasibinomial
 from glmkit.families.continuation_ratio import continuation_ratio
 from glmkit.families.cumulative import cumulative
+from glmkit.families.free_dispersion import gaussian
 from glmkit.families.logits import adjacent_category, multinomial
 from glmkit.families.negative_binomial import negative_binomial
 from glmkit.families.power_variance import (
     gamma,
-    gaussian,
     inverse_gaussian,
     poisson,
     quasipoisson,
     tweedie,
 )
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
+from glmkit.families.truncated import truncated
+from glmkit.families.two_part import hurdle, zero_inflated
 from glmkit.fitting import Fit, fit, load, restore, upgrade_pickle
 from glmkit.formula import model_matrix
 from glmkit.imputation.copies import impute
@@ -49,6 +53,8 @@ __all__ = [
     "adjacent_category",
     "anova",
     "ar1",
+    "beta",
+    "beta_binomial",
     "binomial",
     "compare",
     "continuation_ratio",
@@ -59,6 +65,7 @@ __all__ = [
     "fit",
     "gamma",
     "gaussian",
+    "hurdle",
     "impute",
     "independent",
     "inverse_gaussian",
@@ -76,8 +83,10 @@ __all__ = [
     "split_time",
     "survey",
     "table",
+    "truncated",
     "tweedie",
     "unstructured",
     "upgrade_pickle",
     "weibull",
+    "zero_inflated",
 ]

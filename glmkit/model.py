@@ -177,7 +177,9 @@ class Estimates:
         found = {}
         for constant in self.family.ancillary:
             row = self.likelihood.layout.unit_row(constant.name)
-            estimate, slope = constant.inverse_link(float(row[0] @ self.params))
+            (value,) = in_the_limit(row @ self.params, row, self.separation)
+            estimate, slope = constant.inverse_link(float(value))
+            slope = slope if math.isfinite(value) else math.nan
             found[constant.name] = estimate, slope * row
         if random := self.encoder.random:
             reported = random.reported(self.params, sigma=self.family.least_squares)

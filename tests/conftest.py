@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -15,3 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    """For tests of many fits to ordinary data, which have no further peaks to find."""
+    monkeypatch.setattr("glmkit.solve.peaks._MAX_STARTS", 1)

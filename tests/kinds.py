@@ -46,7 +46,8 @@ REFUSED_BY_FAMILY = {
     **dict.fromkeys(["exponential", "weibull"], COUNTS - {"hazard_ratios"}),
     **dict.fromkeys(["quasibinomial", "quasipoisson"], QUASI),
     **dict.fromkeys(["cumulative", "adjacent_category", "continuation_ratio"], ORDINAL),
-    "binomial": BINARY,
+    **dict.fromkeys(["beta", "zero_inflated", "hurdle", "truncated"], COUNTS),
+    **dict.fromkeys(["binomial", "beta_binomial"], BINARY),
     "multinomial": NOMINAL,
     "tweedie": RARE | {"predict prediction", "residuals quantile"},
 }
@@ -68,7 +69,7 @@ def kind(formula, family, refused, status="converged", **arguments):
 
 def plain(name):
     variant = next(variant for variant in VARIANTS if variant.family.name == name)
-    family = gk.tweedie(1.5) if name == "tweedie" else name
+    family = variant.family if name in ("tweedie", "zero_inflated", "hurdle", "truncated") else name
     return kind(variant.formula, family, REFUSED_BY_FAMILY[name])
 
 
@@ -106,6 +107,10 @@ KINDS = {
         "cbind(low, middle, high) ~ x + g", "cumulative", ORDINAL | {"residuals quantile"}
     ),
     "scale": kind("grade ~ x + g", gk.cumulative(scale="~ x"), ORDINAL),
+    "equidistant": kind("grade ~ x + g", gk.cumulative(thresholds="equidistant"), ORDINAL),
+    "gaussian scale": kind("amount ~ x + g", gk.gaussian(scale="~ x"), COUNTS, weights="low + 1"),
+    "two-part costs": kind("cost ~ x + g", gk.hurdle(gk.gamma("log"), "~ x + g"), COUNTS),
+    "no excess zeros": kind("steady ~ x + g", gk.zero_inflated("poisson"), COUNTS, "boundary"),
     "cs": kind("grade ~ x + cs(g)", "cumulative", ORDINAL),
     "absorbed": kind("count ~ x + g | id", "poisson", COUNTS | RESAMPLING),
     "two absorbed": kind("amount ~ x | id + g", "gaussian", CONTINUOUS | RESAMPLING),

@@ -29,6 +29,12 @@ class Variant:
 def _families(constructor):
     parameters = inspect.signature(constructor).parameters
     required = {"power": 1.5} if "power" in parameters else {}
+    if "family" in parameters:
+        yield constructor("poisson")
+        return
+    if "precision" in parameters:
+        yield constructor()
+        return
     if "link" not in parameters:
         yield constructor(**required)
         return
@@ -39,14 +45,25 @@ def _families(constructor):
             continue
 
 
+_RESPONSES = {
+    "beta": "share",
+    "beta_binomial": "cbind(hits, misses)",
+    "zero_inflated": "visits",
+    "hurdle": "visits",
+    "truncated": "nights",
+}
+
+
 def _forms(family):
     if family.categories:
         yield Variant(family, "grade")
         yield Variant(family, "cbind(low, middle, high)")
         if family.ordered:
             yield Variant(family, "grade", "cs(x) + g")
-    elif not family.moments:
+    elif family.censored:
         yield Variant(family, "Surv(amount, event)")
+    elif not family.moments:
+        yield Variant(family, _RESPONSES[family.name])
     elif family.binary:
         yield Variant(family, "event")
         yield Variant(family, "cbind(low, middle + high)")
@@ -62,6 +79,13 @@ VARIANTS = [
     Variant(gk.negative_binomial(theta=3), "count"),
     Variant(gk.tweedie(1.3), "count"),
     Variant(gk.tweedie(2.5), "amount"),
+    Variant(gk.cumulative(thresholds="equidistant"), "grade"),
+    Variant(gk.gaussian(scale="~ x"), "amount"),
+    Variant(gk.negative_binomial(theta="~ x"), "visits"),
+    Variant(gk.beta("cloglog", precision="~ x"), "share"),
+    Variant(gk.hurdle("gamma", "~ x"), "cost"),
+    Variant(gk.hurdle("negative_binomial", "~ x"), "visits"),
+    Variant(gk.zero_inflated("binomial", "~ x"), "cbind(hits, misses)"),
 ]
 
 every_variant = pytest.mark.parametrize(
@@ -75,7 +99,7 @@ def ordinary_data(seed=0, rows=150):
     x, g = rng.uniform(-1, 1, rows), rng.choice(["a", "b", "c"], rows)
     effect = 0.2 * x + 0.1 * (g == "b")
     counts = rng.multinomial(6, [0.4, 0.3, 0.3], rows)
-    return pd.DataFrame(
+    data = pd.DataFrame(
         {
             "x": x,
             "g": g,
@@ -87,6 +111,21 @@ def ordinary_data(seed=0, rows=150):
             "repeats": rng.integers(1, 4, rows),
         }
     )
+    return _with_parts(data, rng.random(rows) < 0.75)
+
+
+def _with_parts(data, used):
+    """Responses for the families with several predictors, which are zero where not `used`."""
+    trials = 2 + data.low + data.middle + data.high + data.grade
+    hits = np.minimum(data["count"], trials) * used
+    return data.assign(
+        visits=data["count"] * used,
+        nights=data["count"] + 1,
+        cost=data.amount * used,
+        share=data.amount / (data.amount + 4),
+        hits=hits,
+        misses=trials - hits,
+    )
 
 
 def degenerate_data(rng, rows):
@@ -96,7 +135,7 @@ def degenerate_data(rng, rows):
         x += rng.normal(size=rows).round(1)
     effect = rng.choice([0, 1, 4]) * x + rng.choice([0, 3]) * (g == "b")
     counts = rng.poisson(0.7 * np.exp(np.clip(np.outer(effect, [-1, 0, 1]), -5, 1)))
-    return pd.DataFrame(
+    data = pd.DataFrame(
         {
             "x": x,
             "g": g,
@@ -107,3 +146,4 @@ def degenerate_data(rng, rows):
             **dict(zip(["low", "middle", "high"], counts.T, strict=True)),
         }
     )
+    return _with_parts(data, np.arange(rows) % 4 > 0)

@@ -185,6 +185,12 @@ class Design:
         aliases = aliases if self.aliases is None else np.hstack([self.aliases, aliases])
         return replace(self, aliases=aliases).only(np.delete(np.arange(len(self.kept)), positions))
 
+    def in_units(self, unit: float) -> Design:
+        """A named predictor has no units. Its columns shrink, so that all the parameters are of
+        the size of the shared ones, and one tolerance suits them."""
+        scales = np.where(self.parts[self.kept] > 1, 1 / unit, 1.0)
+        return replace(self, maps=[m * scales for m in self.maps], basis=self.basis * scales)
+
     def only(self, columns: Any) -> Design:
         maps = [piece_map[:, columns] for piece_map in self.maps]
         return replace(self, maps=maps, basis=self.basis[:, columns], kept=self.kept[columns])

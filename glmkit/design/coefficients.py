@@ -17,6 +17,7 @@ from glmkit.design.basis import part_names
 from glmkit.design.encoder import Encoder
 from glmkit.design.information import Covariance, Tridiagonal
 from glmkit.design.layout import Reporting
+from glmkit.design.likelihood import Likelihood
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families.slots import CATEGORY
 from glmkit.formula import Term
@@ -199,4 +200,5 @@ class Coefficients:
             weights = left[:, np.count_nonzero(values > 1e-8) :].T @ weights
             weights[np.abs(weights) < 1e-9] = 0.0
             weights = weights * sizes
-        return weights @ self.gradients(positions)
+        likelihood = Likelihood(self.encoder.family, self.reporting.layout)
+        return likelihood.beyond_ties(weights @ self.gradients(positions))

@@ -102,6 +102,8 @@ class Likelihood:
     layout: Layout
     #: Under separation: `params` stands for the limit of params + t × drift.
     drift: Floats | None = None
+    #: Where Newton's method had got to, if the directions of recession depend on that.
+    reached: Floats | None = None
 
     @property
     def bounded(self) -> bool:
@@ -116,6 +118,22 @@ class Likelihood:
         """The number of absorbed effects."""
         return self.layout.shared.start - self.layout.category.stop
 
+    @property
+    def ties(self) -> Floats:
+        """Rows over the parameters that the family holds at zero, as for equidistant thresholds."""
+        categories, layout = self.family.categories, self.layout
+        if not categories or not len(categories.ties):
+            return np.zeros((0, layout.size))
+        rows = np.kron(categories.ties, np.eye(layout.category.size))
+        return np.pad(rows, [(0, 0), (0, layout.size - rows.shape[1])])
+
+    def beyond_ties(self, rows: Floats) -> Floats:
+        """Hypotheses about the parameters, without what the `ties` already say."""
+        if not len(ties := self.ties):
+            return rows
+        rest: Floats = rows - rows @ np.linalg.pinv(ties) @ ties
+        return rest.compress(np.linalg.norm(rest, axis=1) > 1e-9 * np.linalg.norm(rows, axis=1), 0)
+
     def at(self, params: Floats) -> Callable[[Block], Predictors]:
         """The function that gives a block's predictors."""
         finite = self.finite_at(params)
@@ -127,7 +145,12 @@ class Likelihood:
     def finite_at(self, params: Floats) -> Callable[[Block], Predictors]:
         """The same, leaving out any drift."""
         predictors = self.layout.at(params)
-        return lambda block: predictors(block.pieces, block.rows, block.offset)
+
+        def of_block(block: Block) -> Predictors:
+            eta, trials = predictors(block.pieces, block.rows, block.offset), block.outcome.trials
+            return eta if trials is None else eta._replace(trials=trials)
+
+        return of_block
 
     def along(self, direction: Floats) -> Callable[[Block], Predictors]:
         """The function that gives the change in a block's predictors along a direction."""

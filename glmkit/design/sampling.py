@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,7 @@ from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
 from glmkit.design.preparation import Prepared
 from glmkit.families.base import Family
-from glmkit.families.slots import product, weighted
+from glmkit.families.slots import Outcome, product, weighted
 
 
 def with_sampling_weights(prepared: Prepared, *, declared: bool) -> Prepared:
@@ -22,17 +23,26 @@ def with_sampling_weights(prepared: Prepared, *, declared: bool) -> Prepared:
         return prepared
     if prepared.blocks.peek(lambda block: block.outcome.precision is None):
         return prepared._replace(sampled=declared)
+    if declared and not family.discrete:
+        prepared = _mapped(prepared, _without_precision)
     total, fractional, rates = prepared.blocks.sum(partial(_totals, family))
     if not declared and (rates or not fractional):
         return prepared
     scale, constants = prepared.nobs / total if total else 1.0, prepared.constants
-    rescaled = partial(_rescaled, scale)
-    return prepared._replace(
-        blocks=prepared.blocks.map(rescaled),
-        sample=prepared.sample and prepared.sample.map(rescaled),
+    return _mapped(prepared, partial(_rescaled, scale))._replace(
         constants=constants._replace(loglik=constants.loglik and constants.loglik * scale),
         sampled=True,
     )
+
+
+def _mapped(prepared: Prepared, change: Callable[[Block], Block]) -> Prepared:
+    sample = prepared.sample and prepared.sample.map(change)
+    return prepared._replace(blocks=prepared.blocks.map(change), sample=sample)
+
+
+def _without_precision(block: Block) -> Block:
+    """A measurement with a weight may be coded as a mean of that many, which here it is not."""
+    return block._replace(outcome=Outcome(block.outcome.y, block.outcome.precision))
 
 
 def _totals(family: Family, block: Block) -> Floats:

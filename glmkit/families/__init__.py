@@ -4,20 +4,24 @@ from collections.abc import Callable
 
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families.base import Family
+from glmkit.families.beta import beta
+from glmkit.families.beta_binomial import beta_binomial
 from glmkit.families.binomial import binomial, quasibinomial
 from glmkit.families.continuation_ratio import continuation_ratio
 from glmkit.families.cumulative import cumulative
+from glmkit.families.free_dispersion import gaussian
 from glmkit.families.logits import adjacent_category, multinomial
 from glmkit.families.negative_binomial import negative_binomial
 from glmkit.families.power_variance import (
     gamma,
-    gaussian,
     inverse_gaussian,
     poisson,
     quasipoisson,
     tweedie,
 )
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
+from glmkit.families.truncated import truncated
+from glmkit.families.two_part import hurdle, zero_inflated
 
 #: Every constructor. Listing one here names it for `fit` and enrols it in the common tests.
 FAMILIES: dict[str, Callable[..., Family]] = {
@@ -33,6 +37,11 @@ FAMILIES: dict[str, Callable[..., Family]] = {
             quasipoisson,
             negative_binomial,
             tweedie,
+            beta,
+            beta_binomial,
+            zero_inflated,
+            hurdle,
+            truncated,
             cumulative,
             adjacent_category,
             continuation_ratio,
@@ -53,6 +62,8 @@ _ADVICE = {
         "logit logistic": "Use 'binomial' for two outcomes, or 'cumulative' for ordered ones.",
         "probit": "Use gk.binomial('probit'), or gk.cumulative('probit') for ordered outcomes.",
         "multinom": "Use 'multinomial'.",
+        "zip zinb zeroinfl": "Use gk.zero_inflated('poisson'), or 'negative_binomial' in it.",
+        "betareg beta_family": "Use 'beta'.",
         "negbin glm.nb": "Use 'negative_binomial'.",
         "cox coxph": "There is no Cox model. For hazard ratios, use 'weibull' and hazard_ratios(), "
         "or a Poisson model of the rows from gk.split_time().",
@@ -71,4 +82,6 @@ def resolve_family(family: object) -> Family:
     require_choice("family", name, FAMILIES)
     if name == "tweedie":
         raise GlmkitError("The Tweedie family needs its power: family=gk.tweedie(1.5).")
+    if name in ("zero_inflated", "hurdle", "truncated"):
+        raise GlmkitError(f"{name} is built around another family: family=gk.{name}('poisson').")
     return FAMILIES[str(name)]()

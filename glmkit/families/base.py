@@ -25,6 +25,9 @@ from glmkit.families.slots import (
 )
 from glmkit.formula import ResponseInfo
 
+#: The types of prediction that are made at some points, and what a table calls one of those.
+POINTS = {"quantile": "probability", "survival": "time", "probability": "count"}
+
 
 class Start(NamedTuple):
     """Constant predictors that suit the response."""
@@ -74,6 +77,15 @@ class NamedPredictor(NamedTuple):
     #: If the predictor has an edge: some values well inside it, and what an estimate on it means.
     inside: tuple[float, ...] = ()
     on_edge: str = ""
+    #: Whether the family's `recession` covers it. Otherwise it stays finite.
+    may_be_infinite: bool = False
+    #: The scale of its coefficients, and what exp(slope) is called if not a ratio of the parameter.
+    link: str = "log"
+    ratio: str | None = None
+
+    @property
+    def ratio_name(self) -> str:
+        return self.ratio or f"{self.name.capitalize()} ratio"
 
 
 class Form(NamedTuple):
@@ -284,11 +296,18 @@ class Family(ABC):
         return False
 
     def recession(self, y: Any, eta: Predictors) -> Iterable[Constraint]:
-        """The directions in which a row's likelihood never falls."""
+        """The directions in which a row's likelihood never falls. If a named predictor may be
+        infinite, they may depend on `eta`, which is then where Newton's method has got to."""
         return ()
 
-    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
-        """The combinations of slots whose signs settle a prediction under separation."""
+    @property
+    def levels_off(self) -> bool:
+        """Whether a row's likelihood can fall to a limit above zero, as when a mixture loses a
+        component. The maximum can then be at infinity though some rows lose on the way there."""
+        return any(predictor.may_be_infinite for predictor in self.predictors)
+
+    def deciding_contrasts(self, eta: Predictors, kind: str) -> Iterable[Constraint]:
+        """The combinations of slots whose signs settle a kind of prediction under separation."""
         return [Constraint({SHARED: 1.0})]
 
     # After the fit.
@@ -299,7 +318,7 @@ class Family(ABC):
 
     @abstractmethod
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
-        """One of `prediction_types`. `at` holds the times or probabilities that some need."""
+        """One of `prediction_types`. `at` holds the points that those in `POINTS` need."""
 
     @abstractmethod
     def residuals(self, kind: str, y: Any, eta: Predictors) -> Floats:

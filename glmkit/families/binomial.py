@@ -216,7 +216,11 @@ class QuasiBinomial(GeneralizedLinear, Binary):
 class Binomial(QuasiBinomial):
     name = "binomial"
     estimates_dispersion = False
-    has_likelihood = True
+    has_likelihood = out_of_trials = True
+
+    @property
+    def prediction_types(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("response", "link", *["probability"] * self.grouped)
 
     @property
     def allows_firth(self) -> bool:

@@ -169,7 +169,7 @@ class Categorical(Family, Categories):
         expected = self.probabilities(eta)
         return np.asarray(np.where(expected > 0, (y - expected) ** 2 / expected, 0).sum(axis=0))
 
-    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
+    def deciding_contrasts(self, eta: Predictors, kind: str) -> Iterable[Constraint]:
         return self.recession(self.probabilities(eta).argmax(axis=0), eta)
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:

@@ -76,7 +76,7 @@ class ContinuationRatio(Ordinal):
             yield Constraint({slot: 1.0, SHARED: -1.0}, stopped > 0)
             yield Constraint({slot: -1.0, SHARED: 1.0}, went_on > 0)
 
-    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
+    def deciding_contrasts(self, eta: Predictors, kind: str) -> Iterable[Constraint]:
         reached = np.ones(len(eta.shared), bool)
         for slot, cut in zip(self.slots, eta.cuts, strict=True):
             yield Constraint({slot: 1.0, SHARED: -1.0}, reached)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.errors import GlmkitError
-from glmkit.families.base import Description, Form, NamedPredictor, Prediction
+from glmkit.errors import LimitError, require_choice
+from glmkit.families.base import Description, Family, Form, NamedPredictor, Prediction
 from glmkit.families.categorical import Ordinal
+from glmkit.families.distributional import optional_formula
 from glmkit.families.links import LOGIT, Curve, DistributionLink, distribution_link
 from glmkit.families.location_scale import SCALE, Chain, through_cuts
 from glmkit.families.protocols import Latent
@@ -30,12 +32,14 @@ from glmkit.families.slots import (
     times,
     unbounded,
 )
-from glmkit.formula import formula_text
 
 #: Cuts that cross by less than this are touching, as they do on the edge of the valid region.
 _TOUCHING = 1e-8
 #: Beyond this the logistic's logarithm is a straight line to the last digit.
 _LINEAR_FROM = 300.0
+#: Each is a case of those before it.
+_THRESHOLDS = ["flexible", "symmetric", "equidistant"]
+_MAX_TIED = 250
 
 
 class Window(NamedTuple):
@@ -99,10 +103,33 @@ class Cumulative(Ordinal, Latent):
 
     link: DistributionLink
     scale: str | None = None
+    thresholds: str = "flexible"
 
     def arguments(self) -> dict[str, Any]:
         scale = {} if self.scale is None else {"scale": self.scale}
-        return {"link": self.link.name} | super().arguments() | scale
+        structure = {} if self.thresholds == "flexible" else {"thresholds": self.thresholds}
+        return {"link": self.link.name} | super().arguments() | scale | structure
+
+    @cached_property
+    def ties(self) -> Floats:
+        """Each gap between thresholds equals the next, or its mirror image."""
+        if self.thresholds == "flexible":
+            return np.zeros((0, 0))
+        if len(self.used) > _MAX_TIED:
+            raise LimitError(
+                f"{self.response_name} has {len(self.used):,} categories, and {self.thresholds} "
+                f"thresholds allow {_MAX_TIED}. Group them, or use flexible thresholds."
+            )
+        gaps = np.diff(np.eye(len(self.used) - 1), axis=0)
+        if self.thresholds == "equidistant":
+            return np.diff(gaps, axis=0)
+        return (gaps - gaps[::-1])[: len(gaps) // 2]
+
+    def nests(self, other: Family) -> int | None:
+        if not isinstance(other, Cumulative):
+            return None
+        freer = _THRESHOLDS.index(self.thresholds) <= _THRESHOLDS.index(other.thresholds)
+        return super().nests(other) if freer or len(self.ties) == len(other.ties) else None
 
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
@@ -270,7 +297,7 @@ class Cumulative(Ordinal, Latent):
             if k:
                 yield Constraint({slot: 1.0, self.slots[k - 1]: -1.0})
 
-    def deciding_contrasts(self, eta: Predictors) -> Iterable[Constraint]:
+    def deciding_contrasts(self, eta: Predictors, kind: str) -> Iterable[Constraint]:
         return [Constraint({slot: 1.0, SHARED: -1.0}) for slot in self.slots]
 
     def describe(self, form: Form) -> Description:
@@ -278,9 +305,10 @@ class Cumulative(Ordinal, Latent):
         if self.scale is not None:
             right = f"({right}) / exp(z*gamma)"
             spread = " A positive scale coefficient means more spread."
+        structure = "" if self.thresholds == "flexible" else f", with {self.thresholds} alpha_k"
         return Description(
             title=f"Cumulative link model: {self.link.name} link",
-            equations=(f"{self.link.written(f'P({self.symbol} <= k)')} = {right}",),
+            equations=(f"{self.link.written(f'P({self.symbol} <= k)')} = {right}{structure}",),
             direction=self.direction_text + spread,
             ratio="Odds ratio" if self.link == LOGIT and self.scale is None else None,
             notes=self.unused_note(),
@@ -288,20 +316,25 @@ class Cumulative(Ordinal, Latent):
 
 
 def cumulative(
-    link: str = "logit", parallel: bool = True, scale: str | None = None, sign: str = "-"
+    link: str = "logit",
+    parallel: bool = True,
+    scale: str | None = None,
+    sign: str = "-",
+    thresholds: str = "flexible",
 ) -> Cumulative:
     """An ordinal response: P(Y ≤ k) = F((α_k − xβ) / exp(zγ)).
 
     The logit link gives proportional odds. `parallel=False` gives every term a slope at each
     cut, and `cs(term)` in the formula does so for one term. `scale="~ z"` lets the latent spread
-    vary. `sign="+"` reports α_k + xβ, as VGAM does.
+    vary. `sign="+"` reports α_k + xβ, as VGAM does. `thresholds="equidistant"` makes the gaps
+    between the α_k equal, and `"symmetric"` makes them the same from either end.
 
     In R: `ordinal::clm`, `MASS::polr`, `rms::orm` or `VGAM::cumulative`.
 
     >>> cumulative("probit", scale="~ temp")
     cumulative(link='probit', scale='~ temp')
     """
-    scale = formula_text(scale)
-    if scale is not None and not isinstance(scale, str):
-        raise GlmkitError(f"scale must be a formula such as '~ z', not {scale!r}.")
-    return Cumulative(link=distribution_link(link), parallel=parallel, scale=scale, sign=sign)
+    scale = optional_formula("scale", scale)
+    require_choice("thresholds", thresholds, _THRESHOLDS)
+    chosen = distribution_link(link)
+    return Cumulative(link=chosen, parallel=parallel, scale=scale, sign=sign, thresholds=thresholds)

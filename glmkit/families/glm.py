@@ -17,9 +17,11 @@ from glmkit.families.slots import (
     SHARED,
     Constraint,
     Curvature,
+    Gradient,
     Outcome,
     Predictors,
     held_still,
+    times,
     unbounded,
     weighted,
 )
@@ -36,6 +38,8 @@ class GeneralizedLinear(Family, Moments):
     mean_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
     #: What exp(slope) is called under a log link.
     log_ratio: ClassVar[str] = "Mean ratio"
+    #: Whether the response is the share of events in some trials.
+    out_of_trials: ClassVar[bool] = False
 
     link: Link
 
@@ -49,6 +53,15 @@ class GeneralizedLinear(Family, Moments):
             f"The {self.name} family gives a mean and a variance but no distribution, so it has "
             "no quantile residuals, prediction intervals or simulations."
         )
+
+    def trials(self, eta: Predictors) -> Floats:
+        """How many observations each response is the mean of."""
+        if eta.trials is None and self.out_of_trials:
+            raise GlmkitError(
+                f"In a {self.name} model this depends on the number of trials, which only the rows "
+                "fitted have. Predict those, or use type='link'."
+            )
+        return np.ones(1) if eta.trials is None else eta.trials
 
     def check(self, y: Floats) -> None:
         """Refuse values that the distribution cannot take."""
@@ -134,6 +147,8 @@ class GeneralizedLinear(Family, Moments):
         return self.link.mean(location).value
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
+        if kind == "probability":
+            return self._probabilities(eta, at)
         location = eta.location
         if kind == "link":
             return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
@@ -151,6 +166,24 @@ class GeneralizedLinear(Family, Moments):
             valid_range=self.mean_range,
             limits=limits,
         )
+
+    def _probabilities(self, eta: Predictors, counts: Floats | None) -> Prediction:
+        """P(Y = count), whose gradient is that probability times the score."""
+        if counts is None or not len(counts) or not ((counts >= 0) & (counts % 1 == 0)).all():
+            raise GlmkitError("type='probability' needs counts of zero or more, such as [0, 1, 2].")
+        trials = self.trials(eta) * np.ones_like(eta.shared)
+        most = trials if self.out_of_trials else np.inf
+        responses = np.minimum(counts[:, None], most) / trials
+        logs = [self.log_density(Outcome(y, trials=eta.trials), eta, 1.0) for y in responses]
+        values = np.where(counts[:, None] > most, 0.0, np.exp(logs))
+        values[:, np.isnan(self.mean(eta))] = np.nan
+
+        def gradients() -> Iterable[Gradient]:
+            for y, value in zip(responses, values, strict=True):
+                score = self.derivatives(y, eta).score
+                yield {slot: times(value, trials * each) for slot, each in score.items()}
+
+        return Prediction(values, gradients, [f"{count:.0f}" for count in counts], (0.0, 1.0))
 
     def residuals(self, kind: str, y: Floats, eta: Predictors) -> Floats:
         mu = self.mean(eta)

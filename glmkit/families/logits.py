@@ -14,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families.base import Description, Family, Form
 from glmkit.families.categorical import Categorical, Ordinal
+from glmkit.families.protocols import Categories
 from glmkit.families.slots import (
     FAR,
     SHARED,
@@ -115,7 +116,13 @@ class Multinomial(LogLinear):
         return {} if self.reference is None else {"reference": self.reference}
 
     def nests(self, other: Family) -> int | None:
-        return 0 if isinstance(other, Multinomial) else None
+        return 0 if isinstance(other, LogLinear) else None
+
+    def equations_from(self, other: Categories) -> Floats | None:
+        if not isinstance(other, AdjacentCategory):
+            return None
+        against_reference: Floats = other.contrasts - other.contrasts[self.baseline]
+        return np.delete(against_reference, self.baseline, axis=0)
 
     @cached_property
     def equations(self) -> Sequence[str]:

@@ -1,7 +1,7 @@
 """Overdispersed counts, with Var(y) = μ + μ²/θ.
 
-Its named predictor is α = 1/θ, so the Poisson model is the ordinary point α = 0 on the edge of the
-valid region. Every formula here stays accurate as α approaches it.
+A constant θ is estimated as α = 1/θ, so the Poisson model is the ordinary point α = 0 on the edge
+of the valid region. Every formula here stays accurate as α approaches it.
 """
 
 from __future__ import annotations
@@ -14,15 +14,23 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.polynomial import polynomial
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
+from glmkit.families.distributional import (
+    Distributional,
+    formula_arguments,
+    reciprocal,
+    through_reciprocal,
+    with_log_equation,
+)
+from glmkit.families.gamma_functions import log_ratio, rising
 from glmkit.families.glm import GeneralizedLinear
-from glmkit.families.links import LOG, Curve, PowerLink, mean_link
+from glmkit.families.links import LOG, PowerLink, mean_link
 from glmkit.families.power_variance import Poisson, warn_of_fractions
 from glmkit.families.slots import (
+    NEGLIGIBLE,
     SHARED,
     Constraint,
     Curvature,
@@ -30,14 +38,16 @@ from glmkit.families.slots import (
     Outcome,
     Predictors,
     Slot,
+    either_way,
+    held_still,
     times,
     weighted,
 )
+from glmkit.formula import formula_text
 
-_ALPHA = Slot("theta")
+THETA = Slot("theta")
 _POISSON_EDGE = 1e-13
-_LOG_RATIO_SERIES = (-1.0) ** np.arange(10) / np.arange(1, 11)
-_STIRLING_SERIES = np.array([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680])
+_POISSON = "the counts vary no more than Poisson counts do, so theta is infinite"
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +56,7 @@ class NegativeBinomial(GeneralizedLinear):
     estimates_dispersion = False
     discrete = True
     log_ratio = "Rate ratio"
+    prediction_types = ("response", "link", "probability")
 
     theta: float | None = None
 
@@ -54,7 +65,7 @@ class NegativeBinomial(GeneralizedLinear):
 
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
-        return [_THETA] if self.theta is None else []
+        return [_CONSTANT] if self.theta is None else []
 
     @property
     def one_peak(self) -> bool:
@@ -68,9 +79,9 @@ class NegativeBinomial(GeneralizedLinear):
                 return 0
         return super().nests(other)
 
-    def _alpha(self, eta: Predictors) -> float:
-        alpha = 1 / self.theta if self.theta else float(eta.at(_ALPHA)[0])
-        return alpha if alpha > _POISSON_EDGE else 0.0
+    def _alpha(self, eta: Predictors) -> Floats:
+        alpha = np.array([1 / self.theta]) if self.theta else eta.at(THETA)
+        return np.where(alpha > _POISSON_EDGE, alpha, 0.0)
 
     def variance(self, mu: Floats, eta: Predictors) -> Floats:
         return mu * (1 + self._alpha(eta) * mu)
@@ -94,28 +105,28 @@ class NegativeBinomial(GeneralizedLinear):
         alpha, location = self._alpha(eta), eta.location
         mu, log = self.link.mean(location), self.link.log_mean(location)
         excess = alpha * mu.value
-        shrink, ratio, rising = 1 / (1 + excess), _log_ratio(excess), _rising(y, alpha)
+        shrink, ratio, sums = 1 / (1 + excess), log_ratio(excess), rising(y, alpha)
         damped = mu.value * shrink
         variance_ratio = (1 + alpha * y) * shrink
-        loglik = rising.value + times(y, log.value) - (y * excess + mu.value) * ratio.value
+        loglik = sums.value + times(y, log.value) - (y * excess + mu.value) * ratio.value
         score = {SHARED: times(y, log.slope) - variance_ratio * mu.slope}
         if self.theta is None:
-            score[_ALPHA] = rising.slope - y * damped - mu.value**2 * ratio.slope
+            score[THETA] = sums.slope - y * damped - mu.value**2 * ratio.slope
 
         def curvature() -> Curvature:
             bend = times(y, log.bend) - variance_ratio * (mu.bend + alpha * shrink * mu.slope**2)
             yield SHARED, SHARED, bend
             if self.theta is None:
-                yield SHARED, _ALPHA, (y - mu.value) * shrink**2 * mu.slope
-                own = rising.bend - y * damped**2 - mu.value**2 * mu.value * ratio.bend
-                yield _ALPHA, _ALPHA, own
+                yield SHARED, THETA, (y - mu.value) * shrink**2 * mu.slope
+                own = sums.bend - y * damped**2 - mu.value**2 * mu.value * ratio.bend
+                yield THETA, THETA, own
 
         return Derivatives(loglik, score, curvature())
 
     def expected_curvature(self, y: Floats, eta: Predictors) -> Curvature:
         yield from super().expected_curvature(y, eta)
         # θ is orthogonal to the mean. As in glm.nb, its own information is the observed one.
-        yield from (term for term in self.derivatives(y, eta).curvature if term[0] == _ALPHA)
+        yield from (term for term in self.derivatives(y, eta).curvature if term[0] == THETA)
 
     @property
     def bounded(self) -> bool:
@@ -128,8 +139,7 @@ class NegativeBinomial(GeneralizedLinear):
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         yield from super().bounds(y, eta)
         if self.theta is None:
-            # Magnified, because among counts in the millions even α = 1e-9 is not the edge.
-            yield Constraint({_ALPHA: 1e4}, attainable=True)
+            yield alpha_bound(THETA)
 
     @property
     def separable(self) -> bool:
@@ -138,7 +148,7 @@ class NegativeBinomial(GeneralizedLinear):
     def deviance(self, y: Floats, eta: Predictors) -> Floats:
         mu, alpha = self.mean(eta), self._alpha(eta)
         gap = (y - mu) / (1 + alpha * mu)
-        spread = (1 + alpha * y) * gap * _log_ratio(alpha * gap).value
+        spread = (1 + alpha * y) * gap * log_ratio(alpha * gap).value
         return 2 * (times(y, np.log(y / mu)) - spread)
 
     def log_density(self, outcome: Outcome, eta: Predictors, dispersion: float) -> Floats:
@@ -147,83 +157,95 @@ class NegativeBinomial(GeneralizedLinear):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         alpha = self._alpha(eta)
-        if not alpha:
+        if not alpha.any():
             return scipy.stats.poisson(mu)
+        # Nearer to the Poisson, 1 / (1 + αμ) would lose the mean in rounding.
+        alpha = np.where(alpha * mu < 1e-8, 1e-8 / np.maximum(mu, 1e-3), alpha)
         return scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mu))
 
 
-def _theta(alpha: float) -> tuple[float, float]:
+def inverted(alpha: float) -> tuple[float, float]:
+    """1/α, and its derivative."""
     return (1 / alpha, -1 / alpha**2) if alpha > _POISSON_EDGE else (math.inf, math.nan)
 
 
-_THETA = NamedPredictor(
+def alpha_bound(slot: Slot) -> Constraint:
+    """α ≥ 0, magnified, because among counts in the millions even α = 1e-9 is not the edge."""
+    return Constraint({slot: 1e4}, attainable=True)
+
+
+_CONSTANT = NamedPredictor(
     "theta",
-    inverse_link=_theta,
+    inverse_link=inverted,
     defines_deviance=True,
     inside=(0.3, 3.0),
-    on_edge="the counts vary no more than Poisson counts do, so theta is infinite and this is the "
-    "Poisson fit. Theta has no standard error",
+    on_edge=f"{_POISSON} and this is the Poisson fit. Theta has no standard error",
 )
 
 
-def _series(x: Any, coefficients: Floats) -> Curve:
-    value, slope, second = (
-        polynomial.polyval(x, polynomial.polyder(coefficients, order)) for order in range(3)
-    )
-    return Curve(value, slope, -second)
+@dataclass(frozen=True, repr=False)
+class LogTheta(Distributional, NegativeBinomial):
+    """With log θ as its named predictor, which may then have a formula."""
+
+    formula: str | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | formula_arguments(self.predictors)
+
+    @property
+    def predictors(self) -> Sequence[NamedPredictor]:
+        return [NamedPredictor("theta", self.formula, may_be_infinite=True)]
+
+    def _alpha(self, eta: Predictors) -> Floats:
+        return reciprocal(THETA, eta)
+
+    def start(self, tally: Floats) -> Start:
+        start = super().start(tally)
+        return start._replace(named={"theta": -math.log(max(start.named["theta"], 0.1))})
+
+    def derivatives(self, y: Floats, eta: Predictors) -> Derivatives:
+        return through_reciprocal(super().derivatives(y, eta), THETA, self._alpha(eta))
+
+    def shortfall(self, y: Floats, eta: Predictors) -> Floats:
+        return NegativeBinomial.deviance(self, y, eta)
+
+    @property
+    def bounded(self) -> bool:
+        return isinstance(self.link, PowerLink)
+
+    def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
+        return GeneralizedLinear.bounds(self, y, eta)
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
+        yield from super().recession(y, eta) if super().separable else held_still({SHARED: 1.0})
+        size = self.mean(eta) + y
+        poisson = self._alpha(eta) * (1 + size) < NEGLIGIBLE
+        yield from either_way(THETA, poisson, y == 0, _POISSON, ~(size < NEGLIGIBLE))
+
+    def describe(self, form: Form) -> Description:
+        if self.formula is None:
+            return super().describe(form)
+        meaning = "A positive theta coefficient means less overdispersion."
+        return with_log_equation(super().describe(form), "theta", meaning)
 
 
-def _log_ratio(x: Floats) -> Curve:
-    """log(1 + x) / x."""
-    shrink = 1 / (1 + x)
-    value = np.log1p(x) / x
-    slope = (shrink - value) / x
-    curve = Curve(value, slope, (shrink * shrink + 2 * slope) / x)
-    small = np.flatnonzero(np.abs(x) < 0.01)
-    if small.size:
-        for exact, series in zip(curve, _series(x[small], _LOG_RATIO_SERIES), strict=True):
-            exact[small] = series
-    return curve
-
-
-def _rising(y: Floats, alpha: float) -> Curve:
-    """Σ_{j<y} log(1 + jα) = log Γ(y + θ) − log Γ(θ) − y log θ, as a function of α."""
-    largest, counts = y.max(initial=0), y.astype(np.intp)
-    if largest < 4 * len(y) and (counts == y).all():
-        steps = np.arange(largest)
-        slopes = steps / (1 + alpha * steps)
-        terms = np.array([np.log1p(alpha * steps), slopes, slopes * slopes])
-        return Curve(*np.cumsum(np.insert(terms, 0, 0, axis=1), axis=1).take(counts, axis=1))
-    if alpha > 1 / 30:
-        theta = 1 / alpha
-        value = (
-            scipy.special.gammaln(y + theta) - scipy.special.gammaln(theta) - y * math.log(theta)
-        )
-        first = scipy.special.digamma(y + theta) - scipy.special.digamma(theta) - y * alpha
-        second = scipy.special.zeta(2, y + theta) - scipy.special.zeta(2, theta) + y * alpha**2
-        return Curve(value, -(theta**2) * first, -(theta**3) * (2 * first + theta * second))
-    # For a large θ those differences cancel, and Stirling's series takes over.
-    shrink, ratio = 1 / (1 + alpha * y), _log_ratio(alpha * y)
-    far, near = _series(alpha * shrink, _STIRLING_SERIES), _series(alpha, _STIRLING_SERIES)
-    damped = y * shrink
-    return Curve(
-        (y - 0.5) * np.log1p(alpha * y) + y * (ratio.value - 1) + far.value - near.value,
-        (y - 0.5) * damped + y**2 * ratio.slope + far.slope * shrink**2 - near.slope,
-        (y - 0.5) * damped**2
-        + y**3 * ratio.bend
-        + shrink**2 * (far.bend * shrink**2 + 2 * far.slope * damped)
-        - near.bend,
-    )
-
-
-def negative_binomial(link: str = "log", theta: float | None = None) -> NegativeBinomial:
+def negative_binomial(link: str = "log", theta: float | str | None = None) -> NegativeBinomial:
     """Overdispersed counts: g(μ) = xβ and Var(y) = μ + μ²/θ, with θ estimated unless given.
 
-    In R: `MASS::glm.nb`, or `MASS::negative.binomial(theta)`.
+    `theta="~ z"` gives log θ = zγ. In R: `MASS::glm.nb`, `MASS::negative.binomial(theta)`, or
+    `glmmTMB(family = nbinom2, dispformula = ~ z)`.
 
     >>> negative_binomial(theta=2)
     negative_binomial(link='log', theta=2)
     """
-    if theta is not None and not (isinstance(theta, Real) and theta > 0):
-        raise GlmkitError(f"theta must be a positive number, not {theta!r}.")
+    if isinstance(text := formula_text(theta), str) and "~" in text:
+        return LogTheta(mean_link(link), formula=text)
+    if isinstance(theta, str) or not (theta is None or (isinstance(theta, Real) and theta > 0)):
+        raise GlmkitError(
+            f"theta must be a positive number, or a formula such as '~ z', not {theta!r}."
+        )
     return NegativeBinomial(mean_link(link), theta)

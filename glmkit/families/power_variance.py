@@ -179,6 +179,7 @@ class Poisson(QuasiPoisson):
     name = "poisson"
     estimates_dispersion = False
     has_likelihood = True
+    prediction_types = ("response", "link", "probability")
 
     @property
     def allows_firth(self) -> bool:
@@ -258,15 +259,6 @@ def warn_of_fractions(y: Floats, family: GeneralizedLinear) -> None:
             "variance may not hold. For rates, model the count with offset(log(exposure)); "
             "otherwise use quasipoisson or robust()."
         )
-
-
-def gaussian(link: str = "identity") -> Gaussian:
-    """Normal errors: g(μ) = xβ and Var(y) = σ²/w. In R: `gaussian(link)`.
-
-    >>> gaussian("log")
-    gaussian(link='log')
-    """
-    return Gaussian(mean_link(link), 0)
 
 
 def poisson(link: str = "log") -> Poisson:

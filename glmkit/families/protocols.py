@@ -54,6 +54,16 @@ class Categories(ABC):
     def all_specific(self) -> bool:
         """Whether every term has a coefficient in each equation."""
 
+    @property
+    def ties(self) -> Floats:
+        """Independent combinations of the equations, one to a row, that the model holds at zero."""
+        return np.zeros((0, 0))
+
+    def equations_from(self, other: Categories) -> Floats | None:
+        """The matrix that gives its equations from those of a family that it nests, or None if
+        they are the same equations."""
+        return None
+
 
 class Ordered:
     """Categories in order, whose intercepts are thresholds that every model has."""

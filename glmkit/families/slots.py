@@ -22,6 +22,9 @@ FAR = 1e100
 #: A predictor that moves less than this along a unit direction of separation stays finite.
 STILL = 1e-9
 
+#: A row whose log-likelihood is this close to its limit in some direction has reached that limit.
+NEGLIGIBLE = 1e-7
+
 
 class Slot(NamedTuple):
     #: `CATEGORY`, the shared predictor's part, or the name of a `NamedPredictor`.
@@ -73,6 +76,8 @@ class Predictors(NamedTuple):
     named: Mapping[str, Floats] = {}
     #: Under separation, the direction in which the predictors go to infinity.
     drift: Predictors | None = None
+    #: Those of the `Outcome`, for a likelihood that is not a power of one trial's.
+    trials: Floats | None = None
 
     def at(self, slot: Slot, y: Any = None) -> Floats:
         """A slot's finite values, for each row or for them all. A relative one needs the levels."""
@@ -92,12 +97,17 @@ class Predictors(NamedTuple):
             moves = (shifts.get(Slot(CATEGORY, k), 0.0) for k in range(len(category)))
             category = np.array([cut + move for cut, move in zip(category, moves, strict=True)])
         named = {name: values + shifts.get(Slot(name), 0.0) for name, values in self.named.items()}
-        return Predictors(self.shared + shifts.get(SHARED, 0.0), category, named, self.drift)
+        shared = self.shared + shifts.get(SHARED, 0.0)
+        return self._replace(shared=shared, category=category, named=named)
+
+    def limit(self, slot: Slot) -> Floats:
+        """A slot's values, in the limit."""
+        return self.at(slot) if self.drift is None else saturate(self.at(slot), self.drift.at(slot))
 
     @property
     def location(self) -> Floats:
         """The shared predictor, in the limit."""
-        return self.shared if self.drift is None else saturate(self.shared, self.drift.shared)
+        return self.limit(SHARED)
 
     @property
     def differences(self) -> Floats:
@@ -137,12 +147,27 @@ class Constraint(NamedTuple):
     bound: float = 0.0
     #: For a bound on the valid region: whether the likelihood is still positive on the edge.
     attainable: bool = False
+    #: For a direction of recession whose limit is a simpler distribution: what that means.
+    edge: str = ""
+
+    def among(self, rows: Bools) -> Constraint:
+        return self._replace(rows=rows if self.rows is None else rows & self.rows)
 
 
 def held_still(weights: Mapping[Slot, float], rows: Bools | None = None) -> list[Constraint]:
     """`Σ weight × slot = 0`, as two constraints."""
     negated = {slot: -weight for slot, weight in weights.items()}
     return [Constraint(weights, rows), Constraint(negated, rows)]
+
+
+def either_way(slot: Slot, risen: Bools, may_fall: Bools, edge: str, rows: Any) -> list[Constraint]:
+    """Of some `rows`, those in which a slot has `risen` to an edge lose nothing by going on. In the
+    others it stays, unless it `may_fall`."""
+    return [
+        Constraint({slot: 1.0}, rows & risen, edge=edge),
+        Constraint({slot: -1.0}, rows & ~risen),
+        Constraint({slot: 1.0}, rows & ~risen & ~may_fall),
+    ]
 
 
 @dataclass(frozen=True)

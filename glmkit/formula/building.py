@@ -61,7 +61,7 @@ def build_model(
     counts = freq if isinstance(freq, str) else None
     parsed = parse(formula, tuple(name for name in columns if name != counts and name not in keys))
     predictors = predictors or {}
-    further = {name: _one_sided(name, text) for name, (text, _) in predictors.items()}
+    further = {name: _one_sided(name, *given) for name, given in predictors.items()}
     arguments = {"freq": freq, "weights": weights, "offset": offset, "subset": subset}
     arguments = {part: given for part, given in arguments.items() if given is not None}
     expressions = _expressions(parsed, further, arguments, groups or {}, columns)
@@ -182,11 +182,13 @@ def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = Non
     return matrix
 
 
-def _one_sided(name: str, text: str) -> Formula:
+def _one_sided(name: str, text: str, intercept: bool) -> Formula:
     parsed = parse(text)
     special = parsed.offsets or parsed.strata or parsed.absorbed or parsed.has_dot or parsed.bars
     if parsed.response or special or any(product.specific for product in parsed.products):
         raise FormulaError(f"{name} must be a one-sided formula of plain terms, not {text!r}.")
+    if intercept and not parsed.intercept:
+        raise FormulaError(f"{name} always has an intercept, so leave the 0 or -1 out of {text!r}.")
     return parsed
 
 

@@ -41,8 +41,16 @@ def least_squares_statistics(model: Estimates) -> dict[str, Any]:
 def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
     """Why the maximum is not an ordinary one, and what follows from that."""
     notes, stats = [], model.stats
-    if (~model.finite & ~model.coefficients.aliased).any():
+    separation = model.separation
+    only_edges = separation and separation.only_edges
+    if (~model.finite & ~model.coefficients.aliased).any() and not only_edges:
         notes.append(_separation_note(model, name_rows))
+    for meaning, rows in separation.edges if separation else ():
+        where = "" if rows == model.spec.rows_used else f"in {rows:,} row{'s' * (rows > 1)} "
+        notes.append(
+            f"Boundary: {where}{meaning}. Estimates that this leaves infinite or open have no "
+            "standard errors, and the other results are those of the limiting model."
+        )
     if model.variance.gap and np.isnan(model.se[model.finite]).any():
         notes.append(model.variance.gap)
     if (
@@ -54,7 +62,9 @@ def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
             f"The dispersion and the t and F tests have {df:,} degrees of freedom, "
             "from the rows that are not fitted exactly."
         )
-    edges = [c for c in model.family.ancillary if math.isinf(model.ancillary[c.name][0])]
+    edges = [
+        c for c in model.family.ancillary if c.on_edge and math.isinf(model.ancillary[c.name][0])
+    ]
     notes += [f"Boundary: {constant.on_edge}." for constant in edges]
     if stats.on_edge and not edges:
         edge = (
@@ -98,6 +108,11 @@ def _separation_note(model: Estimates, name_rows: bool) -> str:
     involved = [model.spec.terms[k] for k in np.unique(coefficients.term[infinite])]
     terms = [term_label(term) for term in involved if term.variables] or ["the intercept"]
     count, labels = model.stats.separated_rows
+    if not count and model.separation and model.family.levels_off:
+        return (
+            f"The data say nothing of {', '.join(coefficients.names[infinite])}, because no row "
+            "that involves them informs that part of the model. The other results stand."
+        )
     listed = ", ".join(map(str, labels)) + (", ..." if count > len(labels) else "")
     named = f" ({listed})" if name_rows and labels else ""
     rows = f"{count:,} {'row' if count == 1 else 'rows'}{named}"

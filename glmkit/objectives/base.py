@@ -196,9 +196,12 @@ class Objective(Problem):
         equations, located = len(family.equations), spec.has_intercept or bool(spec.absorbed)
         present = {CATEGORY: located and equations, SHARED.part: located and not equations}
         present |= {predictor.name: predictor.intercept for predictor in family.predictors}
+        sizes = {each.name: 1 / family.unit for each in family.predictors if each.formula}
         layout = Layout.of(
             {
-                name: PartLayout.of([np.ones((1, int(bool(has))))], equations if k == 0 else 1)
+                name: PartLayout.of(
+                    [np.full((1, int(bool(has))), sizes.get(name, 1.0))], equations if k == 0 else 1
+                )
                 for k, (name, has) in enumerate(present.items())
             }
         )

@@ -39,7 +39,7 @@ class Statistics:
         )
         self.on_edge = bool(len(solution.tight))
         #: The number of parameters estimated, other than a dispersion.
-        self.rank = objective.likelihood.layout.size
+        self.rank = objective.likelihood.layout.size - len(objective.ties)
         self.estimates_dispersion = self._family.estimates_dispersion
         self.has_likelihood = (
             self._family.has_likelihood and objective.maximised and not objective.sampled
@@ -110,7 +110,8 @@ class Statistics:
 
     @cached_property
     def df_null(self) -> int:
-        return round(self.df_residual + self.edf) - self._objective.without_predictors().start.size
+        null = self._objective.without_predictors()
+        return round(self.df_residual + self.edf) - len(null.start) + len(null.ties)
 
     @cached_property
     def df_dispersion(self) -> float:
@@ -156,13 +157,17 @@ class Statistics:
         """A single categorical response has no constants, and a saturated log-likelihood of 0."""
         return self._objective.constants.loglik is not None and not self._objective.penalties
 
+    def _nonnegative(self, deviance: float) -> float:
+        """Only −2 × the log of a density can be below zero, other than by rounding."""
+        return max(deviance, 0.0) if self._family.moments or self._family.discrete else deviance
+
     @cached_property
     def deviance(self) -> float:
         if not self.has_deviance:
             return math.nan
         if self._value_is_loglik:
             return abs(2 * min(float(self._solution.value), 0.0))
-        return max(self._total(self._family.deviance), 0.0)
+        return self._nonnegative(self._total(self._family.deviance))
 
     @cached_property
     def pearson(self) -> float:
@@ -212,13 +217,15 @@ class Statistics:
         spec, known = self._spec, self._objective.constants.loglik
         if not self.has_deviance:
             return math.nan
-        if known is not None and spec.has_intercept and not spec.has_offset:
+        free = spec.has_intercept and not len(self._objective.ties)
+        if known is not None and free and not spec.has_offset:
             return -2 * known
         null, layout = self._objective.without_predictors(), self._objective.likelihood.layout
         kept = [constant.name for constant in self._family.ancillary if constant.defines_deviance]
         rows = np.eye(len(null.start))[[null.likelihood.layout.parts[name].start for name in kept]]
         values = self._solution.params[[layout.parts[name].start for name in kept]]
         try:
-            return max(maximise(null, Restriction(rows, values)).total(self._family.deviance), 0.0)
+            solution = maximise(null, Restriction(rows, values))
+            return self._nonnegative(solution.total(self._family.deviance))
         except ConvergenceError:
             return math.nan

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -39,7 +39,8 @@ class ComparedFit:
     `tidy` is on the scale of the coefficients, with `level` intervals. `terms` gives the term of
     each slope; any other coefficient, such as an intercept or threshold, is listed last and has
     no ratio. `references` gives a factor term's reference level, and `ratio` is the name of an
-    exponentiated slope, unless its term is one of the `bases`, such as a spline.
+    exponentiated slope, unless its term is listed `apart`, with its predictor and its own name
+    for that, as a spline or a term of the zero part is.
     """
 
     tidy: pd.DataFrame
@@ -48,7 +49,7 @@ class ComparedFit:
     statistics: FitStatistics
     ratio: str = "exp(Estimate)"
     level: float = 0.95
-    bases: Collection[str] = ()
+    apart: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     event: str | None = None
 
 
@@ -78,10 +79,11 @@ def comparison(
         by_term.setdefault(key[0], []).append(key)
     others = by_term.pop(None, [])
     fold = Fold(len(others))
-    bases = {term for fit in fits for term in fit.bases if exponentiate}
-    slopes = [row(key) for term, keys in by_term.items() if term not in bases for key in keys]
-    slopes += fold.marked([row(others[i]) for i in fold.shown])
-    curves = [row(key) for term, keys in by_term.items() if term in bases for key in keys]
+    apart = {term: own for fit in fits for term, own in fit.apart.items() if exponentiate}
+    sections: dict[tuple[str, str] | None, list[Sequence[str]]] = {}
+    for term, keys in by_term.items():
+        sections.setdefault(apart.get(str(term)), []).extend(map(row, keys))
+    slopes = sections.pop(None, []) + fold.marked([row(others[i]) for i in fold.shown])
 
     def headed(rows: list[Sequence[str]], measures: Sequence[str]) -> list[Sequence[str]]:
         cells = [f"{m} ({100 * f.level:.6g}% CI)" for m, f in zip(measures, fits, strict=True)]
@@ -93,7 +95,12 @@ def comparison(
         rows=[
             *([_unstarred("Event", events)] if any(events) else []),
             *headed(slopes, [fit.ratio if exponentiate else "Estimate" for fit in fits]),
-            *headed(curves, ["exp(Estimate)"] * len(fits)),
+            *(
+                r
+                for own, rows in sections.items()
+                if own
+                for r in headed(rows, [own[1]] * len(fits))
+            ),
         ],
         left=range(0, 2 * len(fits) + 1, 2),
         footer=list(_statistics(fits)),
@@ -129,8 +136,8 @@ def _cells(entries: Mapping[_Key, list[float] | None], key: _Key) -> tuple[str, 
 
 
 def _statistics(fits: Sequence[ComparedFit]) -> Iterator[list[str]]:
-    for label, field, write in _STATISTICS:
-        values = [getattr(fit.statistics, field) for fit in fits]
+    for label, name, write in _STATISTICS:
+        values = [getattr(fit.statistics, name) for fit in fits]
         cells = ["" if pd.isna(value) else write(value) for value in values]
         if any(cells):
             yield _unstarred(label, cells)

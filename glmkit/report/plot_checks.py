@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -104,4 +105,26 @@ def calibration(ax: Any, curves: Sequence[Floats], categories: Sequence[str], qu
         )
         if categories:
             panel.set_title(texts(categories, 30)[k])
+    return page.drawn
+
+
+def rootogram(ax: Any, firsts: Floats, observed: Floats, expected: Floats, name: str) -> Any:
+    """Bars for the counts from each of `firsts` to the next, hung from the expected frequencies."""
+    page = canvas(ax)
+    panel, places, tops = page.axes[0], np.arange(len(firsts)), np.sqrt(expected)
+    bars = panel.bar(places, -np.sqrt(observed), 0.85, tops, color=BLUE, alpha=0.45)
+    (line,) = panel.plot(places[:-1], tops[:-1], color=ORANGE, marker="o", markersize=4)
+    panel.plot(places[-1], tops[-1], color=ORANGE, marker="o", markersize=4)
+    panel.axhline(0, **REFERENCE)
+    labels = [
+        f"{first:.0f}" if after == first + 1 else f"{first:.0f}–{after - 1:.0f}"
+        for first, after in pairwise(firsts)
+    ] + [f"≥{firsts[-1]:.0f}"]
+    step = 1 + len(labels) * max(map(len, labels)) // 55
+    ticks = [*places[:-step:step], places[-1]]
+    panel.set_xticks(ticks, [labels[k] for k in ticks])
+    panel.set(xlabel=text(name, 48), ylabel="√frequency")
+    panel.use_sticky_edges = False
+    page.legend([bars, line], ["Observed", "Expected"])
+    page.caption("A bar that hangs below zero is a count seen more often than the model expects.")
     return page.drawn

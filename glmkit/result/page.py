@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from glmkit.errors import GlmkitError
-from glmkit.inference.checks.outcomes import has_outcomes
+from glmkit.inference.checks.counts import has_counts
 from glmkit.inference.effects.settings import MAX_GROUPS
 from glmkit.inference.effects.variables import in_terms
 from glmkit.model import Model
@@ -72,8 +72,10 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
 
     checks = [_table("Tests of fit", fit.goodness_of_fit)]
     checks.append(_table("Discrimination", partial(_discrimination, fit)))
-    if names and (has_outcomes(family) or family.moments):
+    if names and not family.censored:
         checks.append(_figure("Calibration, in groups of similar predictions", plot.calibration))
+    if has_counts(model):
+        checks.append(_figure("How often each count is seen, and expected", plot.rootogram))
     yield Section("Fit", checks)
 
     if names and len(family.equations) > 1 and family.ordered and family.ordered.parallel:

@@ -12,6 +12,7 @@ import numpy as np
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.slots import SHARED
 from glmkit.inference.checks import diagnostics
+from glmkit.inference.checks.counts import frequencies
 from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_by_location
 from glmkit.inference.effects import settings
 from glmkit.inference.effects.random import KINDS, effects_table
@@ -29,6 +30,10 @@ Settings = Mapping[str, Any] | None
 
 #: Fewer values than this along an axis are filled in, so that a curve is not drawn as its chords.
 _FEWEST_POINTS = 50
+_PARTS = {
+    "zero": "Probability of the zero part of {}",
+    "conditional": "Mean {} outside the zero part",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +99,16 @@ class Plots:
         titles = [f"{self._categories().name} = {level}" for level in family.classes]
         return plot_checks.calibration(ax, curves, titles, quantity)
 
+    def rootogram(self, up_to: int | None = None, *, ax: Any = None) -> Any:
+        """The root of each count's frequency, hung from the root of the frequency expected.
+
+        Counts beyond `up_to`, by default the 99th percentile, share the last bar.
+        In R: `topmodels::rootogram(m)`.
+        """
+        table = frequencies(self._model, up_to)
+        name = self._model.stats.description.event or self._model.family.response_name
+        return plot_checks.rootogram(ax, *table, name)
+
     def effect(
         self,
         variable: str | None = None,
@@ -108,7 +123,8 @@ class Plots:
 
         Other variables are held at `at`, or at their median or commonest level. The curve spans
         the values that `at` gives `variable`. `type` is `"response"` or `"link"`, and for
-        categories also `"cumulative"`, `"stacked"` or `"mean"`.
+        categories also `"cumulative"`, `"stacked"` or `"mean"`. A two-part model has `"zero"` and
+        `"conditional"`.
         In R: `marginaleffects::plot_predictions(m, condition)`.
 
         >>> import glmkit as gk
@@ -121,7 +137,8 @@ class Plots:
         many = family.ordered and len(family.classes) > MAX_GROUPS
         kind = type or ("mean" if many else family.prediction_types[0])
         for_categories = ["cumulative", "stacked", "mean"] if family.categories else []
-        require_choice("type", kind, ["response", "link", *for_categories])
+        parts = [each for each in _PARTS if each in family.prediction_types]
+        require_choice("type", kind, ["response", "link", *for_categories, *parts])
         grid, name = _filled(self._grid(variable, by, at)), family.response_name
         if not family.categories or kind == "mean":
             values = settings.predictions(model, grid, kind, level)[:, :, 0]
@@ -141,6 +158,8 @@ class Plots:
     def _quantity(self, kind: str) -> str:
         if kind == "link":
             return self._of_event("Linear predictor")
+        if kind in _PARTS:
+            return _PARTS[kind].format(self._model.family.response_name)
         if self._model.family.censored:
             return "Time to event, exp(xβ)"
         if self._model.stats.description.event:
@@ -222,7 +241,9 @@ class Plots:
         A plot of ratios leaves out splines and polynomials, unless `terms` names them.
         """
         model, coefficients = self._model, self._model.coefficients
-        notes = [model.stats.description.direction] if model.family.categories else []
+        named = np.array([bool(term.predictor) for term in model.spec.terms])[coefficients.term]
+        explained = model.family.categories or named.any()
+        notes = [model.stats.description.direction] if explained else []
         basis = in_basis(model)
         is_ratio = ~basis & ~coefficients.is_intercept
         ratios = coefficients.names[is_ratio & ~coefficients.aliased]
@@ -233,7 +254,7 @@ class Plots:
         table = confidence_limits(model, level, ci, names)
         positions = [coefficients.position(name) for name in table.index]
         table["estimate"] = model.coef[positions]
-        ratio = model.stats.description.ratio if is_ratio[positions].all() else None
+        ratio = model.stats.description.ratio if (is_ratio & ~named)[positions].all() else None
         quantity = (ratio or "exp(Estimate)") if exponentiate else "Estimate"
         event = f" for {model.stats.description.event}" if model.stats.description.event else ""
         label = f"{quantity}{event}, with {100 * level:g}% interval"

@@ -30,8 +30,10 @@ class Predictions(Attributes):
 
         `type` is `"response"` (the mean, or a column for each category) or `"link"`. Categorical
         models add `"cumulative"`, `"class"` and `"mean"`. Survival models add `"quantile"` and
-        `"survival"`, with the probabilities or times as `at`. With `interval="confidence"` or
-        `"prediction"` the columns are `estimate`, `std_error`, `conf_low` and `conf_high`.
+        `"survival"`, with the probabilities or times as `at`. Count models add `"probability"`,
+        with the counts as `at`, and two-part models `"zero"` and `"conditional"`.
+        With `interval="confidence"` or `"prediction"` the columns are `estimate`, `std_error`,
+        `conf_low` and `conf_high`.
         A mixed model uses each group's effects, and averages over those of a group that it has not
         seen. `random="average"` averages for every row, and `"zero"` sets the effects to 0.
         In R: `predict(m, newdata, type = "response")`.
@@ -66,8 +68,8 @@ class Predictions(Attributes):
         A variable is a column of the data, followed through every term that reads it. A factor,
         a logical or a 0/1 column gets each level's difference from the reference. `at` fixes
         columns at a value, or at each of a list. `type` is as in `predict`, with a row for each
-        category, or for each of the `times` of `"survival"`. `over`, `weights` and `adjust` are as
-        in `means`. In R: `marginaleffects::avg_slopes`.
+        category, or for each of the `times` of `"survival"`, which for `"probability"` are counts.
+        `over`, `weights` and `adjust` are as in `means`. In R: `marginaleffects::avg_slopes`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("low ~ poly(age, 2) + smoke", gk.datasets.load("birthwt"), "binomial")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Bools
-from glmkit.design.coefficients import as_names
+from glmkit.design.coefficients import as_names, term_label
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
@@ -177,10 +177,9 @@ def _sections(
         yield section("Coefficients", location, ratio)
     if exponentiate and family.censored and family.censored.proportional_hazards:
         yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
-    for name in (predictor.name for predictor in family.predictors if predictor.formula):
-        title = f"{name.capitalize()} coefficients" + " (log scale)" * (not ratio)
-        rows = (coefficients.part == name) & ~basis
-        yield section(title, rows, ratio and f"{name.capitalize()} ratio")
+    for each in (predictor for predictor in family.predictors if predictor.formula):
+        title = f"{each.name.capitalize()} coefficients" + f" ({each.link} scale)" * (not ratio)
+        yield section(title, (coefficients.part == each.name) & ~basis, ratio and each.ratio_name)
     if basis.any():
         yield section("Spline and polynomial coefficients", basis, None)
     if family.ordered:
@@ -312,7 +311,7 @@ def compare(
 
 
 def _comparison_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
-    if model.family.categories:
+    if model.family.categories or any(term.predictor for term in model.spec.terms):
         yield model.stats.description.direction
     if not model.variance.model_based:
         yield f"intervals and stars use the {model.variance.description}."
@@ -326,11 +325,11 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
     model = fit._model
     coefficients, spec = model.coefficients, model.spec
     slopes = np.flatnonzero(~coefficients.is_intercept)
-    labels = [spec.terms[k].label for k in coefficients.term[slopes]]
+    labels = [term_label(spec.terms[k]) for k in coefficients.term[slopes]]
     terms = dict(zip(coefficients.names[slopes], labels, strict=True))
     references = {}
     for term in spec.terms:
-        if term.factors and len(term.variables) == 1:
+        if term.factors and len(term.variables) == 1 and not term.predictor:
             baseline = np.flatnonzero(~term.coding.any(axis=1))
             if len(baseline) == 1 and set(np.unique(term.coding)) == {0, 1}:
                 references[term.label] = spec.levels[term.factors[0]][baseline[0]]
@@ -340,5 +339,12 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
     ratio = model.stats.description.ratio or "exp(Estimate)"
     own = names and [name for name in names if len(coefficients.matching(name))]
     table, event = fit.tidy(False, level, ci, terms=own), model.stats.description.event
-    bases = [term.label for term in spec.terms if _is_basis(term)]
-    return ComparedFit(table, terms, references, statistics, ratio, level, bases, event)
+    ratios = {each.name: each.ratio_name for each in model.family.predictors}
+    apart = {
+        term_label(term): ("", "exp(Estimate)")
+        if _is_basis(term)
+        else (term.predictor, ratios[term.predictor])
+        for term in spec.terms
+        if term.predictor or _is_basis(term)
+    }
+    return ComparedFit(table, terms, references, statistics, ratio, level, apart, event)

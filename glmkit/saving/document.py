@@ -148,7 +148,7 @@ def _without_rows(model: Model, separation: Separation) -> Separation:
     moving = model.coefficients.term[~model.finite & ~model.coefficients.aliased]
     if not any(model.spec.terms[k].covariates for k in moving):
         return separation
-    return _by_signs(model, separation.direction, separation.flat)
+    return replace(separation, faces=_by_signs(model, separation.direction, separation.flat).faces)
 
 
 def _by_signs(model: Model, direction: Floats, flat: Floats) -> Separation:

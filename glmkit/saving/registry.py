@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from glmkit.design import components
 from glmkit.design.absorbed import AbsorbedLikelihood
@@ -15,6 +15,8 @@ from glmkit.design.vanishing import Vanishing, _Split
 from glmkit.families import FAMILIES
 from glmkit.families.base import Description
 from glmkit.families.conditional import Conditional
+from glmkit.families.free_dispersion import GammaWithShape, GaussianWithScale
+from glmkit.families.negative_binomial import LogTheta
 from glmkit.formula import ResponseInfo, Spec, Term
 from glmkit.formula.splines import Spline
 from glmkit.formula.steps import Apply, Constant, Read
@@ -36,9 +38,15 @@ from glmkit.variances.sandwich import Estimator
 from glmkit.variances.satterthwaite import Satterthwaite
 from glmkit.variances.survey import Survey
 
+
+def _usual_class(constructor: Callable[..., Any]) -> Any:
+    returned = get_type_hints(constructor)["return"]
+    return next(iter(get_args(returned)), returned)
+
+
 #: Dataclasses and named tuples, which are saved field by field.
 CLASSES: dict[str, type] = {
-    **{name: get_type_hints(constructor)["return"] for name, constructor in FAMILIES.items()},
+    **{name: _usual_class(constructor) for name, constructor in FAMILIES.items()},
     "absorbed likelihood": AbsorbedLikelihood,
     "apply": Apply,
     "cluster labels": RowLabels,
@@ -54,10 +62,13 @@ CLASSES: dict[str, type] = {
     "estimator": Estimator,
     "factor": Factor,
     "fitted curve": FittedCurve,
+    "gamma with shape": GammaWithShape,
+    "gaussian with scale": GaussianWithScale,
     "grouping": Grouping,
     "labels": Labels,
     "leverage": Leverage,
     "likelihood": Likelihood,
+    "log theta": LogTheta,
     "logical": Logical,
     "matrix": Matrix,
     "model": Model,

@@ -121,7 +121,8 @@ def _as(cls: Any, shell: Any, **changes: Any) -> Any:
 
 def _family(old: Any) -> Family:
     constructor = _CONSTRUCTORS[type(old).__name__.lower()]
-    given = {name: getattr(old, name) for name in inspect.signature(constructor).parameters}
+    names = inspect.signature(constructor).parameters
+    given = {name: getattr(old, name) for name in names if hasattr(old, name)}
     return constructor(**given | ({"link": old.link.name} if "link" in given else {}))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from glmkit.design.information import Information, Inverse
 from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import NamedPredictor
-from glmkit.families.slots import Predictors
+from glmkit.families.slots import Predictors, Slot
 from glmkit.frames import Blocks
 from glmkit.frames.threads import holding_threads_for
 from glmkit.solve.constraints import independent
@@ -23,6 +24,10 @@ from glmkit.solve.newton import newton
 from glmkit.solve.penalties import Ridge
 from glmkit.solve.problem import Point, Problem
 from glmkit.solve.separation import MAX_SEPARATED, Separation
+
+#: A long step with a smaller decrement than this moves only rows that are at their limits.
+_LEVEL = 1e-9
+_MAX_LIMITS = 8
 
 
 class Restriction(NamedTuple):
@@ -70,7 +75,9 @@ class Solution:
 
     @property
     def status(self) -> str:
-        return "separated" if self.separation else "boundary" if len(self.tight) else "converged"
+        if self.separation and not self.separation.only_edges:
+            return "separated"
+        return "boundary" if self.separation or len(self.tight) else "converged"
 
     def information(self, kind: str) -> Information:
         point = self.point
@@ -131,33 +138,61 @@ def maximise(
     restriction: Restriction | None = None,
     near: Solution | None = None,
     finish: str | None = None,
+    *,
+    above: float = -np.inf,
 ) -> Solution:
-    """Maximise, starting from a maximum `near` by, and ending with the information `finish`."""
+    """Maximise, starting from a maximum `near` by, and ending with the information `finish`.
+
+    A limit at infinity is not worked out unless the value has got `above` the one given.
+    """
+    if len(ties := problem.ties):
+        rows, targets = restriction or (ties[:0], np.zeros(0))
+        zeros = np.zeros(len(ties))
+        restriction = Restriction.of(np.vstack([rows, ties]), np.append(targets, zeros))
     with holding_threads_for(problem.rows):
         if (table := problem.pooled()) is None:
-            return _maximise(problem, restriction, near, finish)
-        solution = _maximise(table, restriction, near, finish)
+            return _maximise(problem, restriction, near, finish, above)
+        solution = _maximise(table, restriction, near, finish, above)
         return replace(solution, problem=problem.with_drift(solution.problem.likelihood.drift))
 
 
 def _maximise(
-    problem: Problem, restriction: Restriction | None, near: Solution | None, finish: str | None
+    problem: Problem,
+    restriction: Restriction | None,
+    near: Solution | None,
+    finish: str | None,
+    above: float,
 ) -> Solution:
     nothing = np.zeros((0, len(problem.start)))
     restriction = restriction or Restriction(nothing, np.zeros(0))
     held = restriction.rows
     point, rough = _first_point(problem, restriction, near)
-    result = newton(problem, point, held, rough, finish=finish, stop_if_diverging=problem.separable)
+    levels_off = problem.separable and problem.likelihood.family.levels_off
+    early, level = problem.separable and not levels_off, _LEVEL * levels_off
+    climb = partial(newton, finish=finish)
+    result = climb(problem, point, held, rough, stop_if_diverging=early, level=level)
     iterations, separation = result.iterations, None
-    if not result.converged and problem.separable:
-        point, separation = result.point, problem.separation(problem.kept_finite(held))
-        if separation:
-            problem, flat = problem.with_drift(separation.direction), separation.flat
-            held = np.vstack([held, separation.pivots])
-            point = problem.evaluate(point.params - flat @ (point.params @ flat), "observed")
-        if np.isfinite(point.value):
-            result = newton(problem, point, held, result.last_information, finish=finish)
-            iterations += result.iterations
+    # The limiting model of a likelihood that levels off may have a limit of its own.
+    for _ in range(_MAX_LIMITS if levels_off else early):
+        point, were_held = result.point, len(held)
+        if result.converged or (levels_off and point.value < above):
+            break
+        if levels_off:
+            problem = replace(problem, likelihood=replace(problem.likelihood, reached=point.params))
+        if levels_off and (inside := _higher_inside(problem, point, held)):
+            point = inside
+        else:
+            if found := problem.separation(problem.kept_finite(restriction.rows)):
+                separation, flat = found, found.flat
+                problem = problem.with_drift(found.direction)
+                held = np.vstack([restriction.rows, found.pivots])
+                point = problem.evaluate(point.params - flat @ (point.params @ flat), "observed")
+            # With no new limit, some rows have further to go.
+            level *= 1.0 if len(held) > were_held else 1e-3
+        if not np.isfinite(point.value):
+            break
+        result = climb(problem, point, held, result.last_information, level=level)
+        iterations += result.iterations
     if not result.converged:
         raise ConvergenceError(
             f"The fit did not converge in {iterations} iterations: the likelihood seems to have no "
@@ -167,6 +202,20 @@ def _maximise(
     point, information = result.point, result.last_information
     tight = tight_bounds(problem, point.params) if problem.likelihood.bounded else nothing
     return Solution(problem, point, iterations, information, held, tight, separation)
+
+
+def _higher_inside(problem: Problem, point: Point, held: Floats) -> Point | None:
+    """A long step can overshoot a maximum, and land where the likelihood is too level to lead back.
+    This looks along the way from the start, in each named predictor that may be infinite."""
+    layout, best = problem.likelihood.layout, point
+    for predictor in problem.likelihood.family.predictors:
+        own, way = layout.positions(Slot(predictor.name)), np.zeros(len(point.params))
+        way[own] = (problem.start - point.params)[own] * predictor.may_be_infinite
+        way -= np.linalg.pinv(held) @ (held @ way)
+        for share in (0.25, 0.5, 0.75, 0.9) if np.abs(way).max() > 10 * problem.unit else ():
+            trial = problem.evaluate(point.params + share * way)
+            best = trial if trial.value > best.value + 1e-7 else best
+    return None if best is point else problem.evaluate(best.params, "observed")
 
 
 def remedy_for(problem: Problem) -> str:

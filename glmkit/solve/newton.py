@@ -74,13 +74,15 @@ def newton(
     *,
     finish: str | None = None,
     stop_if_diverging: bool = False,
+    level: float = 0.0,
     rough: bool = False,
 ) -> NewtonResult:
     """Maximise from a valid point, keeping `held @ params` as it is.
 
     `information` serves if the point has none. `finish` names the kind that the caller wants at the
     maximum, so that the last pass can form it. `stop_if_diverging` gives up once the iterates look
-    like those of separation, and `rough` stops once a step is smaller than sampling error.
+    like those of separation, and `level` only once a long step has a decrement below that.
+    `rough` stops once a step is smaller than sampling error.
     """
     quadratic, working = problem.quadratic, WorkingSet(held)
     tolerance = _ROUGH_TOLERANCE if rough else problem.tolerance
@@ -99,6 +101,8 @@ def newton(
         unit = max(problem.unit, _largest(point.params) * (1e-5 if problem.unit == 1 else 1))
         now = _StepSize(_largest(step) / unit, float(step.dot(point.score)))
         if stop_if_diverging and fresh and _diverging(problem, information, metric, formed, now):
+            return NewtonResult(point, iteration, False, information)
+        if level and fresh and _gains_little(metric, now, level):
             return NewtonResult(point, iteration, False, information)
 
         small = now.decrement <= problem.tolerance * min(1.0, abs(point.value))
@@ -161,13 +165,14 @@ def _inverse(
 ) -> Inverse:
     """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
     across the edges in use, and failing that a little everywhere, keeps the step accurate."""
-    if len(working.active):
-        lengths = np.linalg.norm(working.active, axis=1, keepdims=True)
-        information = information.stiffened(working.active / lengths)
+    edges = working.active / np.linalg.norm(working.active, axis=1, keepdims=True)
+    information = information.stiffened(edges) if len(edges) else information
     inverse = Inverse(information, held)
-    if inverse.singular and len(held):
-        # Across a restriction the likelihood may curve upwards, which need not distort the step.
-        inverse = Inverse(information.on_face(held), held)
+    # Across a restriction the likelihood may curve upwards, which need not distort the step.
+    # So it may across an edge, where a ridge would hide the way to a limit at infinity.
+    across = np.vstack([held, edges]) if problem.likelihood.family.levels_off else held
+    if inverse.singular and len(across):
+        inverse = Inverse(information.on_face(across), held)
     if inverse.singular and problem.likelihood.bounded:
         typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)
         inverse = Inverse(information.plus_ridge(1e-6 * typical), held)
@@ -184,8 +189,11 @@ def _diverging(
     """
     costly_pass = problem.sample is not None and problem.rows > len(information.dense) ** 2
     limit = 30 if information.lead else 2 if costly_pass and now.size >= 0.1 else 10
-    no_gain = now.decrement < 1e-3 and (now.size > 0.05 or metric.inverse.singular)
-    return formed > limit or no_gain
+    return formed > limit or _gains_little(metric, now, 1e-3)
+
+
+def _gains_little(metric: _QuasiNewton, now: _StepSize, decrement: float) -> bool:
+    return now.decrement < decrement and (now.size > 0.05 or metric.inverse.singular)
 
 
 def _step(point: Point, metric: _QuasiNewton, working: WorkingSet) -> Floats:

@@ -38,11 +38,12 @@ def highest_peak(
     if solution.problem.likelihood.family.one_peak and not solution.constants_on_edge:
         return solution
     problem = solution.problem.with_drift(None)
+    floor = solution.value + 1e-7 * abs(solution.value)
     for start in chain(_off_the_edge(solution, restriction), _elsewhere(solution, restriction)):
         with suppress(ConvergenceError):
-            found = maximise(replace(problem, start=start), restriction, finish=finish)
-            higher = found.value - solution.value > 1e-7 * abs(solution.value)
-            if higher and not found.inverse("observed").singular:
+            moved = replace(problem, start=start)
+            found = maximise(moved, restriction, finish=finish, above=floor)
+            if found.value > floor and not found.inverse("observed").singular:
                 found = replace(found, problem=replace(found.problem, start=problem.start))
                 return highest_peak(found, restriction, finish)
     return solution
@@ -76,7 +77,8 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
     heights: list[float] = []
     for start in chain([solution.params], starts):
         with suppress(ConvergenceError):
-            found = maximise(replace(sample, start=start), restriction)
+            best = max(heights, default=-np.inf)
+            found = maximise(replace(sample, start=start), restriction, above=best)
             if heights and not np.isclose(found.value, heights, rtol=1e-6).any():
                 yield found.params
             heights.append(found.value)

@@ -82,6 +82,12 @@ class Problem(ABC):
         return self.likelihood.family.unit
 
     @property
+    def ties(self) -> Floats:
+        """The likelihood's `ties`, over all the parameters."""
+        rows = self.likelihood.ties
+        return np.hstack([rows, np.zeros((len(rows), len(self.start) - rows.shape[1]))])
+
+    @property
     def exact(self) -> bool:
         """Whether the information is the Hessian, so that Newton converges quadratically."""
         return all(penalty.exact for penalty in self.penalties)

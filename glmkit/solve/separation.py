@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from glmkit.design.pieces import Dense
 from glmkit.design.sums import Sums
 from glmkit.errors import ConvergenceError
 from glmkit.families.binomial import binomial
-from glmkit.families.slots import SHARED, STILL, Constraint, Outcome
+from glmkit.families.slots import SHARED, STILL, Constraint, Outcome, Slot
 from glmkit.frames import Blocks, LocalBlocks
 from glmkit.solve.constraints import (
     Chooser,
@@ -48,6 +49,10 @@ class Separation:
     flat: Floats
     #: The cone's constraints, in the coordinates of `flat`, as unit rows.
     faces: Floats
+    #: Each limit that is a simpler distribution, as `Constraint.edge` says it, and its rows.
+    edges: tuple[tuple[str, int], ...] = ()
+    #: Whether those are all its limits, so that it fits no row exactly and leaves none open.
+    only_edges: bool = False
 
     @property
     def pivots(self) -> Floats:
@@ -99,10 +104,11 @@ def in_the_limit(values: Floats, gradients: Floats, separation: Separation | Non
 
 def _margins(likelihood: Likelihood, direction: Floats, test: Callable[[Floats], Bools]) -> Chooser:
     family, moved = likelihood.family, likelihood.along(direction)
+    here = None if likelihood.reached is None else likelihood.at(likelihood.reached)
 
     def chooser(block: Block) -> Iterable[tuple[Constraint, Bools, Floats]]:
         eta, y = moved(block), block.outcome.y
-        for constraint in family.recession(y, eta):
+        for constraint in family.recession(y, here(block) if here else eta):
             margin = combine(constraint, eta, y)
             yield constraint, test(margin), margin
 
@@ -116,8 +122,10 @@ def find_separation(
     size = likelihood.layout.size
     if size > MAX_SEPARATED:
         return None
-    # The constraints say nothing of the named predictors, which stay finite.
-    held = np.vstack([held, np.eye(size)[likelihood.layout.shared.stop :]])
+    finite = np.arange(size) >= likelihood.layout.shared.stop
+    for predictor in likelihood.family.predictors:
+        finite[likelihood.layout.positions(Slot(predictor.name))] = not predictor.may_be_infinite
+    held, levels_off = np.vstack([held, np.eye(size)[finite]]), likelihood.family.levels_off
     batch, every = 200 + 4 * size, _margins(likelihood, np.zeros(size), np.isfinite)
     working = select(likelihood, blocks, every, batch).rows
     direction = np.zeros(size)
@@ -128,7 +136,8 @@ def find_separation(
         ):
             break
         direction = direction + found
-    if not direction.any():
+    # One part of a model may be flat where the rows that could inform it belong to another.
+    if not direction.any() and not levels_off:
         return None
 
     # The programme is exact to its tolerance only. Linear algebra makes the zeros exact.
@@ -136,13 +145,41 @@ def find_separation(
     flat = split_space(cross_product(likelihood, blocks, still) + held.T @ held)[1]
     flat[np.linalg.norm(flat, axis=1) < 1e-8] = 0.0
     direction = flat @ (direction @ flat)
+    if levels_off:
+        direction = _plainest(likelihood, blocks, direction, flat)
     moving = _margins(likelihood, direction, lambda margin: margin > STILL)
     faces = np.vstack([select(likelihood, blocks, moving, _CONE_ROWS, flat)[0], working]) @ flat
     lengths = np.linalg.norm(faces, axis=1)
-    if not (real := lengths > _POSITIVE).any():
+    if not (real := lengths > _POSITIVE).any() and not (levels_off and flat.size):
         return None
     faces = np.unique((faces[real] / lengths[real, None]).round(12), axis=0)
-    return Separation(direction, flat, faces)
+    if not levels_off:
+        return Separation(direction, flat, faces)
+    counts = blocks.sum(partial(_rows_by_edge, moving))
+    edges = tuple((edge, int(rows)) for edge, rows in counts.items() if edge and rows)
+    pointed = len(faces) and np.linalg.matrix_rank(faces, 1e-7) == flat.shape[1]
+    return Separation(direction, flat, faces, edges, bool(pointed and not counts[""]))
+
+
+def _plainest(
+    likelihood: Likelihood, blocks: Blocks[Block], direction: Floats, flat: Floats
+) -> Floats:
+    """The direction that moves the same rows most evenly, if it is in the cone, and otherwise
+    the one given. Neither has a part that no row sees. New rows then follow their neighbours."""
+    moving = _margins(likelihood, direction, lambda margin: margin > STILL)
+    gram = flat.T @ cross_product(likelihood, blocks, moving) @ flat
+    inverse, unmoved = np.linalg.pinv(gram, 1e-11), _total_row(likelihood, blocks, direction)
+    even = flat @ (inverse @ ((_total_row(likelihood, blocks, 0 * direction) - unmoved) @ flat))
+    if np.array_equal(_total_row(likelihood, blocks, even), unmoved):
+        return np.asarray(even)
+    return np.asarray(flat @ (inverse @ gram @ (direction @ flat)))
+
+
+def _rows_by_edge(moving: Chooser, block: Block) -> Sums:
+    counts = Sums({"": 0})
+    for constraint, chosen, _ in moving(block):
+        counts += Sums({constraint.edge: int(applies(constraint, chosen).sum())})
+    return counts
 
 
 def _total_row(likelihood: Likelihood, blocks: Blocks[Block], direction: Floats) -> Floats:
@@ -223,6 +260,6 @@ def separated_rows(likelihood: Likelihood, block: Block) -> Bools:
     rows = np.zeros(block.rows, bool)
     for constraint, chosen, _ in _margins(likelihood, likelihood.drift, lambda m: m > STILL)(block):
         # A constraint on every row keeps the equations in order, and says nothing of this one.
-        if constraint.rows is not None:
+        if constraint.rows is not None and not constraint.edge:
             rows |= applies(constraint, chosen)
     return rows

@@ -13,7 +13,10 @@ from variants import every_variant, ordinary_data
 
 import glmkit as gk
 from glmkit.design import storage
+from glmkit.families.base import POINTS
 from glmkit.frames import Frame, LocalBlocks
+
+pytestmark = pytest.mark.usefixtures("short_search")
 
 DATA = ordinary_data()
 seeds = st.integers(0, 2**32 - 1)
@@ -51,22 +54,25 @@ def test_derivatives_match_finite_differences(variant, seed):
 
 @every_variant
 def test_prediction_gradients_match_finite_differences(variant):
-    model = variant.fit(DATA)._model
+    model = (fit := variant.fit(DATA))._model
     likelihood, theta, family = model.likelihood, model.params, model.family
     block = model.blocks.collect(lambda block: block.take(slice(5)))[0]
     for kind in set(family.prediction_types) - {"class"}:
+        points = np.array([1.0, 2.0] if kind == "probability" else [0.3])
 
-        def predicted(at, kind=kind):
+        def predicted(at, kind=kind, points=points):
             with np.errstate(all="ignore"):
-                return family.predict(kind, likelihood.at(at)(block), np.array([0.3]))
+                return family.predict(kind, likelihood.at(at)(block), points)
 
         with np.errstate(all="ignore"):
             exact = np.array([likelihood.jacobian(block, g) for g in predicted(theta).gradients()])
         numeric = differences(lambda at: predicted(at).values, theta, 1e-6 * model.objective.unit)
         assert_allclose(exact, numeric.transpose(1, 2, 0), atol=1e-6 * np.abs(exact).max())
         errors = np.sqrt([model.covariance.variances(rows) for rows in exact])
-        at = {"at": [0.3]} if kind in ("quantile", "survival") else {}
-        table = variant.fit(DATA).predict(DATA.head(), kind, "confidence", **at)
+        at = {"at": points} if kind in POINTS else {}
+        # Only the rows fitted have trials.
+        rows = None if family.grouped and kind == "probability" else DATA.head()
+        table = fit.predict(rows, kind, "confidence", **at).head(errors.size)
         assert_allclose(table.std_error, errors.T.ravel(), rtol=1e-7)
         assert ((table.conf_low < table.estimate) & (table.estimate < table.conf_high)).all()
 
@@ -75,6 +81,8 @@ def with_response(variant, rows, y):
     """The rows with y as the variant's response: a column, or a frame of several."""
     if variant.response.startswith("Surv"):
         return rows.assign(amount=y.iloc[:, 0].to_numpy(), event=y.iloc[:, 1].to_numpy())
+    if variant.response == "cbind(hits, misses)":
+        return rows.assign(hits=y.iloc[:, 0].to_numpy(), misses=y.iloc[:, 1].to_numpy())
     if variant.response.startswith("cbind"):
         counts = np.c_[y, np.zeros(len(y))]
         return rows.assign(low=counts[:, 0], middle=counts[:, 1], high=counts[:, 2])
@@ -99,9 +107,9 @@ def with_exact_moments(variant, fit):
 
 def largest_gap(vcov, other):
     """The largest difference between the covariances' inverses, scaled to a unit diagonal."""
-    information = np.linalg.inv(vcov)
+    information = np.linalg.pinv(vcov, 1e-12)
     unit = np.sqrt(information.diagonal())
-    return np.abs((information - np.linalg.inv(other)) / np.outer(unit, unit)).max()
+    return np.abs((information - np.linalg.pinv(other, 1e-12)) / np.outer(unit, unit)).max()
 
 
 @every_variant
@@ -113,7 +121,8 @@ def test_expected_and_observed_information_and_the_sandwich_agree_under_the_mode
     assert (abs(fit.coef - truth.coef) / fit.se).max() < (1e-5 if exact else 4.5)
     # Pearson's dispersion divides by the residual degrees of freedom, and HC1 does the same.
     assert largest_gap(fit.vcov, fit.robust("HC1").vcov) < (1e-6 if exact else 0.1)
-    if variant.response.startswith("Surv"):
+    family = variant.family
+    if not (family.moments or family.categories or family.name in ("beta", "gaussian")):
         with pytest.raises(gk.GlmkitError, match="observed"):
             fit.update(information="expected")
     else:

@@ -70,6 +70,7 @@ def test_goodness_of_fit_matches_r():
 
 
 @every_variant
+@pytest.mark.usefixtures("short_search")
 def test_freq_is_repeated_rows(variant):
     short = variant.fit(DATA, freq="repeats")
     long = variant.fit(DATA.loc[DATA.index.repeat(DATA.repeats)])
@@ -80,7 +81,9 @@ def test_freq_is_repeated_rows(variant):
     near(short.goodness_of_fit().frame, long.goodness_of_fit().frame, 1e-4)
     if long.status == "converged":
         near(short.vif(), long.vif(), 1e-5)
-        near(long.influence().hat.sum(), len(long.coef) + ("scale" in long.ancillary.index), 1e-5)
+        # As in glm.nb, a constant θ is taken as known.
+        known = len(long.ancillary) if long.family.moments else 0
+        near(long.influence().hat.sum(), long._model.stats.rank - known, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +201,7 @@ def test_overdispersion_is_found():
 )
 def test_no_test_when_the_spread_is_estimated(name, reason):
     table = model(name).goodness_of_fit()
-    assert table.frame.empty
+    assert set(table.frame.index) <= {"Excess zeros"}
     assert reason in str(table)
 
 

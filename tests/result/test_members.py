@@ -13,7 +13,10 @@ from numpy.testing import assert_allclose
 import glmkit as gk
 from glmkit.families import FAMILIES
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::glmkit.GlmkitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error", "ignore::glmkit.GlmkitWarning"),
+    pytest.mark.usefixtures("short_search"),
+]
 
 
 def close(actual, expected, tolerance=1e-6):
@@ -110,6 +113,8 @@ def means(m):
     weights = DATA.repeats if m.nobs > len(DATA) else None
     if given := m._arguments.get("weights"):
         weights = DATA.eval(given)
+    if "hits" in m.formula:
+        weights = DATA.hits + DATA.misses
     average = np.average(m.predict(DATA.assign(g="b"), random="average"), axis=0, weights=weights)
     table = m.means("g")
     assert_brackets(table)
@@ -135,7 +140,8 @@ def robust(m):
 def influence(m):
     table = m.influence()
     assert_by_row(m, table)
-    assert table.hat.min() > -1e-9
+    # Where a row's own likelihood curves upwards, it takes information away.
+    assert table.hat.min() > -1e-9 or not m.family.one_peak
     assert not (table.cooks_d < 0).any()
 
 
@@ -271,6 +277,7 @@ PLOTS = {"diagnostics", "influence", "calibration", "effect", "coef", "profile"}
         ("cumulative", PLOTS | {"latent", "parallel"}),
         ("weibull", PLOTS - {"calibration"} | {"survival"}),
         ("ordinal mixed", PLOTS - {"influence"} | {"latent", "parallel", "random"}),
+        ("hurdle", PLOTS | {"rootogram"}),
         ("gee", {"diagnostics", "calibration", "effect", "coef"}),
     ],
 )

@@ -20,7 +20,7 @@ SAMPLES = [(1, 5), (2, 9), (3, 14), (5, 25)]
 def may_have_no_maximum(variant):
     """Whether a spread can shrink to nothing."""
     return re.search(
-        r"scale=|weibull|lognormal|loglogistic",
+        r"scale=|^beta\(|family=gamma|weibull|lognormal|loglogistic",
         repr(variant.family),
     )
 
@@ -53,7 +53,7 @@ def assert_nothing_nearby_is_higher(fit, rng):
     maximum = fit._model.solution
     problem, theta = maximum.problem.with_drift(None), maximum.params
     with np.errstate(all="ignore"):
-        if fit.status == "separated":
+        if maximum.separation:
             # Finite models come as close as one likes to the limit.
             far = [theta + t * maximum.separation.direction for t in 10.0 ** np.arange(2, 13)]
             gaps = [abs(problem.evaluate(at).value - maximum.value) for at in far]
@@ -62,18 +62,23 @@ def assert_nothing_nearby_is_higher(fit, rng):
         else:
             assert np.isfinite(fit.coef.dropna()).all()
         for size in np.repeat(10.0 ** np.arange(-4, 0), 4):
-            rival = problem.evaluate(theta + size * problem.unit * rng.normal(size=len(theta)))
+            step = problem.likelihood.beyond_ties(rng.normal(size=(1, len(theta))))[0]
+            rival = problem.evaluate(theta + size * problem.unit * step)
             assert rival.value <= maximum.value + 1e-7 * (1 + abs(maximum.value))
 
 
 def assert_predicts_and_prints(fit, data):
-    sequential = fit.family.categories and fit.family.categories.sequential
+    # In these a row can leave one of its own predictors open.
+    sequential = fit.family.levels_off or (
+        fit.family.categories and fit.family.categories.sequential
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore" if sequential else "error", gk.GlmkitWarning)
         predicted = fit.predict()
         assert_allclose(fit.predict(data.loc[predicted.index]), predicted, atol=1e-8)
     assert sequential or not np.isnan(predicted.to_numpy()).any()
-    assert fit.status.removesuffix("ed").title() in str(fit.summary()) or fit.status == "converged"
+    said = {"separated": "Separation|The data say nothing", "boundary": "Boundary", "converged": ""}
+    assert re.search(said[fit.status], str(fit.summary()))
 
 
 @settings(max_examples=150)

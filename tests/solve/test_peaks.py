@@ -67,6 +67,7 @@ def test_a_family_claims_one_peak_exactly_if_it_is_concave_in_its_coefficients(v
     for step in steps:
         theta = maximum.params.copy()
         theta[:size] += step
+        theta = problem.likelihood.beyond_ties(theta[None])[0]
         with np.errstate(all="ignore"):
             point = problem.evaluate(theta, "observed")
         assert point.value <= maximum.value
@@ -74,4 +75,6 @@ def test_a_family_claims_one_peak_exactly_if_it_is_concave_in_its_coefficients(v
             values = np.linalg.eigvalsh(point.information.dense[:size, :size])
             lowest.append(values[0] / np.abs(values).max())
     assert len(lowest) >= 5
-    assert (min(lowest) > -1e-9) == fit.family.one_peak
+    # A likelihood that levels off can lose its concavity too far out, or too slightly, to be seen.
+    concave = min(lowest) > -1e-9
+    assert concave == fit.family.one_peak or (concave and fit.family.levels_off)

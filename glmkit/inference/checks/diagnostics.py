@@ -167,7 +167,7 @@ def calibration(model: Model, groups: int, level: float) -> list[Floats]:
     at the event makes them smallest in the rows that have one.
     """
     family, predictors, z = model.family, model.predictors, critical_value(level)
-    if not has_outcomes(family) and not family.moments:
+    if family.censored:
         raise GlmkitError(
             "Censored times have no mean to set against the predictions. The quantile plot in "
             "plot.diagnostics() checks their distribution."

@@ -17,6 +17,7 @@ from glmkit.design.likelihood import Block
 from glmkit.design.preparation import MAX_CATEGORIES
 from glmkit.errors import GlmkitError, require_whole
 from glmkit.families.slots import SHARED
+from glmkit.inference.checks.counts import excess_zeros, has_counts
 from glmkit.inference.checks.outcomes import (
     counts_single_events,
     expected,
@@ -70,7 +71,9 @@ def goodness_of_fit(model: Model, groups: int) -> Tests:
 
 def _findings(model: Model, groups: int) -> Findings:
     if reason := _why_none(model):
-        yield f"No test of fit applies: {reason}."
+        zeros = list(_excess_zeros(model))
+        yield from zeros
+        yield f"No {'other ' * bool(zeros)}test of fit applies: {reason}."
         return
     family = model.family
     limits = group_limits(model.blocks, ranking(model), groups) if has_outcomes(family) else None
@@ -85,6 +88,7 @@ def _findings(model: Model, groups: int) -> Findings:
         yield from _attempt("Lipsitz", _lipsitz(model, limits))
     if family.moments:
         yield from _attempt("overdispersion", _overdispersion(model))
+    yield from _excess_zeros(model)
     if not model.variance.model_based:
         yield "These tests assume independent rows and the model's own variance, robust or not."
 
@@ -97,6 +101,11 @@ def _why_none(model: Model) -> str | None:
         return (
             "the spread of the response is estimated from the same residuals, so their size says "
             "nothing. Look at plot.diagnostics(), or compare a larger model with anova()"
+        )
+    if not family.moments and not family.categories:
+        return (
+            "the counts have no variance function, on which such tests rest. Look at "
+            "plot.rootogram(), or compare a larger model with anova()"
         )
     if family.ancillary:
         return (
@@ -209,3 +218,20 @@ def _overdispersion(model: Model) -> Findings:
         )
         if test.dispersion is not None:
             yield f"Pearson's estimate of the dispersion is {test.dispersion:.3g}, against 1."
+
+
+def _excess_zeros(model: Model) -> Findings:
+    if "zero" in model.family.prediction_types or model.status == "separated":
+        return
+    # A weight may be an exposure, and single events may end their own follow-up.
+    weighted = model.blocks.sum(lambda block: block.outcome.weights is not None)
+    if weighted or not has_counts(model) or counts_single_events(model):
+        return
+    if test := excess_zeros(model):
+        yield Row("Excess zeros", test.z, math.nan, test.p_value)
+        yield (
+            "Excess zeros is a one-sided test of the "
+            f"{test.observed:,.0f} zeros seen against the {test.expected:,.1f} expected. "
+            "Overdispersion can cause an excess too. If it does not, zero_inflated() and "
+            "hurdle() allow for one."
+        )

@@ -12,7 +12,7 @@ from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Dense, Indexed, Piece
 from glmkit.families.base import Prediction
-from glmkit.families.slots import Gradient, Predictors, Slot, times
+from glmkit.families.slots import SHARED, Gradient, Predictors, Slot, times
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.variables import Variable, tangents
 from glmkit.solve.penalties import WIDTH
@@ -55,6 +55,11 @@ class Averager:
     #: The slots that a predictor can move.
     slots: Sequence[Slot]
 
+    @property
+    def units(self) -> Floats:
+        """The size of each of the slots. Only the shared one can have the response's units."""
+        return np.array([self.unit if slot == SHARED else 1.0 for slot in self.slots])
+
     def predict(self, eta: Predictors) -> Prediction:
         return self.predictor.predict(self.kind, eta, self.times)
 
@@ -69,7 +74,7 @@ class Averager:
     def shifted(self, shifts: Floats, block: Block) -> Average:
         """The predictions, with one case for each row of shifts × slots."""
         eta = self.predictor.predictors(block)
-        unknown = np.nan if self.predictor.undetermined(block, eta).any() else 0.0
+        unknown = np.nan if self.predictor.undetermined(block, eta, self.kind).any() else 0.0
         quantities = []
         for shift in shifts:
             prediction = self.predict(self.moved(eta, shift))
@@ -90,8 +95,8 @@ class Averager:
         above, below = (_with_offset(along(side), side) for side in (up, down))
         for rate, slot in zip(rates, self.slots, strict=True):
             rate[:] = (above.at(slot) - below.at(slot)) / (2 * step)
-        fastest = np.abs(rates).max(axis=0, initial=0)
-        width = WIDTH * self.unit / np.where(fastest > 0, fastest, 1.0)
+        fastest = np.abs(rates / self.units[:, None]).max(axis=0, initial=0)
+        width = WIDTH / np.where(fastest > 0, fastest, 1.0)
         here, ahead, behind = (self.predict(self.moved(eta, k * width * rates)) for k in (0, 1, -1))
 
         values, gradients = [], []
@@ -106,7 +111,8 @@ class Averager:
         # Aliasing is judged at the far end of the tangent, where it shows above rounding error.
         far = block._replace(pieces=list(map(_extended, up.pieces, down.pieces)))
         unknown = (
-            predictor.undetermined(block, eta).any() or not predictor.encoder.estimable(far).all()
+            predictor.undetermined(block, eta, self.kind).any()
+            or not predictor.encoder.estimable(far).all()
         )
         invalid = np.isnan(here.values).any(axis=1) | unknown
         totals = np.where(invalid, np.nan, values)

@@ -55,7 +55,7 @@ def condense(averager: Averager, block: Block) -> Grid | None:
         return Grid(0, np.zeros((0, 1 + part.size)))
     position = eta.shared * (_DENSITY / averager.unit)
     below = np.floor(position)
-    if not np.ptp(below) < _MAX_POINTS or predictor.undetermined(block, eta).any():
+    if not np.ptp(below) < _MAX_POINTS or predictor.undetermined(block, eta, averager.kind).any():
         return None
     # Empty points at each end give every point in use a central sixth difference.
     first, t = int(below.min()) - 2 - _NODES // 2, position - below

@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
+from glmkit.families.base import POINTS
 from glmkit.inference.effects import subgroups
 from glmkit.inference.effects.multiplicity import adjusted, require_adjustment
 from glmkit.inference.effects.pooled import pooled_table
@@ -170,8 +171,11 @@ class _Table:
     def __init__(self, model: Model, request: Request) -> None:
         at, kind, times, level, over, weights = request
         require_choice("type", kind, [k for k in model.family.prediction_types if k != "class"])
-        if (kind == "survival") == (times is None):
-            raise GlmkitError("type='survival' and times=[...] go together, in a survival model.")
+        if (kind in POINTS and kind != "quantile") == (times is None):
+            raise GlmkitError(
+                "type='survival' and times=[...] go together, in a survival model. In a count "
+                "model, times=[...] gives the counts for type='probability'."
+            )
         times = prediction_points(kind, times)
         critical_value(level)
         self._model, self._level, self._averager = model, level, averager_of(model, kind, times)
@@ -185,7 +189,7 @@ class _Table:
         self._quantity = "category"
         self._quantities = prediction.labels if model.family.categories else None
         if times is not None:
-            self._quantity, self._quantities = "time", times.tolist()
+            self._quantity, self._quantities = POINTS[kind], times.tolist()
         self.valid_range = prediction.valid_range
         self._keys: list[tuple[Any, ...]] = []
         self._parts: list[Effects] = []

@@ -16,7 +16,7 @@ from glmkit.design.encoder import Encoder
 from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
-from glmkit.families.base import Prediction
+from glmkit.families.base import POINTS, Prediction
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.frames.columns import as_index
@@ -72,13 +72,13 @@ class Predictor:
             else family.predict(kind, eta, at)
         )
 
-    def undetermined(self, block: Block, eta: Predictors) -> Bools:
+    def undetermined(self, block: Block, eta: Predictors, kind: str) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
         unknown = ~self.encoder.estimable(block) & (eta.shared > -FAR / 2)
-        if self.separation is None:
+        if self.separation is None or self.separation.only_edges:
             return unknown
         directions = [self.likelihood.along(flat)(block) for flat in self.separation.flat.T]
-        for contrast in self.likelihood.family.deciding_contrasts(eta):
+        for contrast in self.likelihood.family.deciding_contrasts(eta, kind):
             along = np.column_stack([combine(contrast, moved, None) for moved in directions])
             lengths = np.linalg.norm(along, axis=1)
             rows = np.flatnonzero(applies(contrast, lengths > 100 * STILL))
@@ -108,14 +108,15 @@ class _Request:
         """An array of measures × quantities × rows, and the quantities' names."""
         family, pieces, new = self.predictor.likelihood.family, [], fitted is None
         predictors = fitted or self.predictor.predictors
-        sequential = family.categories and family.categories.sequential
+        # Even a row that was fitted may say nothing of one of its predictors.
+        partly_seen = family.levels_off or (family.categories and family.categories.sequential)
         kind = "response" if self.kind == "class" else self.kind
         for chunk in block._replace(origin=None).chunks(len(family.equations)):
             eta = predictors(chunk)
             prediction = self.predictor.predict(kind, eta, self.at)
             measures = np.array(self._measures(chunk, eta, prediction))
-            if new or (sequential and self.predictor.separation):
-                self._blank(measures, self.predictor.undetermined(chunk, eta))
+            if new or (partly_seen and self.predictor.separation):
+                self._blank(measures, self.predictor.undetermined(chunk, eta, self.kind))
             if self.kind == "class":
                 likeliest = measures.argmax(axis=1, keepdims=True)
                 measures = np.where(np.isnan(measures[:, :1]), np.nan, likeliest)
@@ -190,8 +191,10 @@ class _Request:
             low, high = (np.hypot(limit - estimate, t * error) for limit in own)
             low, high = np.maximum(estimate - low, valid[0]), estimate + high
             return (np.rint(low), np.rint(high)) if family.discrete else (low, high)
+        # Where nearly every response is zero, so is the upper quantile.
+        own[1] = np.maximum(own[1], estimate)
         low, high = (np.hypot(np.log(limit / estimate), t * error / estimate) for limit in own)
-        return estimate * np.exp(-low), estimate * np.exp(high)
+        return estimate * np.exp(-low), np.minimum(estimate * np.exp(high), valid[1])
 
     def table(self, values: Floats, labels: Sequence[str] | None, index: Any) -> Any:
         family = self.predictor.likelihood.family
@@ -283,12 +286,16 @@ def require_table(numbers: int, what: str, remedy: str) -> None:
 
 
 def prediction_points(kind: str, at: Any) -> Floats | None:
-    """The times or probabilities at which a type of prediction is wanted."""
+    """The points at which a type of prediction is wanted."""
     if at is None:
         return None
-    if kind not in ("quantile", "survival"):
-        raise GlmkitError(f"type={kind!r} takes no times or probabilities. Put values in newdata.")
+    if kind not in POINTS:
+        raise GlmkitError(
+            f"type={kind!r} takes no times, probabilities or counts. Put values in newdata."
+        )
     try:
         return np.asarray(at, float).ravel()
     except (TypeError, ValueError):
-        raise GlmkitError(f"The times or probabilities must be numbers, not {at!r}.") from None
+        raise GlmkitError(
+            f"The times, probabilities or counts must be numbers, not {at!r}."
+        ) from None

@@ -45,7 +45,9 @@ def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
 def blank_prediction(model: Estimates, kind: str, times: Floats | None = None) -> Prediction:
     """A prediction for no rows, which still has its labels and its valid range."""
     named = dict.fromkeys(model.likelihood.layout.named, np.zeros(1))
-    no_rows = Predictors(np.zeros(0), np.zeros(model.likelihood.equations), named)
+    no_rows = Predictors(
+        np.zeros(0), np.zeros(model.likelihood.equations), named, trials=np.zeros(0)
+    )
     return model.family.predict(kind, no_rows, times)
 
 
@@ -94,17 +96,17 @@ class Population:
         """For variables that move all rows' slots at constant rates, in one pass."""
         moves = [self._moves(variable, [0.0, 1.0]) for variable in variables]
         rates, count = np.array([shifts[1] for _, shifts in moves]), len(self.averager.slots)
+        rates = rates / self.averager.units
         # The gradients are differenced along each slot or each variable, whichever are fewer.
         directions, mixes = np.eye(count), rates
         if len(variables) < count:
             lengths = np.abs(rates).max(axis=1) + np.finfo(float).tiny
             directions, mixes = rates / lengths[:, None], np.diag(lengths)
-        width = WIDTH * self.averager.unit
-        steps = width * directions
+        steps = WIDTH * directions * self.averager.units
         average = self._shifted(np.vstack([np.zeros(count), steps, -steps]))
         slopes = np.where(np.isnan(average.values[0, :, None]), np.nan, average.slopes[0])
         ahead, behind = np.split(average.gradients[1:], 2)
-        via_slots = np.tensordot(mixes, (ahead - behind) / (2 * width), 1)
+        via_slots = np.tensordot(mixes, (ahead - behind) / (2 * WIDTH), 1)
         found = {}
         for variable, (columns, shifts), gradients in zip(variables, moves, via_slots, strict=True):
             gradients = self._plus_moves(gradients[None], slopes[None], [c[1:] for c in columns])

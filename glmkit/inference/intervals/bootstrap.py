@@ -75,7 +75,8 @@ def bootstrap_coefficients(
             continue
         with np.errstate(all="ignore"):
             samples[k] = [*fitted.coef(model), *components(fitted.solution.params).values()]
-        status[k] = "separated" if fitted.beyond.any() else fitted.solution.status
+        infinite = fitted.beyond.any() or fitted.solution.separation
+        status[k] = "separated" if infinite else fitted.solution.status
         if (
             status[k] != "separated"
             and np.isnan(samples[k, :size][~model.coefficients.aliased]).any()

@@ -26,6 +26,8 @@ _TOLERANCE = 1e-8
 _LIMITS = ["conf_low", "conf_high"]
 _MAX_STEPS = 25
 _MAX_REFITS = 100
+#: A profile that stays level over this many typical predictors stays so for ever.
+_LEVEL_WIDTH = 12
 #: The information at the maximum serves while each step is below this share of the last.
 _GOOD_CONTRACTION = 0.02
 
@@ -56,8 +58,11 @@ class Profile:
         except NoValidModel:
             return _SignedRoot(math.inf, math.nan)
         root = math.sqrt(max(2 * (model.solution.value - near.value) / model.stats.divisor, 0.0))
+        if not root:
+            return _SignedRoot(0.0, math.nan)
         # The score is a mix of the constraints, and the restriction's share is the profile's slope.
-        multipliers = np.linalg.lstsq(np.vstack([rows, near.tight]).T, near.point.score)[0]
+        constraints = np.vstack([rows, near.tight, near.problem.ties])
+        multipliers = np.linalg.lstsq(constraints.T, near.point.score)[0]
         return _SignedRoot(root, -multipliers[0] / (self._length * model.stats.divisor * root))
 
     def limit(self, side: int, critical: float) -> float:
@@ -116,6 +121,9 @@ class Profile:
         else:
             value = side * float(self._gradient @ model.params)
         tolerance, failed = _TOLERANCE * stride, False
+        # Another part of the model may fit the same rows, so that the profile never falls.
+        levels_off, first = model.family.levels_off, value
+        unit = self._length * model.objective.unit
         for _ in range(_MAX_REFITS):
             try:
                 root, slope = self.at(side * value)
@@ -125,7 +133,7 @@ class Profile:
                 outer, failed = value, math.isnan(root)
             elif (
                 math.isinf(outer) and value - inner > stride / 2 and _has_plateau(inner_root, root)
-            ):
+            ) or (levels_off and root < 1e-3 and value - first > _LEVEL_WIDTH * unit):
                 return side * math.inf
             else:
                 inner, inner_root = value, root

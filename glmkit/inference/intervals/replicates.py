@@ -194,7 +194,7 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     family, likelihood = model.family, problem.likelihood
     if family.latent and blocks[0].outcome.y.ndim == 1 and not likelihood.layout.has_specific:
         seen = np.sum([family.tally(block.outcome, None) for block in blocks], axis=0) > 0
-        if not seen.all():
+        if not seen.all() and not len(problem.ties):
             problem, source, beyond = _without_empty_categories(problem, blocks, seen)
     return Replicate(problem.nearest_maximum(), source, beyond)
 

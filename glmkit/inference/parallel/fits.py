@@ -115,7 +115,9 @@ class Freed:
         """One scoring step away from the shared fit, with the variance at the shared fit."""
         null = self.null_maximum()
         try:
-            model = Model.of(replace(null, held=null.tight), "expected")
+            model = Model.of(
+                replace(null, held=np.vstack([null.tight, null.problem.ties])), "expected"
+            )
         except ConvergenceError:
             return None
         step = model.inverse.solve(null.problem.evaluate(null.params).score)

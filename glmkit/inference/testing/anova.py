@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
@@ -87,15 +88,24 @@ class Submodels:
         except NoValidModel:
             return math.inf
 
-    def tested(self, term: int, absent: frozenset[int] = frozenset()) -> Tested:
-        """The test of a term in the model that lacks the `absent` ones."""
-        without, given = absent | {term}, self.restriction(absent).rows
+    def labelled(self, chosen: Collection[int]) -> dict[str, frozenset[int]]:
+        """Each term chosen, and then together those that are one term in several predictors."""
+        single, same = {}, defaultdict(set)
+        for k, term in self.terms.items():
+            same[term.variables].add(k)
+            if k in chosen:
+                single[term_label(term)] = frozenset([k])
+        joint = [own for own in same.values() if len(own) > 1 and own <= set(chosen)]
+        return single | {f"{self.terms[min(own)].label}[all]": frozenset(own) for own in joint}
+
+    def tested(self, terms: frozenset[int], absent: frozenset[int] = frozenset()) -> Tested:
+        """The test of some terms in the model that lacks the `absent` ones."""
+        without, given = absent | terms, self.restriction(absent).rows
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
             wald = partial(self._wald, self.restriction(without), given)
-            return Tested(
-                *self.model.remember(f"Wald test of {term} without {sorted(absent)}", wald)
-            )
+            key = f"Wald test of {', '.join(map(str, sorted(terms)))} without {sorted(absent)}"
+            return Tested(*self.model.remember(key, wald))
         if self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
         else:
@@ -148,7 +158,8 @@ def sequential(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     order = list(fits.terms)
     absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
-    results = [fits.tested(order[k], absent[k + 1]) for k in progress(range(len(order)), "anova")]
+    steps = progress(range(len(order)), "anova")
+    results = [fits.tested(frozenset([order[k]]), absent[k + 1]) for k in steps]
     frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
     if fits.shows_deviance:
         deviance = fits.model.stats.deviance + np.array([fits.loss(terms) for terms in absent])
@@ -164,11 +175,11 @@ def sequential(model: Model, test: str | None) -> Tests:
 def marginal(model: Model, test: str | None) -> Tests:
     """Type 2: each term, after all those that do not contain it."""
     fits = Submodels(model, test)
-    results = []
-    for k in progress(fits.terms, "anova"):
-        containing = (j for j, other in fits.terms.items() if contains(other, fits.terms[k]))
-        results.append(fits.tested(k, frozenset(containing)))
-    frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
+    results, terms, rows = [], fits.terms, fits.labelled(fits.terms)
+    for own in progress(list(rows.values()), "anova"):
+        containing = (j for j in terms for k in own if contains(terms[j], terms[k]))
+        results.append(fits.tested(own, frozenset(containing)))
+    frame = tests_frame(results, list(rows))
     return tests_table(model, fits.test, "Analysis of Deviance Table (Type II tests)", frame)
 
 
@@ -189,11 +200,12 @@ def single_deletions(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     terms = fits.terms
     outer = [k for k in terms if not any(contains(other, terms[k]) for other in terms.values())]
-    results = [fits.tested(k) for k in progress(outer, "drop1")]
-    frame = tests_frame([_BASELINE, *results], ["<none>", *(term_label(terms[k]) for k in outer)])
+    rows = fits.labelled(outer)
+    results = [fits.tested(own) for own in progress(list(rows.values()), "drop1")]
+    frame = tests_frame([_BASELINE, *results], ["<none>", *rows])
     if fits.test != "wald" and fits.model.method == "ml":
         stats = fits.model.stats
-        losses = np.array([0.0, *(fits.loss(frozenset([k])) for k in outer)])
+        losses = np.array([0.0, *map(fits.loss, rows.values())])
         if stats.has_likelihood and not stats.estimates_dispersion:
             frame.insert(1, "aic", stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
         if fits.shows_deviance:
@@ -236,7 +248,9 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
                 "robust. Call robust() on the larger one."
             )
         # A penalty depends on the design, so a penalised null is refitted in the larger one's.
-        if test == "lrt" and mixed:
+        # A fit that estimates its dispersion apart leaves that out of the value it maximises.
+        unlike = smaller.stats.estimates_dispersion != larger.stats.estimates_dispersion
+        if test == "lrt" and (mixed or unlike):
             statistic = 2 * (highest_loglik(larger.solution) - highest_loglik(smaller.solution))
             result = with_p_value(larger, test, statistic, df)
         elif test in ("lrt", "f") and larger.method == "ml":
@@ -244,11 +258,19 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
             result = with_p_value(largest, test, statistic, df)
         else:
             result = restriction_test(larger, test, nested.restriction(), largest)
-        if nested.on_edge:
+        if nested.on_edge and _loses_slopes(smaller, larger):
+            result = result._replace(p_value=math.nan)
+            notes.append(
+                "On its edge the larger model has slopes that do nothing, so the statistic has no "
+                "chi-square distribution. Pass bootstrap=999, or test the formula '~ 1' first."
+            )
+        elif nested.on_edge:
             result = result._replace(p_value=_mixture_tail(result.statistic, df))
             notes.append(
                 f"Model {number + (smaller is pair[1])} lies on the edge of the other, so the "
                 f"p-value is from an equal mixture of chi-squares on {df - 1} and {df} df."
+                + " With several parameters on edges, that is an upper bound."
+                * (nested.on_edge > 1)
             )
         results.append(result)
     frame = tests_frame(results, range(1, len(models) + 1))
@@ -300,6 +322,12 @@ def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: An
     )
 
 
+def _loses_slopes(smaller: Model, larger: Model) -> bool:
+    """Whether a predictor that only the larger model has holds a numeric variable."""
+    kept = {predictor.name for predictor in smaller.family.predictors}
+    return any(t.covariates for t in larger.spec.terms if t.predictor and t.predictor not in kept)
+
+
 def _mixture_tail(statistic: float, df: int) -> float:
     if statistic < 1e-8:
         return 1.0
@@ -310,7 +338,7 @@ def _mixture_tail(statistic: float, df: int) -> float:
 def cautions(models: Sequence[Estimates], test: str) -> list[str]:
     """What a reader of a test table should know about the fits behind it."""
     notes, statuses = [], {model.status for model in models}
-    if "separated" in statuses and test == "wald":
+    if test == "wald" and any(model.separation or model.status == "separated" for model in models):
         notes.append(
             "An infinite estimate has no Wald test. The likelihood-ratio test still exists."
         )

@@ -98,6 +98,7 @@ def _offset(block: Block) -> Floats:
 class Nesting(NamedTuple):
     """How the smaller model's working columns are made from the larger one's."""
 
+    smaller: Model
     larger: Model
     #: By-category columns from by-category ones; then shared columns and the difference in offset,
     #: from by-category and shared ones; then each named predictor's columns from its own.
@@ -108,6 +109,15 @@ class Nesting(NamedTuple):
     on_edge: int
     same_effects: bool
 
+    def _equations(self) -> tuple[Floats, Floats]:
+        """How the larger model's equations move with all the smaller one's, and with each of their
+        free combinations."""
+        small, large = self.smaller.family.categories, self.larger.family.categories
+        mix = large.equations_from(small) if small and large else None
+        mix = np.eye(self.larger.likelihood.equations) if mix is None else mix
+        free = mix @ linalg.null_space(small.ties) if small and len(small.ties) else mix
+        return mix.sum(axis=1, keepdims=True), free
+
     def restriction(self) -> Restriction:
         """The smaller model, as a restriction on the larger one's parameters."""
         layout = self.larger.likelihood.layout
@@ -115,14 +125,15 @@ class Nesting(NamedTuple):
         self.larger.require_dense("This test", "Use test='lrt'")
         if not self.same_effects:
             raise GlmkitError("With absorbed factors, these two fits need test='lrt' or test='f'.")
-        effects = shared.start - category.stop
+        effects, (every, each) = shared.start - category.stop, self._equations()
         common = np.zeros((layout.size - effects, self.shared.shape[1]))
         # The shared predictor is subtracted from the by-category one.
-        common[: category.stop] = -np.tile(self.shared[: category.size], (category.equations, 1))
+        common[: category.stop] = -np.kron(every, self.shared[: category.size])
         common[category.stop : shared.stop - effects] = self.shared[category.size :]
-        specific = np.kron(np.eye(category.equations), self.specific)
+        specific = np.kron(each, self.specific)
         apart = linalg.block_diag(specific, np.zeros((shared.size, 0)), *self.named)
-        rows = linalg.null_space(np.hstack([apart, common[:, :-1]]).T, rcond=1e-9).T
+        tied = self.larger.likelihood.ties[:, effects:].T
+        rows = linalg.null_space(np.hstack([apart, common[:, :-1], tied]).T, rcond=1e-9).T
         return Restriction(np.pad(rows, [(0, 0), (effects, 0)]), rows @ common[:, -1])
 
 
@@ -160,8 +171,10 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
         offsets[:] = 0.0
     specific = _within(small.parts[CATEGORY], large.parts[CATEGORY])
     shared = _within(np.hstack([small.parts[SHARED.part], offsets]), location)
+    # A dispersion that is estimated apart is a constant, to a model that gives it a formula.
+    absent = small.constant if smaller.family.estimates_dispersion else offsets[:, :0]
     mixes = [
-        _within(small.parts.get(name, offsets[:, :0]), large.parts.get(name, offsets[:, :0]))
+        _within(small.parts.get(name, absent), large.parts.get(name, offsets[:, :0]))
         for name in {p.name: None for model in (larger, smaller) for p in model.family.predictors}
     ]
     mixes += [np.eye(random.count)] if (random := larger.encoder.random) else []
@@ -173,10 +186,10 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
         absorbing = smaller.likelihood.lead or larger.likelihood.lead
         if absorbing and in_memory and _spans(larger, smaller):
             unknown = np.zeros((0, 0))
-            return Nesting(larger, unknown, unknown, [], on_edge, same_effects=False)
+            return Nesting(smaller, larger, unknown, unknown, [], on_edge, same_effects=False)
         raise GlmkitError(
             f"{both} are not nested: each can fit something that the other cannot, or their rows "
             "differ. Compare their AIC, or test each against a model that holds them both."
         )
     explicit = shared[: len(shared) - len(implicit)]
-    return Nesting(larger, specific, explicit, named, on_edge, same_effects)
+    return Nesting(smaller, larger, specific, explicit, named, on_edge, same_effects)

@@ -88,7 +88,9 @@ def score_statistic(model: Model, null: Solution, given: Floats | None = None) -
     Empty cells make the observed information singular, in directions that have no score. The
     statistic is then that of a generalised inverse.
     """
-    held = independent(np.vstack([null.tight, *([] if given is None else [given])]))
+    held = independent(
+        np.vstack([null.tight, null.problem.ties, *([] if given is None else [given])])
+    )
     # Near an edge the observed information misses much of the score's variance.
     near_edge = model.solution.rows_on_edge or null.rows_on_edge
     point = null.problem.evaluate(null.params, "expected" if near_edge else model.information)

@@ -7,13 +7,15 @@ import math
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.errors import ConvergenceError
+from glmkit.design.likelihood import Block
+from glmkit.errors import ConvergenceError, GlmkitError
 from glmkit.inference.intervals.replicates import drawn, observations, replicate, with_outcome
 from glmkit.inference.testing.nesting import nesting
 from glmkit.inference.testing.random import highest_loglik
 from glmkit.model import Model
 from glmkit.progress import progress
 from glmkit.solve.maximise import Solution
+from glmkit.solve.peaks import highest_peak
 
 
 @np.errstate(all="ignore")
@@ -25,6 +27,8 @@ def bootstrap_p_value(
     The responses are drawn from the smaller fit, and the statistic is the likelihood ratio over
     the larger fit's dispersion.
     """
+    if smaller.family.estimates_dispersion != larger.family.estimates_dispersion:
+        raise GlmkitError("For a bootstrap p-value, fit the smaller model with scale='~ 1'.")
     small, large = observations(smaller), observations(larger)
     penalised, family = larger.method == "firth", larger.family
     restriction = nesting(smaller, larger, ("", "")).restriction() if penalised else None
@@ -35,13 +39,18 @@ def bootstrap_p_value(
         scale = full.total(family.pearson) if family.estimates_dispersion else 1.0
         return (full.value - null.value) / np.float64(scale)
 
+    def refitted(model: Model, blocks: list[Block]) -> Solution:
+        # A mixture often has a higher peak when the model is too large, as it is here.
+        found = replicate(model, blocks).solution
+        return highest_peak(found) if model.family.levels_off else found
+
     def replicated() -> float:
         outcome = drawn(smaller, small, rng)
         try:
-            full = replicate(larger, with_outcome(large, outcome)).solution
+            full = refitted(larger, with_outcome(large, outcome))
             if restriction is not None:
                 return statistic(full, full.refit(restriction))
-            return statistic(full, replicate(smaller, with_outcome(small, outcome)).solution)
+            return statistic(full, refitted(smaller, with_outcome(small, outcome)))
         except ConvergenceError:
             return math.nan
 

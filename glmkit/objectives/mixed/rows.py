@@ -72,6 +72,7 @@ def _changed(eta: Predictors, change: Any) -> Predictors:
         change(eta.category) if eta.category.ndim == 2 else eta.category,
         {name: v if len(v) == 1 else change(v) for name, v in eta.named.items()},
         eta.drift and _changed(eta.drift, change),
+        None if eta.trials is None else change(eta.trials),
     )
 
 
