@@ -113,7 +113,7 @@ class Rescaled(NamedTuple):
 
     def _least_count(self, above: Any) -> Floats:
         """By bisection, because SciPy's own quantiles lose a tail that is tiny beside 1."""
-        high = np.zeros_like(self.sf(np.zeros(1)) + above)
+        high: Floats = np.zeros_like(self.sf(np.zeros(1)) + above)
         while (short := self.sf(high) > above).any():
             high = np.where(short, 2 * high + 1, high)
         low = np.floor((high - 1) / 2)

@@ -36,7 +36,10 @@ _LOGARITHMIC = (
     "the counts have a longer tail than any negative binomial's, so theta and the mean before "
     "truncation are 0, and the positive counts follow the logarithmic series"
 )
-_NO_MEAN = "the positive counts are more skewed than any beta-binomial's, so the mean before truncation is 0"
+_NO_MEAN = (
+    "the positive counts are more skewed than any beta-binomial's, so the mean before truncation "
+    "is 0"
+)
 
 
 @dataclass(frozen=True, repr=False)

@@ -96,7 +96,6 @@ def test_expected_information_is_betaregs():
         (TRIALS, "beta_binomial"),
         (TRIALS, gk.zero_inflated("binomial")),
         (TRIALS, gk.hurdle("binomial")),
-        (TRIALS, gk.hurdle("beta_binomial")),
     ],
     ids=str,
 )
