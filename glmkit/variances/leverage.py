@@ -146,8 +146,8 @@ def of_clusters(model: Model, coordinates: Floats, coded: Blocks[tuple[Block, In
     return coded.reduce(gathered, _Gathered.merge).batches(kept)
 
 
-def of_units(units: Units, coordinates: Floats, owners: Ints) -> Batches:
-    """The objective's own units, in the clusters that own them."""
+def of_units(units: Units, coordinates: Floats, owners: Ints | None) -> Batches:
+    """The objective's own units, or the clusters that own them."""
     scores = units.scores @ coordinates
     if units.roots is None:
         # The scores' outer products then stand in for the information.
@@ -157,10 +157,13 @@ def of_units(units: Units, coordinates: Floats, owners: Ints) -> Batches:
         roots: Iterable[tuple[Ints, Floats]] = [(np.arange(len(scores)), whitened[:, None])]
     else:
         roots = ((members, root @ coordinates) for members, root in units.roots())
-    parts = (
-        _Gathered.of(owners[members], Batch(root, scores[members], *np.ones((3, len(members)))))
+    batches = [
+        (members, Batch(_shortened(root), scores[members], *np.ones((3, len(members)))))
         for members, root in roots
-    )
+    ]
+    if owners is None:
+        return _over([batch for _, batch in batches])
+    parts = (_Gathered.of(owners[members], batch) for members, batch in batches)
     return reduce(_Gathered.merge, parts).batches(None)
 
 
@@ -192,73 +195,85 @@ def _kept_by_effects(roots: RowRoots, coded: Blocks[tuple[Block, Ints]]) -> Floa
 
 
 class _Gathered(NamedTuple):
-    """Rows of roots by cluster, from blocks in any order."""
+    """Rows of roots, and totals, by cluster, from blocks in any order."""
 
-    codes: list[Ints]
-    #: A root's row, and its parts of the cluster's score and of its trace times its weight.
-    tables: list[Floats]
+    #: Pairs of clusters and rows.
+    roots: list[tuple[Ints, Floats]]
+    #: Pairs of clusters and columns: a part of the score, and of the trace times the weight.
+    totals: list[tuple[Ints, Floats]]
     numbers: int
-    #: How many there were after the last compression.
+    #: How many there were when they were last compressed.
     compressed: int = 0
 
     @classmethod
     def of(cls, codes: Ints | None, batch: Batch) -> _Gathered:
         assert codes is not None
         count, rank, size = batch.roots.shape
-        table = np.zeros((count, rank, 2 * size + 1))
-        roots = np.multiply(
-            batch.roots, np.sqrt(batch.copies)[:, None, None], out=table[..., :size]
-        )
-        table[:, 0, size:-1] = batch.scores * batch.copies[:, None]
-        table[:, 0, -1] = np.einsum("nkp,nkp->n", roots, roots) * batch.weights
-        return cls([codes.repeat(rank)], [table.reshape(-1, 2 * size + 1)], table.size)
+        roots = batch.roots * np.sqrt(batch.copies)[:, None, None]
+        weighed = np.einsum("nkp,nkp->n", roots, roots) * batch.weights
+        totals = _summed([(codes, np.vstack([batch.scores.T * batch.copies, weighed]))])
+        return cls([(codes.repeat(rank), roots.reshape(count * rank, size))], [totals], roots.size)
 
     def merge(self, other: _Gathered) -> _Gathered:
-        compressed = self.compressed + other.compressed
-        both = _Gathered(
-            self.codes + other.codes, self.tables + other.tables, self.numbers + other.numbers
-        )
+        both = _Gathered(*map(operator.add, self, other))
         # Waiting until the size has doubled keeps the cost linear.
-        if both.numbers < max(2 * compressed, 4 * _BATCH_NUMBERS):
-            return both._replace(compressed=compressed)
-        groups = list(both._by_size())
-        if (numbers := sum(table.size for _, table in groups)) > MAX_ROOTS:
+        if both.numbers < max(2 * both.compressed, 4 * _BATCH_NUMBERS):
+            return both
+        roots, totals = both.roots, _summed(both.totals)
+        if 2 * totals[1].size * len(totals[1]) < both.numbers:
+            roots = [(own.repeat(r.shape[1]), np.concatenate(r)) for own, r in both._by_length()]
+        if (numbers := sum(rows.size for _, rows in roots)) > MAX_ROOTS:
             raise LimitError(
                 f"The correction for leverage holds up to {MAX_ROOTS:,} numbers, and these "
                 'clusters and coefficients need more. With so many, robust("HC1") serves as well.'
             )
-        codes = [own.repeat(table.shape[1]) for own, table in groups]
-        return _Gathered(codes, [t.reshape(-1, t.shape[2]) for _, t in groups], numbers, numbers)
+        return _Gathered(roots, [totals], numbers, numbers)
 
-    def _by_size(self) -> Iterator[tuple[Ints, Floats]]:
-        """Clusters × rows × columns, with no more rows than coordinates."""
-        codes, table = np.concatenate(self.codes), np.concatenate(self.tables)
-        order, sizes, size = np.argsort(codes, kind="stable"), np.bincount(codes), len(table.T) // 2
-        starts, width = sizes.cumsum() - sizes, len(table.T)
+    def _by_length(self) -> Iterator[tuple[Ints, Floats]]:
+        """Clusters, and their roots with no more rows than coordinates."""
+        codes, table = map(np.concatenate, zip(*self.roots, strict=True))
+        order, sizes, size = np.argsort(codes, kind="stable"), np.bincount(codes), len(table.T)
         # Rows of zeros bring clusters to a few common lengths, or on small data to one.
-        lengths = _LENGTHS[_LENGTHS.searchsorted(sizes)]
-        if len(sizes) * sizes.max(initial=0) * width < 2**16:
+        starts, lengths = sizes.cumsum() - sizes, _LENGTHS[_LENGTHS.searchsorted(sizes)]
+        if len(sizes) * sizes.max(initial=0) * size < 2**16:
             lengths[:] = sizes.max(initial=0)
-        for count in np.unique(lengths[sizes > 0]):
-            alike, places = np.flatnonzero((lengths == count) & (sizes > 0)), np.arange(count)
-            parts = min(len(alike), len(alike) * count * width // _BATCH_NUMBERS + 1)
+        for length in np.unique(lengths[sizes > 0]):
+            alike = np.flatnonzero((lengths == length) & (sizes > 0))
+            places = np.arange(sizes[alike].max())
+            parts = min(len(alike), len(alike) * length * size // _BATCH_NUMBERS + 1)
             for own in np.array_split(alike, parts):
                 real = places < sizes[own, None]
-                rows = table[order[starts[own, None] + places * real]]
+                rows = table.take(order[starts[own, None] + places * real], axis=0)
                 rows[~real] = 0.0
-                if count > size > 0:
-                    products = rows[..., :size].mT @ rows[..., :size]
-                    totals, rows = rows[..., size:].sum(axis=1), np.zeros_like(rows[:, :size])
-                    floor = 1e-13 * products.trace(axis1=1, axis2=2) + 1e-300
-                    products += floor[:, None, None] * np.eye(size)
-                    rows[..., :size], rows[:, 0, size:] = np.linalg.cholesky(products).mT, totals
-                yield own, rows
+                yield own, _shortened(rows)
 
     def batches(self, kept: Floats | None) -> Batches:
-        batches = []
-        for own, table in self._by_size():
-            roots, totals = table[..., : len(table.T) // 2].copy(), table.sum(axis=1)
-            weights = totals[:, -1] / np.maximum(np.einsum("nkp,nkp->n", roots, roots), 1e-300)
-            ones, scores = np.ones(len(own)), totals[:, roots.shape[2] : -1]
-            batches.append(Batch(roots, scores, weights, ones, ones if kept is None else kept[own]))
-        return lambda function: reduce(operator.add, map(function, batches))
+        batches, (present, totals) = [], _summed(self.totals)
+        positions = np.empty(present.max() + 1, np.intp)
+        positions[present] = np.arange(len(present))
+        for own, roots in self._by_length():
+            sums, ones = totals[:, positions[own]], np.ones(len(own))
+            weights = sums[-1] / np.maximum(np.einsum("nkp,nkp->n", roots, roots), 1e-300)
+            batches.append(
+                Batch(roots, sums[:-1].T, weights, ones, ones if kept is None else kept[own])
+            )
+        return _over(batches)
+
+
+def _over(batches: Sequence[Batch]) -> Batches:
+    return lambda function: reduce(operator.add, map(function, batches))
+
+
+def _summed(parts: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+    """The clusters present, and the total of each one's columns."""
+    codes, present = pd.factorize(np.concatenate([codes for codes, _ in parts]))
+    return present, Indexed(codes, len(present)).totals(np.hstack([table for _, table in parts]))
+
+
+def _shortened(roots: Floats) -> Floats:
+    """Roots of the same leverages, with no more rows than columns."""
+    if not roots.shape[1] > (size := roots.shape[2]) > 0:
+        return roots
+    products = roots.mT @ roots
+    floor = 1e-13 * products.trace(axis1=1, axis2=2) + 1e-300
+    return np.asarray(np.linalg.cholesky(products + floor[:, None, None] * np.eye(size)).mT)

@@ -74,8 +74,8 @@ def corrected(
         )
     coordinates = whitening(model, lead)
     if units:
-        owners = [owners_of(units, way) for way in ways] or [np.arange(len(units.scores))]
-        batches = [leverage.of_units(units, coordinates, own) for own in owners]
+        owners = [owners_of(units, way) for way in ways]
+        batches = [leverage.of_units(units, coordinates, own) for own in owners or [None]]
     else:
         batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]
     sums = [

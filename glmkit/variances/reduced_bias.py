@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.sums import Sums
 from glmkit.variances.leverage import Batch, Batches
 
@@ -24,34 +24,54 @@ _SLIGHT = 1e-3
 WHOLE = 1e-8
 
 
-class Inflated(NamedTuple):
-    """A batch, with its scores and roots multiplied by (I − H)^−power."""
+class _Heavy(NamedTuple):
+    """The units of a batch whose leverage is not slight, in the axes of their leverage."""
 
-    scores: Floats
+    members: Ints
+    #: Units × axes × coordinates. The rows are orthogonal, and their squared lengths are leverages.
     roots: Floats
-    #: The part of the plain roots that has a leverage of 1. Residuals say nothing about it.
-    alone: Floats
+    leverages: Floats
+    #: The axes with a leverage of 1, about which the residuals say nothing.
+    whole: Bools
+
+    @classmethod
+    def of(cls, batch: Batch) -> _Heavy:
+        kept = np.maximum(batch.kept, WHOLE)
+        members = np.flatnonzero(np.einsum("nkp,nkp->n", batch.roots, batch.roots) > _SLIGHT * kept)
+        roots = batch.roots[members]
+        values, axes = np.linalg.eigh(roots @ roots.mT)
+        leverages = np.maximum(values / kept[members, None], 1e-300)
+        return cls(members, axes.mT @ roots, leverages, leverages > 1 - WHOLE)
+
+    def growth(self, power: float) -> Floats:
+        """(1 − leverage)^−power − 1, and −1 on the whole axes, which are left out."""
+        grown = np.expm1(-power * np.log1p(-self.leverages * ~self.whole))
+        return np.where(self.whole, -1.0, grown)
+
+    def seen(self, batch: Batch) -> Floats:
+        """The batch's roots without the whole axes."""
+        if not self.whole.any():
+            return batch.roots
+        roots = batch.roots.copy()
+        roots[self.members] = self.roots * ~self.whole[..., None]
+        return roots
+
+    def inflated(self, batch: Batch) -> Floats:
+        kept = np.maximum(batch.kept[self.members, None], WHOLE)
+        return np.asarray(self.roots * ((1 + self.growth(0.5)) / np.sqrt(kept))[..., None])
 
 
-def inflated(batch: Batch, power: float = 0.5) -> Inflated:
-    roots, kept = batch.roots, np.maximum(batch.kept, WHOLE)[:, None, None]
-    hat, identity = roots @ roots.mT / kept, np.eye(roots.shape[1])
-    # gain = ((I − hat)^−power − I) / hat.
-    gain = identity + (power + 3) / 4 * hat
-    for k in (2, 1):
-        gain = identity + (power + k) / (k + 1) * hat @ gain
-    gain *= power
-    heavy = np.flatnonzero(hat.trace(axis1=1, axis2=2) > _SLIGHT)
-    values, axes = np.linalg.eigh(hat[heavy])
-    whole, values = values > 1 - WHOLE, np.maximum(values, 1e-300)
-    gains = np.where(whole, -1.0, np.expm1(-power * np.log1p(-values * ~whole))) / values
-    gain[heavy] = axes * gains[:, None] @ axes.mT
-    alone = np.zeros_like(roots)
-    if whole.any():
-        alone[heavy] = axes * whole[:, None] @ axes.mT @ roots[heavy]
-    scores = batch.scores[:, None]
-    scores = (scores + scores @ roots.mT @ gain @ roots / kept) / kept**power
-    return Inflated(scores[:, 0], (roots + hat @ gain @ roots) / kept**power, alone)
+def _inflated_scores(batch: Batch, heavy: _Heavy, hat: Floats, power: float) -> Floats:
+    """(I − H)^−power times each score. `hat` is RR′, which has the eigenvalues of H."""
+    kept = np.maximum(batch.kept, WHOLE)[:, None]
+    along = gain = np.einsum("nkp,np->nk", batch.roots, batch.scores)
+    for k in (3, 2, 1):
+        gain = along + (power + k) / (k + 1) * np.einsum("nkj,nj->nk", hat, gain) / kept
+    added = np.einsum("nkp,nk->np", batch.roots, power * gain)
+    along = np.einsum("nkp,np->nk", heavy.roots, batch.scores[heavy.members])
+    gain = along * heavy.growth(power) / heavy.leverages
+    added[heavy.members] = np.einsum("nkp,nk->np", heavy.roots, gain)
+    return np.asarray((batch.scores + added / kept) / kept**power)
 
 
 def _products(left: Floats, right: Floats, weights: Floats) -> Floats:
@@ -76,18 +96,21 @@ class Linearisation:
     @classmethod
     def of(cls, batches: Batches, power: float = 0.5) -> Linearisation:
         def totals(batch: Batch) -> Sums:
-            scores, roots, alone = inflated(batch, power)
-            seen, weights = batch.roots - alone, batch.copies * batch.weights
+            heavy, hat = _Heavy.of(batch), batch.roots @ batch.roots.mT
+            scores = _inflated_scores(batch, heavy, hat, power)[:, None]
+            seen, weights = heavy.seen(batch), batch.copies * batch.weights
+            squared, inflated = weights * batch.weights, heavy.inflated(batch)
+            slight, shrunk = squared.copy(), inflated * heavy.leverages[..., None]
+            slight[heavy.members], alone = 0.0, heavy.roots * heavy.whole[..., None]
             return Sums(
-                meat=_products(scores[:, None], scores[:, None], batch.copies),
+                meat=_products(scores, scores, batch.copies),
                 expected=_products(seen, seen, weights),
-                noise=_products(seen @ seen.mT @ roots, roots, weights * batch.weights),
-                alone=_products(alone, alone, batch.copies) if alone.any() else 0.0,
+                noise=_products(hat @ batch.roots, batch.roots, slight)
+                + _products(shrunk, inflated, squared[heavy.members]),
+                alone=_products(alone, alone, batch.copies[heavy.members]),
             )
 
-        sums = batches(totals)
-        alone = sums["alone"] + np.zeros_like(sums["meat"])
-        return cls(batches, sums["meat"], sums["expected"], sums["noise"], alone)
+        return cls(batches, **batches(totals))
 
     def df(self, contrasts: Floats) -> Floats:
         """Of each contrast: (Σ Γ_gg)² / Σ Γ_gh², where Γ is the covariance of the units' scores."""
@@ -95,13 +118,12 @@ class Linearisation:
         contrasts = contrasts / np.sqrt(np.where(sizes > 0, sizes, np.inf))
 
         def totals(batch: Batch) -> Sums:
-            roots, loads = _loads(batch, contrasts)
+            loads, roots, own, copies = _loads(batch, contrasts)
             shares = np.einsum("nkc,nkc->nc", loads, loads)
-            # The scores of units with a slight share are as good as uncorrelated.
-            heavy = shares.max(axis=1, initial=0) > _SLIGHT
-            own = (roots[heavy], loads[heavy], batch.copies[heavy])
+            counted = (own**2).sum(axis=1).max(axis=1, initial=0) > _SLIGHT
             return Sums(
-                squares=batch.copies / np.maximum(batch.kept, WHOLE) @ shares**2, heavy=[own]
+                squares=batch.copies / np.maximum(batch.kept, WHOLE) @ shares**2,
+                heavy=[(roots[counted], own[counted], copies[counted])],
             )
 
         sums = self.batches(totals)
@@ -126,16 +148,16 @@ class Linearisation:
         contrasts = contrasts @ axes / np.sqrt(sizes)
 
         def totals(batch: Batch) -> Sums:
-            roots, loads = _loads(batch, contrasts)
-            products = loads @ loads.mT
-            trace, norm = products.trace(axis1=1, axis2=2), (products**2).sum(axis=(1, 2))
+            loads, roots, own, copies = _loads(batch, contrasts)
+            trace, norm = _trace_and_norm(loads @ loads.mT)
+            within = batch.copies / np.maximum(batch.kept, WHOLE) @ (norm + trace**2)
+            trace, norm = _trace_and_norm(products := own @ own.mT)
             rank, moved = trace**2 / np.maximum(norm, 1e-300), products @ roots
-            own = moved @ roots.mT
-            within = (norm + trace**2) / np.maximum(batch.kept, WHOLE)
+            square = moved @ roots.mT
             return Sums(
-                within=batch.copies @ (within - (1 + rank) * (own * own.mT).sum(axis=(1, 2))),
-                plain=_products(moved, roots, batch.copies),
-                ranked=_products(moved, roots, batch.copies * np.sqrt(rank)),
+                within=within - copies * (1 + rank) @ (square * square.mT).sum(axis=(1, 2)),
+                plain=_products(moved, roots, copies),
+                ranked=_products(moved, roots, copies * np.sqrt(rank)),
             )
 
         sums = self.batches(totals)
@@ -143,12 +165,19 @@ class Linearisation:
         return float(count * (count + 1) / variance)
 
 
-def _loads(batch: Batch, contrasts: Floats) -> tuple[Floats, Floats]:
-    """The inflated roots, and the plain ones times the contrasts."""
-    _, roots, alone = inflated(batch)
-    plain = (batch.roots - alone) * np.sqrt(batch.weights)[:, None, None]
-    loads = plain.reshape(len(plain) * plain.shape[1], len(contrasts)) @ contrasts
-    return roots, loads.reshape(*plain.shape[:2], contrasts.shape[1])
+def _trace_and_norm(matrices: Floats) -> tuple[Floats, Floats]:
+    return matrices.trace(axis1=1, axis2=2), np.einsum("nij,nij->n", matrices, matrices)
+
+
+def _loads(batch: Batch, contrasts: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Every unit's root times the contrasts. Then, for the heavy units, whose scores alone are
+    correlated enough to matter: their inflated roots, the same product, and their copies."""
+    heavy, scale = _Heavy.of(batch), np.sqrt(batch.weights)[:, None, None]
+    seen = heavy.seen(batch)
+    loads = seen.reshape(len(seen) * seen.shape[1], len(contrasts)) @ contrasts
+    loads = loads.reshape(*seen.shape[:2], contrasts.shape[1]) * scale
+    own = heavy.roots * ~heavy.whole[..., None] @ contrasts * scale[heavy.members]
+    return loads, heavy.inflated(batch), own, batch.copies[heavy.members]
 
 
 def _between_units(heavy: list[tuple[Floats, Floats]], copies: Floats) -> Floats:
