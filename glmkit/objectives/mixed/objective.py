@@ -27,6 +27,7 @@ from glmkit.objectives.mixed.modes import dot
 from glmkit.objectives.mixed.points import POINTS, climb_choosing
 from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.objectives.mixed.preparation import require_identified, with_random_terms
+from glmkit.objectives.mixed.rows import moving_bounds
 from glmkit.objectives.mixed.starts import first_guess
 from glmkit.objectives.mixed.statistics import MixedStatistics
 from glmkit.objectives.mixed.units import independent_units
@@ -150,8 +151,22 @@ class RandomEffects(Integrated):
                         other = problem._from(found.params, 1.0, restriction, None)
                         found = other if other.value > found.value + 1e-6 else found
                 return found
+        except ConvergenceError as error:
+            if restriction or not self._link_has_an_end:
+                raise
+            raise ConvergenceError(
+                f"Normal random effects take the means of {self.likelihood.family!r} to the end of "
+                "their range, where the likelihood has no maximum. Use a link that has no end: "
+                "logit for a probability, or log for a positive mean."
+            ) from error
         finally:
             space.passes = count()
+
+    @property
+    def _link_has_an_end(self) -> bool:
+        block = self.workspace.listed[0]
+        eta = self.likelihood.at(self.start)(block)
+        return bool(moving_bounds(self.likelihood.family, block.outcome.y, eta))
 
     def first_guess(self) -> Floats:
         return first_guess(self)

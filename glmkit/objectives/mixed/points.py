@@ -27,6 +27,9 @@ POINTS = {
 #: unless the data are large, a log-likelihood and a logarithm of each error that are as close.
 _ENOUGH = 0.005
 _LARGE = 10_000
+#: If five points come this close to seven on large data, the integrands are nearly normal, and
+#: seven leave about a tenth of the gap.
+_ENOUGH_AT_FIRST = 0.025
 #: Points that were enough still are, this many typical predictors away.
 _NEARBY = 0.05
 
@@ -66,7 +69,7 @@ def _with_enough(problem: Chosen, held: Floats) -> Chosen:
             if small and last.information:
                 change = inverse.solve(point.information.dense - last.information.dense).diagonal()
                 error = max(error, abs(point.value - last.value), np.abs(change).max() / 2)
-            if error < _ENOUGH:
+            if error < (_ENOUGH if small or points > 7 else _ENOUGH_AT_FIRST):
                 return problem
         last = point
     if error > 10 * _ENOUGH:

@@ -34,7 +34,7 @@ class RowTerms:
         if eta.shared.ndim == 2:
             y, eta = np.tile(y, self._shape[0]), _tiled(eta, self._shape[0])
         loglik, score, self._curvature = family.derivatives(y, eta)
-        for bound in _moving_bounds(family, y, eta):
+        for bound in moving_bounds(family, y, eta):
             loglik = np.where(applies(bound, distances(bound, eta, y) < 0), -np.inf, loglik)
         self._weights = weights
         if saturated is not None:
@@ -60,7 +60,7 @@ class RowTerms:
         return found
 
 
-def _moving_bounds(family: Family, y: Any, eta: Predictors) -> list[Any]:
+def moving_bounds(family: Family, y: Any, eta: Predictors) -> list[Any]:
     """Effects that take a row past one of these have no likelihood."""
     return [b for b in family.bounds(y, eta) if SHARED in b.weights] if family.bounded else []
 
