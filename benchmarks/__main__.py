@@ -16,6 +16,7 @@ from tabulate import tabulate
 
 from benchmarks import runner, width
 from benchmarks.runner import NoTiming, Timing, agreement
+from benchmarks.worker import LAPLACE
 from benchmarks.workloads import WORKLOADS, generate
 
 HEADER = ["Workload", "Rows", "Package", "Seconds", "Peak MB", "Ratio", "Target", "Agrees"]
@@ -46,6 +47,8 @@ def measure(name: str, options: argparse.Namespace) -> tuple[int, dict[str, Timi
     """The number of rows, and each package's timing or the reason that it has none."""
     workload = WORKLOADS[name]
     peers = workload.peers if options.peers == "all" else workload.peers[:1]
+    if len(workload.groups) == 1 and workload.model != "gaussian":
+        peers = (LAPLACE, *peers)
     outcomes: dict[str, Timing | NoTiming] = {}
     with tempfile.TemporaryDirectory() as folder:
         frame = generate(workload, options.scale)
@@ -59,9 +62,9 @@ def measure(name: str, options: argparse.Namespace) -> tuple[int, dict[str, Timi
 
 def table_rows(name: str, rows: int, outcomes: dict[str, Timing | NoTiming]) -> list[list[str]]:
     timed = {package: t for package, t in outcomes.items() if isinstance(t, Timing)}
-    peers = [t for package, t in timed.items() if package != "glmkit"]
+    peers = [t for package, t in timed.items() if not package.startswith("glmkit")]
     fastest = min(peers, key=lambda t: t.seconds, default=None)
-    reference = next(iter(timed.values()), None)
+    reference = timed.get(LAPLACE) or next(iter(timed.values()), None)
     lines = []
     for package, outcome in outcomes.items():
         line = dict.fromkeys(HEADER, "") | {"Package": package, "Seconds": str(outcome)}
@@ -70,8 +73,9 @@ def table_rows(name: str, rows: int, outcomes: dict[str, Timing | NoTiming]) -> 
         if isinstance(outcome, Timing):
             line["Seconds"] = f"{outcome.seconds:.3g}"
             line["Peak MB"] = "" if np.isnan(outcome.megabytes) else f"{outcome.megabytes:.0f}"
-            line["Agrees"] = "" if outcome is reference else agreement(reference, outcome)
-            if package != "glmkit" and "glmkit" in timed:
+            own = package.startswith("glmkit")
+            line["Agrees"] = "" if own or outcome is reference else agreement(reference, outcome)
+            if not own and "glmkit" in timed:
                 ratio, target = outcome.seconds / timed["glmkit"].seconds, WORKLOADS[name].target
                 line["Ratio"] = f"{ratio:.1f}×"
                 if outcome is fastest:

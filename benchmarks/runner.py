@@ -46,17 +46,19 @@ class NoTiming(Exception):
 
 def write_job(workload: Workload, frame: pd.DataFrame, folder: Path, **settings: object) -> Path:
     """`settings` add to the job's entries, or replace them."""
+    factors = workload.factors + workload.groupings
     with (folder / "columns").open("wb") as file:
         for name, column in frame.items():
-            (column.cat.codes if name in workload.factors else column).to_numpy(float).tofile(file)
+            (column.cat.codes if name in factors else column).to_numpy(float).tofile(file)
     job = {
         "model": workload.model,
         "slopes": " + ".join(workload.numeric + workload.factors),
+        "random": workload.random_terms,
         "data": str(folder / "columns"),
         "rows": len(frame),
         "columns": list(frame.columns),
         "integers": list(frame.select_dtypes("integer").columns),
-        "levels": {name: list(frame[name].cat.categories) for name in workload.factors},
+        "levels": {name: list(frame[name].cat.categories) for name in factors},
         "runs": 3,
         "budget": 20,  # seconds, after which no further run starts
         "repeats": 100 if workload.rows < SMALL_ROWS else 1,
@@ -106,7 +108,7 @@ def run(interpreter: str, worker: str, job: Path, package: str, timeout: float) 
 
 def attempt(package: str, job: Path, options: Namespace, timeout: float) -> Timing | NoTiming:
     """A package's timing, from the interpreter that has it, or the reason that it has none."""
-    python = sys.executable if package == "glmkit" else options.python
+    python = sys.executable if package.startswith("glmkit") else options.python
     program = (python, "worker.py") if package in PACKAGES else (options.rscript, "worker.R")
     try:
         return run(*program, job, package, timeout)

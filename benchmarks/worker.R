@@ -63,6 +63,17 @@ work <- switch(paste(peer, job$model),
   "geepack gee" = function() results(geeglm(f, binomial, d, id = id, corstr = "exchangeable"))
 )
 
+if (nzchar(job$random)) {
+  f <- with_slopes(paste("y ~ %s", job$random))
+  work <- function() {
+    table <- switch(peer,
+      lme4 = {m <- lmer(f, d); cbind(fixef(m), sqrt(diag(as.matrix(vcov(m)))))},
+      glmmTMB = coef(summary(glmmTMB(f, d, job$model)))$cond,
+      ordinal = coef(summary(clmm(f, data = d))))
+    list(names = rownames(table), estimates = unname(table[, 1]), errors = unname(table[, 2]))
+  }
+}
+
 if (!is.null(job$member)) {
   binary <- job$model == "binomial"
   m <- if (binary) glm(f, binomial, d) else ordinal::clm(f, data = d)

@@ -19,8 +19,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+#: glmkit with the approximation that the peers use for random effects, to check them against.
+LAPLACE = "glmkit, Laplace"
 
-def glmkit(job, frame):
+
+def glmkit(job, frame, **options):
     import glmkit as gk
 
     slopes = job["slopes"]
@@ -28,7 +31,7 @@ def glmkit(job, frame):
         "weibull": f"Surv(time, status) ~ {slopes}",
         "conditional": f"y ~ {slopes} + strata(set)",
         "absorbed": f"y ~ {slopes} | id + period",
-    }.get(job["model"], f"y ~ {slopes}")
+    }.get(job["model"], f"y ~ {slopes}{job['random']}")
     family = {
         "gamma": gk.gamma("log"),
         "probit": gk.binomial("probit"),
@@ -37,7 +40,7 @@ def glmkit(job, frame):
         "gee": "binomial",
         "absorbed": "poisson",
     }.get(job["model"], job["model"])
-    options = {"correlation": gk.exchangeable("id")} if job["model"] == "gee" else {}
+    options |= {"correlation": gk.exchangeable("id")} if job["model"] == "gee" else {}
     if "w" in job["columns"]:
         options["weights"] = "w"
 
@@ -150,7 +153,33 @@ def statsmodels(job, frame):
     return work
 
 
+def glmm(job, frame):
+    import glmm
+
+    def work():
+        m = glmm.fit(frame, f"y ~ {job['slopes']}{job['random']}", job["model"])
+        return m.names, m.beta, m.se
+
+    return work
+
+
+def gpboost(job, frame):
+    from gpboost import GPModel
+
+    def work():
+        codes = np.column_stack([frame[name].cat.codes for name in frame.filter(regex="^g")])
+        x = pd.get_dummies(frame.filter(regex="^[xf]"), prefix_sep="", drop_first=True, dtype=float)
+        m = GPModel(group_data=codes, likelihood="bernoulli_logit").fit(frame.y, x.assign(one=1.0))
+        table = m.get_coef(std_err=True)
+        return table.columns, *table.to_numpy()
+
+    return work
+
+
 PACKAGES = {
+    LAPLACE: (partial(glmkit, quadrature=1), "glmkit"),
+    "glmm": (glmm, "glmm"),
+    "gpboost": (gpboost, "gpboost"),
     "glmkit": (glmkit, "glmkit"),
     "glum": (glum, "glum"),
     "sklearn": (sklearn, "scikit-learn"),

@@ -20,6 +20,17 @@ class Workload:
     peers: tuple[str, ...]  # the fastest comes first
     target: float
     categories: int = 0
+    groups: tuple[int, ...] = ()  # the levels of each grouping with a random intercept
+    random_slope: bool = False  # of x1, in the first grouping
+
+    @property
+    def groupings(self) -> list[str]:
+        return [f"g{j}" for j in range(len(self.groups))]
+
+    @property
+    def random_terms(self) -> str:
+        effects = ["1 + x1" if self.random_slope else "1", "1"]
+        return "".join(f" + ({effects[j > 0]} | g{j})" for j in range(len(self.groups)))
 
     @property
     def numeric(self) -> list[str]:
@@ -28,6 +39,13 @@ class Workload:
     @property
     def factors(self) -> list[str]:
         return [f"f{j}" for j in range(len(self.factor_levels))]
+
+
+def _mixed(
+    model: str, rows: int, groups: tuple[int, ...], peers: str, target: float, slope: bool = False
+) -> Workload:
+    covariates = 8 if rows > 200 else 2
+    return Workload(model, rows, covariates, (4,), tuple(peers.split()), target, 5, groups, slope)
 
 
 WORKLOADS = {
@@ -56,6 +74,14 @@ WORKLOADS = {
     "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
     "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
     "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 2),
+    "mixed_linear": _mixed("gaussian", 500_000, (20_000,), "glmm lme4", 2, slope=True),
+    "mixed_linear_crossed": _mixed("gaussian", 200_000, (5_000, 800), "glmm lme4", 2),
+    "mixed_logistic": _mixed("binomial", 200_000, (10_000,), "gpboost glmm glmmTMB", 3),
+    "mixed_poisson_slopes": _mixed("poisson", 100_000, (4_000,), "glmm glmmTMB", 5, slope=True),
+    "mixed_logistic_crossed": _mixed("binomial", 100_000, (2_000, 300), "glmm gpboost", 2),
+    "mixed_ordinal": _mixed("cumulative", 20_000, (1_000,), "ordinal", 200),
+    "small_mixed_linear": _mixed("gaussian", 200, (20,), "lme4 glmm", 2, slope=True),
+    "small_mixed_ordinal": _mixed("cumulative", 200, (20,), "ordinal", 5),
 }
 
 
@@ -76,6 +102,15 @@ def generate(workload: Workload, scale: float = 1, seed: int = 1) -> pd.DataFram
         codes = rng.choice(size, size=n, p=frequency / frequency.sum())
         frame[name] = pd.Categorical.from_codes(codes, [f"l{k:04}" for k in range(size)])
         terms.append(rng.normal(scale=spread, size=size)[codes])
+    # Groups differ in size, and those of two groupings cross at random.
+    for j, (name, levels) in enumerate(zip(workload.groupings, workload.groups, strict=True)):
+        size = max(round(levels * n / workload.rows), 5)
+        codes = rng.choice(size, size=n, p=rng.dirichlet(np.full(size, 3)))
+        groups = pd.Categorical.from_codes(codes, [f"g{k:06}" for k in range(size)])
+        frame[name], effects = groups.remove_unused_categories(), rng.normal(0, 1 / (j + 1), size)
+        terms.append(effects[codes])
+        if workload.random_slope and not j:
+            terms.append(rng.normal(effects / 5, 0.4)[codes] * z[1] / z[1].std())
 
     return pd.concat([pd.DataFrame(_outcome(workload, np.array(terms), rng)), frame], axis=1)
 

@@ -118,6 +118,11 @@ _DATASETS = {
         "e942a436fe3bbacecb7c6817651418a600c2ba5e/Mental.dat",
         sha256="a27271f0865d258f3cdca8f96b8706c7871948420b76cad5e13e90109e9e7773",
     ),
+    "oats": _Dataset(
+        "Split-plot trial of oats: varieties (V) on the plots of blocks (B), nitrogen (N) within",
+        "Y ~ N * V + (1 | B / V)",
+        "gaussian",
+    ),
     "ohio": _Dataset(
         "Children's wheeze at four ages; correlated within id", "resp ~ age + smoke", "binomial"
     ),
@@ -141,6 +146,11 @@ _DATASETS = {
         "Monthly road casualties in Great Britain, 1969 to 1984",
         "DriversKilled ~ law + PetrolPrice + factor(month)",
         "poisson",
+    ),
+    "sleepstudy": _Dataset(
+        "Reaction times of 18 subjects over days of short sleep",
+        "Reaction ~ Days + (Days | Subject)",
+        "gaussian",
     ),
     "trees": _Dataset(
         "Diameter, height and volume of black cherry trees",
