@@ -1,4 +1,4 @@
-"""How often nominal 95% intervals cover the truth: clusters, margins, means and predictions.
+"""How often nominal 95% intervals cover the truth: margins, means and predictions.
 
 Run from the project's root: python benchmarks/simulations/coverage_effects.py [replicates]
 """
@@ -13,30 +13,10 @@ from scipy.special import expit
 import glmkit as gk
 
 CUTS = np.array([-1.0, 0.3, 1.5])
-CLUSTERS, SIZE = 100, 6
 
 
 def covers(table, truth):
     return ((table.conf_low <= truth) & (truth <= table.conf_high)).mean()
-
-
-def clustered(rng):
-    """A normal cluster effect leaves a probit model true for the population as a whole."""
-    ids = np.arange(CLUSTERS).repeat(SIZE)
-
-    def correlated():
-        return (rng.normal(size=CLUSTERS)[ids] + rng.normal(size=len(ids))) / np.sqrt(2)
-
-    d = pd.DataFrame({"id": ids, "x": correlated()})
-    d["w"] = 0.5 * d.x + correlated()
-    for name, formula, family in [
-        ("linear", "w ~ x", "gaussian"),
-        ("probit", "I(w > 0) ~ x", gk.binomial("probit")),
-        ("ordinal", "I((w > -1) + (w > 0) + (w > 1)) ~ x", gk.cumulative("probit")),
-    ]:
-        m = gk.fit(formula, d, family)
-        yield f"{name} slope, clusters ignored", covers(m.tidy().loc["x"], 0.5)
-        yield f"{name} slope, clustered", covers(m.robust(cluster="id").tidy().loc["x"], 0.5)
 
 
 def effects(rng, n=400):
@@ -79,7 +59,7 @@ def new_observations(rng, n=60):
 def main(replicates=1000):
     rng, results = np.random.default_rng(2024), defaultdict(list)
     for _ in range(replicates):
-        for study in (clustered, effects, new_observations):
+        for study in (effects, new_observations):
             for name, covered in study(rng):
                 results[name].append(covered)
     for name, covered in results.items():

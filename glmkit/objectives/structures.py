@@ -92,8 +92,21 @@ class Independent(Structure):
         return values
 
 
+class HeldAtZero(Independent):
+    """With unequal clusters, chance alone can put α below −1 / (the largest size − 1)."""
+
+    description = "exchangeable (alpha held at 0, as it has no valid estimate)"
+
+    def named(self, alpha: Floats) -> dict[str, float]:
+        return {"alpha": 0.0}
+
+
 class Exchangeable(Structure):
     description = "exchangeable"
+
+    @property
+    def fallback(self) -> Structure:
+        return HeldAtZero(self.clusters)
 
     def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
         def over_pairs(values: Floats) -> float:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance
 from glmkit.errors import LimitError, warn
 from glmkit.model import Model
@@ -74,7 +74,7 @@ def corrected(
         )
     coordinates = whitening(model, lead)
     if units:
-        owners = [owners_of(units, way) for way in ways]
+        owners: list[Ints | None] = [owners_of(units, way) for way in ways]
         batches = [leverage.of_units(units, coordinates, own) for own in owners or [None]]
     else:
         batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]

@@ -196,3 +196,13 @@ def test_aliasing_and_separation(m):
 def test_refusals(m, use, message):
     with pytest.raises(gk.GlmkitError, match=message):
         use(m)
+
+
+def test_an_exchangeable_correlation_below_its_range_is_held_at_zero():
+    id = np.repeat(np.arange(21), [2] * 20 + [12])
+    x = np.random.default_rng(3).normal(size=len(id))
+    data = {"id": id, "x": x, "y": x / 2 + np.where(id < 20, 3, 0.1) * (-1.0) ** np.arange(52)}
+    held = gk.fit("y ~ x", data, correlation=gk.exchangeable("id"))
+    plain = gk.fit("y ~ x", data, correlation=gk.independent("id"))
+    assert held.correlation["alpha"] == 0 and "held at 0" in str(held.summary())
+    assert_allclose(held.tidy(), plain.tidy())
