@@ -84,8 +84,9 @@ class Problem(ABC):
     @property
     def ties(self) -> Floats:
         """The likelihood's `ties`, over all the parameters."""
-        rows = self.likelihood.ties
-        return np.hstack([rows, np.zeros((len(rows), len(self.start) - rows.shape[1]))])
+        if not len(rows := self.likelihood.ties):
+            return np.zeros((0, len(self.start)))
+        return np.pad(rows, [(0, 0), (0, len(self.start) - rows.shape[1])])
 
     @property
     def exact(self) -> bool:
