@@ -23,6 +23,7 @@ FEW_LEVELS = 10
 MAX_DUMMIES = 50
 #: In fewer rows than this, values may be all different by chance.
 _FEWEST_IDS = 20
+_ROWS_PER_LEVEL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,21 +56,31 @@ class Variable:
         return self.values is None and self.count > MAX_DUMMIES
 
     @cached_property
-    def coding(self) -> Floats:
-        """Its columns as a predictor × its distinct values. A number is scaled by two standard
-        deviations, which puts it on a par with a dummy."""
-        shares = np.bincount(self.codes[self.observed]) / len(self.observed)
-        if self.values is None:
-            dummies = np.zeros((0, self.count)) if self.is_grouping else np.eye(self.count)[1:]
-            return dummies - (dummies @ shares)[:, None]
-        centred = self.values - self.values @ shares
+    def _shares(self) -> Floats:
+        return np.bincount(self.codes[self.observed]) / len(self.observed)
+
+    @cached_property
+    def _scaled(self) -> Floats:
+        """The values in units of two standard deviations, which puts them on a par with a dummy."""
+        assert self.values is not None
+        centred = self.values - self.values @ self._shares
         centred /= np.abs(centred).max()
-        return np.asarray(centred / (2 * np.sqrt(centred**2 @ shares)))[None]
+        return np.asarray(centred / (2 * np.sqrt(centred**2 @ self._shares)))
+
+    @cached_property
+    def coding(self) -> Floats:
+        """Its columns as a predictor × its distinct values. A few numbers with many rows each may
+        be a rating or a code, so they get dummies too."""
+        few = self.count <= min(FEW_LEVELS, len(self.observed) // _ROWS_PER_LEVEL)
+        if self.values is not None and not few:
+            return self._scaled[None]
+        dummies = np.zeros((0, self.count)) if self.is_grouping else np.eye(self.count)[1:]
+        return np.asarray(dummies - (dummies @ self._shares)[:, None])
 
     def sampler(self) -> Sampler:
         """What draws its codes, for one chain."""
         if self.values is not None:
-            return partial(matched, self.coding[0])
+            return partial(matched, self._scaled)
         if self.count > FEW_LEVELS:
             return discriminated
         family = cumulative() if self.ordered and self.count > 2 else multinomial()
