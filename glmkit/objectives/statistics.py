@@ -14,7 +14,7 @@ from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import Description, Form
 from glmkit.families.slots import FAR, Predictors, weighted
-from glmkit.objectives.smooths import FittedCurve, fitted_curves, roughness_of
+from glmkit.objectives.curves import FittedCurve, fitted_curves, roughness_of
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.separation import separated_rows
 
@@ -82,7 +82,7 @@ class Statistics:
 
     @cached_property
     def smooths(self) -> tuple[FittedCurve, ...]:
-        return fitted_curves(self._objective, self._solution)
+        return fitted_curves(self._objective.coefficients, self._solution)
 
     # Counts.
 

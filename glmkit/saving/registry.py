@@ -27,8 +27,8 @@ from glmkit.frames.labels import CrossedLabels, Labels
 from glmkit.frames.levels import NO_CODES
 from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.curves import FittedCurve
 from glmkit.objectives.mixed.posterior import Posterior
-from glmkit.objectives.smooths import FittedCurve
 from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels

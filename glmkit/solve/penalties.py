@@ -41,6 +41,8 @@ class Roughness(Penalty):
     precisions: Floats
     #: The degrees of freedom that went into choosing the precisions.
     uncertainty: float = 0.0
+    #: False if the choice had to leave out how the information changes with the parameters.
+    laplace: bool = True
 
     @classmethod
     def of(cls, rows: Floats, precisions: Floats) -> Self:

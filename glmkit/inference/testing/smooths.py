@@ -1,20 +1,22 @@
-"""The test that a smooth is zero: Wood (2013), Biometrika 100, 221-228."""
+"""The tests that smooths are zero, and that they are straight."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
 from glmkit.arrays import Floats
-from glmkit.inference.testing.restricted import Tested
-from glmkit.inference.wald import f_tail
+from glmkit.design.coefficients import term_label
+from glmkit.errors import GlmkitError
+from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.model import Estimates
-from glmkit.objectives.smooths import FittedCurve
+from glmkit.objectives.curves import FittedCurve
+from glmkit.solve.maximise import Restriction
 
 #: A smooth that uses this share of what its basis allows beyond a line may want a larger one.
 _NEARLY_FULL = 0.85
@@ -30,7 +32,10 @@ def smooth_table(model: Estimates) -> pd.DataFrame:
 @np.errstate(all="ignore")
 def smooth_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
     """That some curves are all zero. It is a Wald test of their fitted values, in only as many
-    leading directions as they have degrees of freedom, since the penalty has emptied the rest."""
+    leading directions as they have degrees of freedom, since the penalty has emptied the rest:
+    Wood (2013), Biometrika 100, 221-228."""
+    if not any(curve.straight for curve in curves) and any(len(c.positions) for c in curves):
+        return curvature_test(model, curves)
     positions = np.concatenate([curve.positions for curve in curves])
     df = max(sum(curve.reference_df for curve in curves), 1.0)
     if not len(positions) or not model.finite[positions].all():
@@ -54,40 +59,97 @@ def smooth_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
     statistic = scale * (z[:-1] @ z[:-1] + part * z[-1] ** 2)
     # The last two directions are mixed so that the variance is 2 df too. Their signs are arbitrary.
     mixed = scale * math.sqrt(2 * part * (1 - part)) * z[-1] * z[max(count - 2, 0)]
-    tails = [_tail(statistic + side * mixed, count, part, denominator) for side in (-1, 1)]
-    shown = denominator if model.variance.shows_df else math.nan
-    return Tested(
-        statistic / (1 if math.isinf(model.variance.df) else df), df, sum(tails) / 2, shown
+    weights = np.ones(count)
+    if count > 1:
+        weights[-2:] = (1 + part + np.array([1, -1]) * math.sqrt(1 - part**2)) / 2
+    tails = [weighted_tail(statistic + side * mixed, weights, denominator) for side in (-1, 1)]
+    return _tested(model, statistic, df, sum(tails) / 2, denominator)
+
+
+@np.errstate(all="ignore")
+def curvature_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
+    """That the penalised parts of some curves are zero, which puts a variance on its edge: Wood
+    (2013), Biometrika 100, 1005-1010."""
+    positions = np.concatenate([curve.positions[curve.straight :] for curve in curves])
+    rows = linalg.block_diag(*(c.beyond for c in curves)) @ model.coefficients.gradients(positions)
+    prior = model.stats.divisor * linalg.block_diag(*(curve.prior for curve in curves))
+    covariance, df = model.covariance.of(rows) - prior, len(positions)
+    if not np.isfinite(covariance).all() or not covariance.trace() > 0:
+        return Tested(math.nan, df, math.nan)
+    variances, axes = np.linalg.eigh(covariance)
+    weights = variances[variances > 1e-9 * variances[-1]]
+    # The test has about this many directions.
+    count = round(weights.sum() ** 2 / (weights @ weights))
+    if count > model.variance.largest_test:
+        return Tested(math.nan, df, math.nan)
+    scale, denominator = model.variance.joint(axes.T[-count:] @ rows)
+    squares = scale * float(((rows @ model.params) ** 2).sum())
+    p_value = weighted_tail(squares, weights, denominator)
+    return _tested(model, squares / model.stats.divisor, df, p_value, denominator)
+
+
+def _tested(model: Estimates, chi_square: float, df: float, p: float, denominator: float) -> Tested:
+    statistic = chi_square if math.isinf(model.variance.df) else chi_square / df
+    return Tested(statistic, df, p, denominator if model.variance.shows_df else math.nan)
+
+
+def term_test(model: Estimates, *terms: int) -> Tested:
+    """That some smooth terms are zero."""
+    return smooth_test(model, [curve for curve in model.stats.smooths if curve.term in terms])
+
+
+def difference_test(smaller: Estimates, larger: Estimates, restriction: Restriction) -> Tested:
+    """A test in the larger fit, if the smaller only leaves out parametric terms, or only leaves
+    out smooths, or only makes smooths straight."""
+    kept = {term_label(term) for term in smaller.spec.terms if term.smooth}
+    terms, rows = larger.spec.terms, restriction.rows
+    lacking = [c for c in larger.stats.smooths if term_label(terms[c.term]) not in kept]
+    if not lacking and kept <= set(map(term_label, terms)):
+        return wald_test(larger, restriction)
+    for test, whole in [(smooth_test, True), (curvature_test, False)] if lacking else []:
+        positions = np.concatenate([c.positions[0 if whole else c.straight :] for c in lacking])
+        own = Restriction.of(larger.coefficients.gradients(positions)).rows
+        if len(own) == len(rows) and np.allclose(own @ rows.T @ rows, own, atol=1e-6):
+            return test(larger, lacking)
+    raise GlmkitError(
+        "With smooths, two fits have a test if the smaller only drops parametric terms, only drops "
+        "smooths, or only makes smooths straight. Take one step at a time, or compare their AIC."
     )
 
 
-@cache
-def _nodes() -> tuple[Floats, Floats]:
-    """Gauss-Legendre's, for an average over the angles of a quarter turn."""
-    nodes, weights = np.polynomial.legendre.leggauss(24)
-    return (nodes + 1) * math.pi / 4, weights / 2
+def weighted_tail(statistic: float, weights: Floats, denominator: float = math.inf) -> float:
+    """P(Σ weight × χ²₁ ≥ statistic × χ²_d / d), for the `denominator` d.
 
-
-def _tail(statistic: float, count: int, part: float, denominator: float) -> float:
-    """The tail of χ² on count − 2 df plus two weighted ones on 1, over any estimated dispersion.
-
-    That is χ² on `count` df times the mean weight along a random direction, which two angles fix.
+    The moment generating function is inverted along a ray from its saddle point, where the
+    integrand falls quickly, and far tails keep their digits.
     """
-    if part == 1:
-        return float(f_tail(statistic / count, count, denominator))
-    angles, weights = _nodes()
-    pair = (1 + part + math.sqrt(1 - part**2) * np.cos(2 * angles)) / 2
-    if count == 2:
-        return float(weights @ f_tail(statistic / (count * pair), count, denominator))
-    density = weights * np.sin(angles) * np.cos(angles) ** (count - 3)
-    means = 1 + np.outer(np.sin(angles) ** 2, pair - 1)
-    tails = f_tail(statistic / (count * means), count, denominator)
-    return float(density @ tails @ weights / density.sum())
+    if not statistic > 1e-12 * weights.sum() or math.isnan(denominator):
+        return math.nan if math.isnan(statistic + denominator) else 1.0
+    statistic /= weights.max()
+    weights, counts = np.unique(weights / weights.max(), return_counts=True)
+
+    def log_integrand(s: Any) -> Any:
+        known = math.isinf(denominator)
+        own = (
+            s * statistic if known else denominator / 2 * np.log1p(2 * s * statistic / denominator)
+        )
+        return -np.log(1 - 2 * np.outer(s, weights)) @ counts / 2 - own - np.log(s)
+
+    grid = 0.5 / (1 + np.exp(np.arange(-9, 12, 0.1)))
+    saddle, spacing = grid[log_integrand(grid).argmin()], 0.025
+    ray = np.exp(np.arange(-30, 30, spacing) + 1.45j)
+    total = np.exp(log_integrand(saddle + ray)) @ ray
+    return float(np.clip(total.imag * spacing / math.pi, 0.0, 1.0))
 
 
-def basis_notes(model: Estimates) -> list[str]:
-    """Which smooths are held back by their basis, and not by their penalty."""
+def smooth_notes(model: Estimates) -> list[str]:
+    """Which smooths are held back by their basis, and whether REML had to give way."""
     notes = []
+    if not all(curve.laplace for curve in model.stats.smooths):
+        notes.append(
+            "A curve can all but separate the outcomes, so REML has no maximum. The smoothness is "
+            "that of penalised quasi-likelihood, and the data say little about it."
+        )
     for curve in model.stats.smooths:
         smooth, most = model.spec.terms[curve.term].smooth, len(curve.positions)
         assert smooth
