@@ -113,7 +113,7 @@ def test_every_kind_of_fit_is_pooled_or_refused(name, tmp_path):
     shifts = np.random.default_rng(0).uniform(-0.05, 0, (2, len(DATA)))
     copies = [DATA.assign(x=DATA.x + shift, twice=lambda d: 2 * d.x) for shift in shifts]
     fits = [KINDS[name].make(copy) for copy in copies]
-    if KINDS[name].status == "separated" or fits[0]._model.spec.has_smooths:
+    if any(f._model.separation or f._model.spec.has_smooths for f in fits):
         with pytest.raises(gk.GlmkitError, match=r"infinite estimates|its own smoothness"):
             gk.pool(fits)
         return
