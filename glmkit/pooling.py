@@ -93,6 +93,11 @@ def _require_poolable(each: Fit, number: int) -> None:
             "Fits with s() cannot be pooled, because each copy chooses its own smoothness. Use a "
             "fixed spline, such as ns(x, df = 4) or rcs(x, 5)."
         )
+    if model.separation and model.separation.only_edges:
+        raise GlmkitError(
+            f"Fit {number} has infinite estimates, which cannot be averaged: "
+            f"{model.separation.edges[0][0]}. Pool the simpler model."
+        )
     if model.separation:
         remedy = ", or use method='firth'" if model.family.allows_firth else ""
         raise GlmkitError(

@@ -11,7 +11,7 @@ import numpy as np
 from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance, Information, Tridiagonal
 from glmkit.design.layout import Layout
-from glmkit.design.pieces import Indexed, Piece, cross_products, group_totals
+from glmkit.design.pieces import Dense, Indexed, Piece, cross_products, group_totals
 from glmkit.design.sums import Sums, as_dense, in_columns
 from glmkit.families.base import Family
 from glmkit.families.slots import (
@@ -80,6 +80,34 @@ class Block(NamedTuple):
 
     def total(self, values: Floats) -> float:
         return float(values.sum() if self.weights is None else self.weights @ values)
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """One block with the design, responses and weights of them all."""
+
+    def join(arrays: Sequence[Any]) -> Any:
+        return arrays[0] if arrays[0] is None or not arrays[1:] else np.concatenate(arrays, axis=-1)
+
+    def piece(parts: Sequence[Any]) -> Piece:
+        if isinstance(first := parts[0], Dense):
+            return Dense(join([part.columns for part in parts]))
+        if isinstance(first, Indexed):
+            codes: Ints = join([part.codes for part in parts]).astype(np.intp)
+            return Indexed(codes, first.size, join([part.values for part in parts]))
+        constant: Piece = first
+        return constant
+
+    outcomes = zip(
+        *((b.outcome.y, b.outcome.weights, b.outcome.trials) for b in blocks), strict=True
+    )
+    return Block(
+        [piece(parts) for parts in zip(*(block.pieces for block in blocks), strict=True)],
+        sum(block.rows for block in blocks),
+        join([block.offset for block in blocks]),
+        Outcome(*map(join, outcomes)),
+        join([block.weights for block in blocks]),
+        join([block.freq for block in blocks]),
+    )
 
 
 def frame_of(block: Block) -> Frame:

@@ -96,7 +96,7 @@ def prepare(
     if start.unit != family.unit:
         encoder = replace(encoder, family=replace(family, unit=start.unit))
     if start.unit != 1 and (varying := {each.name for each in family.predictors if each.formula}):
-        encoder = replace(encoder, design=design.in_units(start.unit))
+        encoder = replace(encoder, design=given or design.in_units(start.unit))
         named = {k: v * start.unit if k in varying else v for k, v in start.named.items()}
         start = start._replace(named=named)
     return Prepared(encoder, blocks, sample, start, int(totals[0]))

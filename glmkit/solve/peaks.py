@@ -14,7 +14,7 @@ from itertools import chain, islice
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.design.likelihood import Block
+from glmkit.design.likelihood import Block, joined
 from glmkit.errors import ConvergenceError
 from glmkit.frames.blocks import LocalBlocks
 from glmkit.solve.maximise import Restriction, Solution, maximise
@@ -71,7 +71,8 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
         return block._replace(origin=None).take(np.flatnonzero(draws < share))
 
     many = problem.rows > 5 * _SAMPLE_ROWS
-    if not (sample := many and problem.on_rows(LocalBlocks(problem.blocks.collect(some_rows)))):
+    drawn = many and LocalBlocks([joined(problem.blocks.collect(some_rows))])
+    if not (sample := drawn and problem.on_rows(drawn)):
         yield from starts
         return
     heights: list[float] = []

@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Floats
 from glmkit.design.components import DISPERSION
-from glmkit.design.likelihood import Block, Likelihood
-from glmkit.design.pieces import Dense, Indexed, Piece
+from glmkit.design.likelihood import Block, Likelihood, joined
 from glmkit.families.base import Family
-from glmkit.families.slots import SHARED, Gradient, Outcome, Predictors, Slot, weighted
+from glmkit.families.slots import SHARED, Gradient, Predictors, Slot, weighted
 from glmkit.objectives.mixed.groupings import Groupings, order_by
 from glmkit.objectives.mixed.precision import factoriser
 from glmkit.solve.constraints import applies, distances
@@ -96,7 +95,7 @@ class Rows:
         codes = [each[self.order] for each in (first, *groupings.codes[1:])]
         self.groupings = Groupings(codes, groupings.levels, groupings.widths)
         self.factorise = factoriser(self.groupings)
-        self.block = _joined(blocks).take(self.order)
+        self.block = joined(blocks).take(self.order)
         self._designs: dict[Any, Floats] = {}
         #: Any valid predictors, from which the terms that are free of them are worked out.
         self._valid: Predictors | None = None
@@ -193,29 +192,3 @@ class Rows:
             sums[positions] += (adder @ design).T
         adder.data = each
         return sums
-
-
-def _joined(blocks: Sequence[Block]) -> Block:
-    def join(arrays: Sequence[Any]) -> Any:
-        return arrays[0] if arrays[0] is None or not arrays[1:] else np.concatenate(arrays, axis=-1)
-
-    def piece(parts: Sequence[Any]) -> Piece:
-        if isinstance(first := parts[0], Dense):
-            return Dense(join([part.columns for part in parts]))
-        if isinstance(first, Indexed):
-            codes: Ints = join([part.codes for part in parts]).astype(np.intp)
-            return Indexed(codes, first.size, join([part.values for part in parts]))
-        constant: Piece = first
-        return constant
-
-    outcomes = zip(
-        *((b.outcome.y, b.outcome.weights, b.outcome.trials) for b in blocks), strict=True
-    )
-    return Block(
-        [piece(parts) for parts in zip(*(block.pieces for block in blocks), strict=True)],
-        sum(block.rows for block in blocks),
-        join([block.offset for block in blocks]),
-        Outcome(*map(join, outcomes)),
-        join([block.weights for block in blocks]),
-        join([block.freq for block in blocks]),
-    )
