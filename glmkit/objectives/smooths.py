@@ -31,8 +31,9 @@ def as_smooth_as(objective: Objective, fitted: Objective) -> Objective:
     """With the smoothing parameters of a fit that has the same smooths."""
     if (penalty := roughness_of(fitted)) is None:
         return objective
-    rows = penalised_rows(objective.coefficients)[0]
-    return replace(objective, penalties=(Roughness.of(rows, penalty.precisions),))
+    (rows, new), (_, old) = (penalised_rows(each.coefficients) for each in (objective, fitted))
+    precisions = penalty.precisions * new.sum(axis=1) / old.sum(axis=1)
+    return replace(objective, penalties=(Roughness.of(rows, precisions),))
 
 
 def solve_smoothed(objective: Objective, finish: str) -> Solution:

@@ -13,6 +13,7 @@ from glmkit.design.information import Covariance
 from glmkit.errors import LimitError, warn
 from glmkit.model import Model
 from glmkit.objectives.base import Units
+from glmkit.objectives.curves import roughness_of
 from glmkit.variances import leverage
 from glmkit.variances.clusters import Clusters, owners_of
 from glmkit.variances.degrees import Leverage, whitening
@@ -42,7 +43,7 @@ def plain_covariance(
         own.times(own.times(meat).T) / 2
         for meat in meats(units or ParameterScores(SlotScores.of(model, power), size))
     ]
-    return _combined(model, [half + half.T for half in halves], 0)
+    return _combined(model, _with_bias(model, [half + half.T for half in halves]), 0)
 
 
 def along(
@@ -51,9 +52,22 @@ def along(
     """The same for linear functions of the parameters, whose gradients come one to a row."""
     influences = model.inverse.solve(gradients.T).T if len(gradients) else gradients
     if units:
-        return meats(units._replace(scores=units.scores @ influences.T))
-    directions = [model.likelihood.along(influence) for influence in influences]
-    return meats(ProjectedScores(SlotScores.of(model, power), len(directions), directions))
+        cores = meats(units._replace(scores=units.scores @ influences.T))
+    else:
+        directions = [model.likelihood.along(influence) for influence in influences]
+        cores = meats(ProjectedScores(SlotScores.of(model, power), len(directions), directions))
+    return _with_bias(model, cores, gradients)
+
+
+def _with_bias(model: Model, cores: list[Floats], gradients: Floats | None = None) -> list[Floats]:
+    """With the expected square of any smoothing bias, φ I⁻¹ S I⁻¹, which the model's own covariance
+    has too. Without `gradients`, the cores are those of the last parameters."""
+    if (penalty := roughness_of(model.objective)) is None:
+        return cores
+    across = model.inverse.solve(penalty.holds(len(model.params)).T)
+    across = across[-len(cores[0]) :] if gradients is None else gradients @ across
+    bias = model.stats.divisor * across * penalty.precisions @ across.T
+    return [core + bias for core in cores]
 
 
 def corrected(
@@ -91,7 +105,8 @@ def corrected(
         for way in sums[:2]
     )
     fields = {"leverages": tuple(leverages), "linearisations": sums[:2], "coordinates": root}
-    return fields | {"covariance": _combined(model, [mapped(way.meat) for way in sums], lead)}
+    cores = _with_bias(model, [mapped(way.meat) for way in sums])
+    return fields | {"covariance": _combined(model, cores, lead)}
 
 
 def _lead(model: Model, most_thresholds: int) -> int:

@@ -22,6 +22,7 @@ from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.model import Model
 from glmkit.objectives.base import Options
+from glmkit.objectives.smooths import as_smooth_as
 from glmkit.solve.maximise import Restriction, Solution
 
 #: The most categories for which every cut is given slopes of its own.
@@ -45,11 +46,12 @@ def shared_terms(model: Model) -> list[int]:
             f"{MAX_LEVELS}. Check a fit to a grouped response, such as "
             f"cut({name}, quantile({name}), include.lowest=TRUE)."
         )
-    terms = [k for k, term in enumerate(model.spec.terms) if part_of(term, family) == SHARED.part]
+    plain = ((k, term) for k, term in enumerate(model.spec.terms) if not term.smooth)
+    terms = [k for k, term in plain if part_of(term, family) == SHARED.part]
     if not terms:
         raise GlmkitError(
             f"{model.spec.formula} has no slopes that the cuts share. Check a fit with "
-            "parallel=True and at least one term outside cs()."
+            "parallel=True and at least one term outside cs() and s()."
         )
     return terms
 
@@ -84,7 +86,7 @@ class Freed:
         if shared.objective.sampled:
             prepared = with_sampling_weights(prepared, declared=True)
         objective = type(shared.objective).of(prepared, Options(shared.information))
-        objective = objective.comparable([shared.objective])
+        objective = as_smooth_as(objective.comparable([shared.objective]), shared.objective)
         if shared.status == "converged":
             objective = replace(objective, start=_embedded(shared, objective.coefficients))
         try:

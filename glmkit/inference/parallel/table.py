@@ -76,6 +76,7 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     slopes.insert(0, "shared", model.coef[positions])
     source = "from a binary fit at each" if brant else "with each term freed alone"
     heading = [model_heading(model), "A small p-value says that slopes differ between cuts."]
+    heading += ["Smooths stay shared, and are not tested."] * model.spec.has_smooths
     title, notes = f"{_TITLES[method]} tests of parallel slopes", _notes(model, terms, rows, method)
     tests = Tests(
         title,
@@ -129,6 +130,8 @@ def _chosen(model: Model, method: str | None) -> str:
     require_choice("method", method, _TITLES)
     if method == "brant" and model.spec.random:
         raise GlmkitError("Brant's test treats rows as independent. Use method='lrt'.")
+    if method == "brant" and model.spec.has_smooths:
+        raise GlmkitError("Brant's test does not allow for a smooth's penalty. Use method='lrt'.")
     if method not in ("score", "wald"):
         model.variance.require_model_based(f"method={method!r}", "Use method='score'")
     return method

@@ -39,6 +39,7 @@ from glmkit.inference.testing.restricted import (
     with_p_value,
 )
 from glmkit.inference.testing.simulated import bootstrap_p_value
+from glmkit.inference.testing.smooths import difference_test, term_test
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Estimates, Model
 from glmkit.progress import progress
@@ -59,8 +60,9 @@ class Tests(NamedTuple):
 
 
 def contains(outer: Term, inner: Term) -> bool:
-    """Whether `outer` is an interaction that `inner` is marginal to."""
-    return inner.variables < outer.variables and outer.predictor == inner.predictor
+    """Whether `outer` is an interaction that `inner` is marginal to. A smooth is none."""
+    same_side = outer.predictor == inner.predictor
+    return inner.variables < outer.variables and same_side and not outer.smooth
 
 
 class Submodels:
@@ -100,6 +102,8 @@ class Submodels:
 
     def tested(self, terms: frozenset[int], absent: frozenset[int] = frozenset()) -> Tested:
         """The test of some terms in the model that lacks the `absent` ones."""
+        if self.terms[min(terms)].smooth:
+            return term_test(self.model, *terms)
         without, given = absent | terms, self.restriction(absent).rows
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
@@ -154,7 +158,10 @@ def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFr
 
 
 def sequential(model: Model, test: str | None) -> Tests:
-    """Each term, added to those before it."""
+    """Each term, added to those before it. As in mgcv, smooths give the tests of type 2, since
+    their smoothness holds only for the whole model."""
+    if model.spec.has_smooths:
+        return marginal(model, test)
     fits = Submodels(model, test)
     order = list(fits.terms)
     absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
@@ -188,9 +195,11 @@ def balanced(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     results = []
     for k in progress(fits.terms, "anova"):
-        results.append(
-            restriction_test(fits.model, fits.test, Restriction.of(balanced_rows(model, k)))
-        )
+        if fits.terms[k].smooth:
+            results.append(fits.tested(frozenset([k])))
+        else:
+            restriction = Restriction.of(balanced_rows(model, k))
+            results.append(restriction_test(fits.model, fits.test, restriction))
     frame = tests_frame(results, [term_label(term) for term in fits.terms.values()])
     return tests_table(model, fits.test, "Analysis of Deviance Table (Type III tests)", frame)
 
@@ -219,9 +228,9 @@ def _size(model: Estimates) -> int:
 
 
 def _test_between(models: Sequence[Model], test: str | None) -> str:
-    robust = [model for model in models if not model.variance.model_based]
-    by_ratio = not robust and test is None and any(model.spec.random for model in models)
-    return "lrt" if by_ratio else choose_test((robust or [max(models, key=_size)])[0], test)
+    wald_only = [m for m in models if not m.variance.model_based or m.spec.has_smooths]
+    by_ratio = not wald_only and test is None and any(model.spec.random for model in models)
+    return "lrt" if by_ratio else choose_test((wald_only or [max(models, key=_size)])[0], test)
 
 
 def _comparable(models: Sequence[Model], test: str) -> list[Model]:
@@ -241,7 +250,8 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         nested = nesting(smaller, larger, (f"Model {number}", f"model {number + 1}"))
         df = _size(larger) - _size(smaller)
         if test != "lrt" and (nested.on_edge or any(added_covariances(smaller, larger, ""))):
-            raise GlmkitError("A parameter on the edge of its range needs test='lrt'.")
+            advice = ", which smooths rule out. Compare AIC" if larger.spec.has_smooths else ""
+            raise GlmkitError(f"A parameter on the edge of its range needs test='lrt'{advice}.")
         if larger.variance.model_based and not smaller.variance.model_based:
             raise GlmkitError(
                 "The Wald test uses the larger fit's covariance, and only the smaller fit is "
@@ -250,7 +260,9 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         # A penalty depends on the design, so a penalised null is refitted in the larger one's.
         # A fit that estimates its dispersion apart leaves that out of the value it maximises.
         unlike = smaller.stats.estimates_dispersion != larger.stats.estimates_dispersion
-        if test == "lrt" and (mixed or unlike):
+        if larger.spec.has_smooths or smaller.spec.has_smooths:
+            result = difference_test(smaller, larger, nested.restriction())
+        elif test == "lrt" and (mixed or unlike):
             statistic = 2 * (highest_loglik(larger.solution) - highest_loglik(smaller.solution))
             result = with_p_value(larger, test, statistic, df)
         elif test in ("lrt", "f") and larger.method == "ml":
@@ -303,7 +315,7 @@ def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: An
     if not model_based or _test_between(models, test) not in ("lrt", "f"):
         raise GlmkitError(
             "The bootstrap p-value is for the likelihood-ratio or F test, between fits that are "
-            "neither robust nor GEE."
+            "neither robust nor GEE, and have no smooths."
         )
     table, rng, p_values, failed = between(models, test), generator(seed), [math.nan], 0
     for pair in pairwise(_comparable(models, "lrt")):
@@ -339,9 +351,8 @@ def cautions(models: Sequence[Estimates], test: str) -> list[str]:
     """What a reader of a test table should know about the fits behind it."""
     notes, statuses = [], {model.status for model in models}
     if test == "wald" and any(model.separation or model.status == "separated" for model in models):
-        notes.append(
-            "An infinite estimate has no Wald test. The likelihood-ratio test still exists."
-        )
+        exists = "" if models[-1].spec.has_smooths else " The likelihood-ratio test still exists."
+        notes.append(f"An infinite estimate has no Wald test.{exists}")
     elif "separated" in statuses:
         notes.append("Some estimates are infinite (separation). The tests use the limiting model.")
     if any(model.stats.on_edge and model.status == "boundary" for model in models):
@@ -350,6 +361,8 @@ def cautions(models: Sequence[Estimates], test: str) -> list[str]:
         notes.append("The model was fitted again by maximum likelihood, as these tests need.")
     if test == "wald" and all(m.variance.model_based and m.variance.shows_df for m in models):
         notes.append("F tests with Satterthwaite's degrees of freedom.")
+    if any(model.spec.has_smooths for model in models):
+        notes.append("The tests of smooths allow for their penalty, and are approximate.")
     if models[-1].method == "firth" and test == "lrt":
         notes.append("The likelihood ratios are penalised.")
     variance = max(models, key=lambda model: model.stats.rank).variance

@@ -29,7 +29,9 @@ def balanced_rows(model: Model, position: int) -> Floats:
     peers = {
         k: other
         for k, other in enumerate(model.spec.terms)
-        if set(term.covariates) <= set(other.covariates) and other.predictor == term.predictor
+        if set(term.covariates) <= set(other.covariates)
+        and other.predictor == term.predictor
+        and not other.smooth
     }
     wider = [other for other in peers.values() if term.variables < other.variables]
     if not wider:

@@ -30,7 +30,7 @@ class Tested(NamedTuple):
 def choose_test(model: Estimates, test: str | None) -> str:
     """The test asked for, if it suits the model, or else the model's default."""
     if test is None:
-        if not model.variance.model_based or model.variance.shows_df:
+        if not model.variance.model_based or model.variance.shows_df or model.spec.has_smooths:
             return "wald"
         return "f" if model.stats.estimates_dispersion else "lrt"
     # R's own names are understood too.
@@ -40,6 +40,12 @@ def choose_test(model: Estimates, test: str | None) -> str:
         model.variance.require_model_based(f"test={test!r}", "Use test='wald'")
     if test == "f" and model.variance.shows_df:
         return "wald"
+    if test == "f" and model.spec.has_smooths and model.stats.estimates_dispersion:
+        return "wald"
+    if test != "wald" and model.spec.has_smooths:
+        raise GlmkitError(
+            f"test={test!r} does not allow for the penalty of a smooth. Use test='wald'."
+        )
     if test == "f" and model.spec.random:
         raise GlmkitError("Of mixed models, only a linear one has F tests. Use test='lrt'.")
     if test == "f" and not model.family.estimates_dispersion:

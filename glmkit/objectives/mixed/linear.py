@@ -17,6 +17,7 @@ from glmkit.design.information import Information
 from glmkit.families.base import Family
 from glmkit.formula import Spec
 from glmkit.objectives.base import Options
+from glmkit.objectives.curves import roughness_of
 from glmkit.objectives.mixed.cross_products import CrossProducts, Reduced
 from glmkit.objectives.mixed.objective import RandomEffects
 from glmkit.objectives.mixed.starts import rescaled_root
@@ -67,6 +68,15 @@ class LinearMixed(RandomEffects):
     def freedom(self) -> int:
         return self.nobs - self.reml * self.likelihood.layout.shared.size
 
+    @property
+    def prior(self) -> Floats:
+        """The slopes' precision under any smooths. REML integrates the slopes over that."""
+        p = self.likelihood.layout.shared.size
+        if (penalty := roughness_of(self)) is None:
+            return np.zeros((p, p))
+        rows = penalty.holds(len(self.start))[:, :p]
+        return rows.T * penalty.precisions @ rows
+
     def relative_point(self, reduced: Reduced, slopes: Floats, log_variance: float) -> Point:
         """In β, Θ and log σ². It has the information if `reduced` has second derivatives."""
         p, variance, sums = len(slopes), math.exp(log_variance), self.sums
@@ -75,24 +85,30 @@ class LinearMixed(RandomEffects):
         weights, residual, moved = np.outer(c, c), c @ matrix @ c, changes @ c
         total = self.freedom * (log_variance + math.log(2 * math.pi)) + reduced.log_determinant
         total += residual - sums.log_weights
+        shrunk = np.zeros((p, p))
         if self.reml:
-            inverse = np.linalg.inv(matrix[:p, :p])
-            total += np.linalg.slogdet(matrix[:p, :p])[1] - 2 * self._log_basis
+            prior = variance * self.prior
+            inverse = np.linalg.inv(matrix[:p, :p] + prior)
+            total += np.linalg.slogdet(matrix[:p, :p] + prior)[1] - 2 * self._log_basis
             weights[:p, :p] += inverse
+            shrunk = inverse @ prior
         in_slopes = matrix[:p] @ c / math.sqrt(variance)
         in_root = reduced.determinant_slopes + (changes * weights).sum(axis=(1, 2))
-        score = np.concatenate([in_slopes, -in_root / 2, [(residual - self.freedom) / 2]])
+        in_variance = (residual - self.freedom - shrunk.trace()) / 2
+        score = np.concatenate([in_slopes, -in_root / 2, [in_variance]])
         point = Point(np.concatenate([slopes, reduced.root, [log_variance]]), -total / 2, score)
         if reduced.bends is None:
             return point
         bends = reduced.bends[0] + (reduced.bends[1] * weights).sum(axis=(2, 3))
+        crossed, own = moved @ c, residual + shrunk.trace() - np.vdot(shrunk, shrunk.T)
         if self.reml:
             relative = inverse @ changes[:, :p, :p]
+            crossed += np.einsum("aij,ji->a", relative, shrunk)
             bends -= np.einsum("aij,bji->ab", relative, relative)
         half = np.zeros((len(score),) * 2)
         half[:p, :p], half[p:-1, p:-1] = matrix[:p, :p] / (2 * variance), bends / 4
         half[p:-1, :p] = -moved[:, :p] / math.sqrt(variance)
-        half[-1] = np.concatenate([in_slopes, -(moved @ c) / 2, [residual / 4]])
+        half[-1] = np.concatenate([in_slopes, -crossed / 2, [own / 4]])
         return point._replace(information=Information(half + half.T), kind="observed")
 
     @property
@@ -138,7 +154,7 @@ class LinearMixed(RandomEffects):
         root = np.eye(components.width)
         for _ in range(20):
             matrix, effects, precision = sums.solved(root)
-            slopes, residual = _least_squares(matrix)
+            slopes, residual = _least_squares(matrix + np.pad(self.unit**2 * self.prior, (0, 1)))
             modes = np.append(-slopes, 1.0) @ effects / math.sqrt(residual / self.freedom)
             root, change = rescaled_root(components, root, modes, precision)
             if change < 0.7:
@@ -171,9 +187,10 @@ class LinearMixed(RandomEffects):
             self.components.positions,
         )
         reduced, variance = self._reduced(params, bends=False), self.components.dispersion(params)
-        covariance = variance * np.linalg.inv(reduced.matrix[:p, :p])
+        covariance = np.linalg.inv(reduced.matrix[:p, :p] / variance + self.prior)
         in_root = -covariance @ reduced.matrix_slopes[:, :p, :p] @ covariance / variance**1.5
-        in_variance = (covariance - np.tensordot(params[own], in_root, 1) / 2) / self.unit
+        sampling = covariance - covariance @ self.prior @ covariance
+        in_variance = (sampling - np.tensordot(params[own], in_root, 1) / 2) / self.unit
         return np.concatenate([in_root, [in_variance]])
 
 

@@ -39,7 +39,12 @@ class MixedStatistics(Statistics):
         super().__init__(objective, solution)
         # Any dispersion is among the parameters, and the objective is the log-likelihood itself.
         self.estimates_dispersion = False
-        self.loglik, self.deviance = solution.value, -2 * solution.value
+        self.loglik = solution.value
+        if objective.penalties:
+            # The curves are held at their estimates, as they are in a fit without random effects.
+            plain = replace(objective, reml=False, penalties=())
+            self.loglik = plain.evaluate(solution.params).value
+        self.deviance = -2 * self.loglik
         self.null_deviance = math.nan
         self.dispersion = objective.components.dispersion(solution.params)
         self.on_edge = bool(solution.tight[:, : -objective.components.count].any())
@@ -88,7 +93,8 @@ class MixedStatistics(Statistics):
         shares = dict(zip(names, (totals / totals.sum()).tolist(), strict=False))
         # Fits whose likelihoods are of different kinds cannot be compared. An exact one has none.
         kind = "" if objective.accurate or self._family.least_squares else str(objective.points)
-        kind = " ".join(["REML", *objective.coefficients.names]) if objective.reml else kind
+        if objective.reml and not objective.penalties:
+            kind = " ".join(["REML", *objective.coefficients.names])
         return {"icc": shares, "likelihood": kind}
 
     def _own_variance(self, eta: Predictors) -> Any:
