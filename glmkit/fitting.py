@@ -30,6 +30,7 @@ from glmkit.objectives.base import Options
 from glmkit.objectives.correlation import Correlation
 from glmkit.pipeline import LearntFormula, estimate
 from glmkit.result.checks import Checks
+from glmkit.result.paper import Paper
 from glmkit.result.predictions import Predictions
 from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
@@ -51,7 +52,7 @@ _ARGUMENTS = (
 )
 
 
-class Fit(Summaries, Testing, Predictions, Checks, Special):
+class Fit(Summaries, Paper, Testing, Predictions, Checks, Special):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
     Later edits to the data do not reach it. `save` writes it without its rows. A pickle also holds

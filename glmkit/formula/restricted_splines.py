@@ -48,7 +48,7 @@ def _heaped_ends(x: Vector, low: float, high: float) -> list[bool]:
     # Every heap holds one of these quantiles.
     inside = np.setdiff1d(quantiles(x, np.linspace(0, 1, 41)), [low, high])
     count, *ties = totals(x, lambda values: [values == at for at in (low, high, *inside)])
-    heaped = [tied / count >= _HEAP for tied in ties]
+    heaped = [bool(tied / count >= _HEAP) for tied in ties]
     return [False, False] if any(heaped[2:]) else heaped[:2]
 
 
@@ -63,11 +63,14 @@ def _default_knots(x: Vector, count: int) -> Floats:
         x = x.then("between", low=values[2 * lowest], high=values[-1 - 2 * highest])
     outer, free = 0.1 if count == 3 else 0.05 if count < 7 else 0.025, count - len(beside)
     shares = np.linspace(outer if free > 2 else 0.5, 1 - outer, free)
+    if len(set(quantiles(x, shares))) < min(free, 3):
+        shares = np.linspace(outer, 1 - outer, 2 * free)
     (rows,) = totals(x, lambda _: [])
     if rows < 100 and free > 1:
         # The fifth value from each end.
         fifth = min(4 / max(rows - 1, 1), 1.0)
-        shares[0], shares[-1] = shares[0] if lowest else fifth, shares[-1] if highest else 1 - fifth
+        shares[0] = shares[0] if lowest else fifth
+        shares[free - 1] = shares[free - 1] if highest else 1 - fifth
     return np.append(quantiles(x, shares), beside)
 
 

@@ -84,7 +84,7 @@ class Testing(Attributes):
 def anova(
     *fits: Attributes,
     test: str | None = None,
-    type: int = 1,
+    type: int | str = 1,
     bootstrap: int | None = None,
     seed: Any = None,
 ) -> TestTable:
@@ -93,24 +93,31 @@ def anova(
     `test` is `"lrt"`, `"f"`, `"score"` or `"wald"`. The default is F where the dispersion is
     estimated, Wald for robust and GEE fits, and otherwise the likelihood ratio. For one fit,
     `type` 1 adds the terms in order, 2 tests each after all that do not contain it, and 3 tests
-    each after all the others, as under sum contrasts and with numeric variables centred. For
+    each after all the others, as under sum contrasts and with numeric variables centred.
+    `"variables"` tests all the terms that hold each variable, and then their nonlinear part. For
     several fits, `bootstrap` adds the column `p_bootstrap`, from that many responses drawn from
     the smaller fit.
-    In R: `anova(m0, m1, test = "LRT")`, `car::Anova(m, type)`.
+    In R: `anova(m0, m1, test = "LRT")`, `car::Anova(m, type)`, `anova` of an rms fit.
 
     >>> import glmkit as gk
     >>> shared = gk.fit("rating ~ temp + contact", gk.datasets.load("wine"), "cumulative")
     >>> gk.anova(shared, shared.update(". ~ temp + cs(contact)")).frame.p_value.round(3).tolist()
     [nan, 0.904]
     """
+    from glmkit.inference.contrasts.hypotheses import by_variable
     from glmkit.inference.testing import anova as tables
 
     if not fits or not all(isinstance(fit, Attributes) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]
-    by_type = {1: tables.sequential, 2: tables.marginal, 3: tables.balanced}
+    by_type = {
+        1: tables.sequential,
+        2: tables.marginal,
+        3: tables.balanced,
+        "variables": by_variable,
+    }
     if type not in list(by_type) or (type != 1 and len(models) > 1):
-        raise GlmkitError(f"type is 1, 2 or 3, and applies to a single fit. It is {type!r} here.")
+        raise GlmkitError(f"type is 1, 2, 3 or 'variables', for a single fit. It is {type!r} here.")
     if bootstrap is not None:
         if len(models) == 1:
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")

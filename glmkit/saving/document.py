@@ -23,6 +23,7 @@ from glmkit.formula import Spec
 from glmkit.formula.steps import Apply, operation
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.checks.glance import glance
+from glmkit.inference.contrasts.hypotheses import remember_for_saving
 from glmkit.inference.testing import anova
 from glmkit.model import Model
 from glmkit.objectives.statistics import Statistics
@@ -132,6 +133,7 @@ def _remembered(model: Model) -> dict[str, Any]:
         return model.remembered
     model = replace(model)
     glance(model)
+    remember_for_saving(model)
     plain = model.objective.maximised and not model.variance.shows_df
     tables = [] if plain else [anova.sequential, anova.marginal]
     if any(term.covariates and len(term.variables) > 1 for term in model.spec.terms):

@@ -121,6 +121,23 @@ def means(m):
     close(table.estimate.loc["b"], average)
 
 
+def contrast(m):
+    rows = m.contrast("x", values=[1, 2])
+    if "twice" in m.formula:
+        assert rows.estimate.isna().all()
+    elif "x" in m.coef.index:
+        close(rows.iloc[0], m.tidy().loc["x"])
+    else:
+        assert_brackets(rows)
+
+
+def table(m):
+    shown = m.table(unadjusted=True, variables="x")
+    assert "Unadjusted" in str(shown) and shown.frame.unadjusted_estimate.notna().any()
+    tests = gk.anova(m, type="variables", test="wald" if "Wald" in str(shown) else "lrt")
+    close(shown.frame.p_value.iloc[0], tests.frame.p_value["x"])
+
+
 def hypothesis(m):
     test = assert_tests(m.hypothesis(f"`{slope(m)}` = 0"))
     close(test.p_value, m.tidy().p_value[slope(m)])
@@ -234,6 +251,7 @@ MEMBERS = {
         for check in (
             *(estimates, statistics, summary, tidy, confint, predict, margins, means, hypothesis),
             *(estimate, robust, influence, dfbetas, vif, goodness_of_fit, drop1, update, simulate),
+            *(contrast, table),
             *(compare, pickling, parallel_test, hazard_ratios, random_effects, qic, correlation),
         )
     },

@@ -46,7 +46,8 @@ def rowless_members(m, new):
     yield lambda m: m.hypothesis(f"{slope} = 0").frame
     yield lambda m: m.estimate(f"exp({slope})")
     yield lambda m: m.drop1("wald").frame
-    for kind in (1, 2, 3):
+    yield lambda m: m.contrast("x", values=[0, 1], at=new.filter(["g", "year"]).iloc[0].to_dict())
+    for kind in (1, 2, 3, "variables"):
         yield lambda m, kind=kind: gk.anova(m, type=kind, test="wald").frame
     for kind in ("link", "response"):
         for interval in (None, "confidence", "prediction"):

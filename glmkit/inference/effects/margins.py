@@ -241,7 +241,7 @@ class _Table:
             )
         names = [*self._over, *self.at, name] + [self._quantity] * (self._quantities is not None)
         levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
-        index = _in_order(levels, names) if len(names) > 1 else levels[0].rename(name)
+        index = index_in_order(levels, names)
         return wald_table(values, errors, index, self._level, df)
 
     @np.errstate(all="ignore")
@@ -257,7 +257,9 @@ class _Table:
         return errors
 
 
-def _in_order(levels: list[pd.Index[Any]], names: list[str]) -> pd.MultiIndex:
+def index_in_order(levels: list[pd.Index[Any]], names: list[str]) -> pd.Index[Any]:
     """With levels in order of appearance, so that `loc` and `unstack` keep the table's order."""
+    if len(levels) == 1:
+        return levels[0].rename(names[0])
     codes, uniques = zip(*(level.factorize() for level in levels), strict=True)
     return pd.MultiIndex(uniques, codes, names=names)

@@ -95,14 +95,16 @@ def listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
 
 
-def settings_in(variables: Mapping[str, Variable], at: Any) -> dict[str, list[Any]]:
-    """The values that an argument `at` gives each column."""
+def settings_in(
+    variables: Mapping[str, Variable], at: Any, argument: str = "at"
+) -> dict[str, list[Any]]:
+    """The values that an argument gives each column."""
     if at is not None and not isinstance(at, Mapping):
-        raise GlmkitError("at must map columns to values, as in at={'age': [30, 60]}.")
+        raise GlmkitError(f"{argument} must map columns to values, as in {{'age': [30, 60]}}.")
     given = {look_up(variables, name).name: listed(values) for name, values in (at or {}).items()}
     for name, values in given.items():
         if not values or any(np.ndim(value) for value in values):
-            raise GlmkitError(f"at needs a value, or a list of values, for {name}.")
+            raise GlmkitError(f"{argument} needs a value, or a list of values, for {name}.")
     return given
 
 
