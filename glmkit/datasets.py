@@ -122,6 +122,11 @@ _DATASETS = {
         "Split-plot trial of oats: varieties (V) on the plots of blocks (B), nitrogen (N) within",
         "Y ~ N * V + (1 | B / V)",
         "gaussian",
+        {
+            "B": _nominal("I", "II", "III", "IV", "V", "VI"),
+            "V": _nominal("Golden.rain", "Marvellous", "Victory"),
+            "N": _nominal("0.0cwt", "0.2cwt", "0.4cwt", "0.6cwt"),
+        },
     ),
     "ohio": _Dataset(
         "Children's wheeze at four ages; correlated within id", "resp ~ age + smoke", "binomial"
