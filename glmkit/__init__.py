@@ -16,6 +16,7 @@ from glmkit.families.beta import beta
 from glmkit.families.beta_binomial import beta_binomial
 from glmkit.families.binomial import binomial, quasibinomial
 from glmkit.families.continuation_ratio import continuation_ratio
+from glmkit.families.cox import cox
 from glmkit.families.cumulative import cumulative
 from glmkit.families.free_dispersion import gaussian
 from glmkit.families.logits import adjacent_category, multinomial
@@ -37,6 +38,7 @@ from glmkit.objectives.correlation import ar1, exchangeable, independent, unstru
 from glmkit.person_time import split_time
 from glmkit.pooling import pool
 from glmkit.report.tests import table
+from glmkit.result.curves import SurvivalCurves, survival_curves
 from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
 from glmkit.variances.survey import survey
@@ -50,6 +52,7 @@ __all__ = [
     "GlmkitError",
     "GlmkitWarning",
     "LimitError",
+    "SurvivalCurves",
     "adjacent_category",
     "anova",
     "ar1",
@@ -58,6 +61,7 @@ __all__ = [
     "binomial",
     "compare",
     "continuation_ratio",
+    "cox",
     "cumulative",
     "datasets",
     "exchangeable",
@@ -82,6 +86,7 @@ __all__ = [
     "restore",
     "split_time",
     "survey",
+    "survival_curves",
     "table",
     "truncated",
     "tweedie",

@@ -128,6 +128,12 @@ _DATASETS = {
             "N": _nominal("0.0cwt", "0.2cwt", "0.4cwt", "0.6cwt"),
         },
     ),
+    "mgus2": _Dataset(
+        "Months to malignancy and to death in patients with monoclonal gammopathy",
+        "Surv(futime, death) ~ age + sex + hgb",
+        "cox",
+        {"sex": _nominal("F", "M")},
+    ),
     "ohio": _Dataset(
         "Children's wheeze at four ages; correlated within id", "resp ~ age + smoke", "binomial"
     ),

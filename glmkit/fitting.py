@@ -253,6 +253,7 @@ def fit(
         groups=correlation.groups if correlation else None,
         categorical_response=bool(family.categories),
         force_intercept=bool(family.ordered),
+        baseline=bool(family.partial),
     )
     if not spec.response.name:
         raise FormulaError(f"The formula has no response. Write it as 'y {spec.formula.strip()}'.")

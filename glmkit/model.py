@@ -60,6 +60,10 @@ class Variance:
                 f"sets aside. {remedy}."
             )
 
+    def of_totals(self, model: Model, by_row: Floats) -> Floats:
+        """The covariance of the weighted totals of some rows × columns whose means are zero."""
+        raise GlmkitError(f"This is not available with the {self.description}.")
+
     def of(self, model: Model) -> Variance:
         """The same kind of variance, for another model of the same rows."""
         return model.variance

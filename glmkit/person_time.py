@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError, LimitError
+from glmkit.formula import Survival
 from glmkit.formula.events import status_events
 from glmkit.frames import Factor, Frame, Logical, read_frame
 from glmkit.frames.levels import has_long, levels_present
@@ -19,13 +20,17 @@ from glmkit.frames.tables import from_mapping, index_keys
 
 #: The most rows that a split may give.
 MAX_ROWS = 200_000_000
+_ROUNDING = 1.5e-8
 _ADDED = ("start", "stop", "exposure", "interval")
 
 
-def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
+def split_time(
+    data: Any, time: str, status: str, cuts: Any, start: str | None = None
+) -> pd.DataFrame:
     """One row for each period (start, stop] in which a subject is at risk.
 
-    `cuts` are the times between periods. The result is a pandas frame with the data's columns,
+    `cuts` are the times between periods, and `start` names the times of entry, if they are not 0.
+    The result is a pandas frame with the data's columns,
     `time` being the period's end and `status` true, or 1, only in the period of an event. It adds
     `start`, `stop`, `exposure` and `interval`, a category such as `(0, 90]`. A row with a missing
     time or status stays as one row with those four missing.
@@ -40,19 +45,23 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     if not read_frame(data).in_memory:
         raise DataError("split_time needs the rows in memory. Call .compute() on the data first.")
     edges, source = _edges(cuts), Frame.of(data)
-    if taken := [name for name in _ADDED if name in source and name != time]:
+    if taken := [name for name in _ADDED if name in source and name not in (time, start)]:
         raise DataError(f"split_time adds a column {taken[0]!r}, and the data have one. Rename it.")
     times, events = _follow_up(source, time, status)
-    known = ~np.isnan(times + events)
-    counts = np.where(known, edges.searchsorted(times), 1)
+    entries = np.zeros(len(times)) if start is None else _entries(source, start, time)
+    known = ~np.isnan(entries + times + events)
+    # A time that misses a cut only by rounding leaves no sliver beside it.
+    firsts = np.where(known, edges.searchsorted(entries * (1 + _ROUNDING), "right") - 1, 0)
+    counts = np.where(known, edges.searchsorted(times * (1 - _ROUNDING)) - firsts, 1).clip(1)
     if counts.sum() > MAX_ROWS:
         raise LimitError(
             f"These cuts give {counts.sum():,} rows, and the limit is {MAX_ROWS:,}. Use fewer."
         )
     rows = np.arange(len(counts)).repeat(counts)
-    period = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-    start = np.where(known[rows], edges[period], np.nan)
-    stop = np.where(known[rows], np.minimum(edges[period + 1], times[rows]), np.nan)
+    piece = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    period, is_last = firsts[rows] + piece, piece == counts[rows] - 1
+    begin = np.where(known[rows], np.where(piece, edges[period], entries[rows]), np.nan)
+    stop = np.where(known[rows], np.where(is_last, times[rows], edges[period + 1]), np.nan)
 
     frame = _as_pandas(data).take(rows).reset_index(drop=True)
     # As labels or as 1/2, the status would not count the events in a Poisson model.
@@ -61,14 +70,16 @@ def split_time(data: Any, time: str, status: str, cuts: Any) -> pd.DataFrame:
     elif (frame[status] == 2).any():
         frame[status] -= 1
     # Before its last period a subject is censored.
-    if (early := (events[rows] == 1) & (period < counts[rows] - 1)).any():
+    if (early := (events[rows] == 1) & ~is_last).any():
         event = frame[status].iloc[early.argmax()]
         frame.loc[early, status] = False if isinstance(event, bool | np.bool_) else 0
     labels = [f"({low:.15g}, {high:.15g}]" for low, high in pairwise(edges[:-1])]
     names = pd.Index([*labels, f"({edges[-2]:.15g}, inf)"])
     interval = pd.Categorical.from_codes(np.where(known[rows], period, -1), names, ordered=True)
     frame[time] = np.where(known[rows], stop, times[rows])
-    return frame.assign(start=start, stop=stop, exposure=stop - start, interval=interval)
+    if start is not None:
+        frame[start] = np.where(known[rows], begin, entries[rows])
+    return frame.assign(start=begin, stop=stop, exposure=stop - begin, interval=interval)
 
 
 def _as_pandas(data: Any) -> pd.DataFrame:
@@ -97,6 +108,14 @@ def _edges(cuts: Any) -> Floats:
     if not (values >= 0).all():
         raise GlmkitError(f"cuts must be times of zero or more, such as [30, 90], not {cuts!r}.")
     return np.unique(np.concatenate([[0.0, np.inf], values]))
+
+
+def _entries(data: Frame, start: str, time: str) -> Floats:
+    entries, times = data.column(start), data.column(time)
+    if not isinstance(entries, np.ndarray) or not isinstance(times, np.ndarray):
+        raise DataError(f"{start} must be numbers: the time at which each row's follow-up begins.")
+    Survival(times, times, np.nan_to_num(entries, nan=0.0)).require_valid(f"({start}, {time}]")
+    return entries
 
 
 def _follow_up(data: Frame, time: str, status: str) -> tuple[Floats, Floats]:

@@ -18,6 +18,7 @@ from glmkit.frames import Blocks
 from glmkit.model import Model
 from glmkit.objectives.absorbed import AbsorbedFactors
 from glmkit.objectives.base import Objective, Options
+from glmkit.objectives.cox.objective import PartialLikelihood
 from glmkit.objectives.gee import EstimatingEquations
 from glmkit.objectives.matched import MatchedSets
 from glmkit.objectives.mixed.linear import LinearMixed
@@ -33,6 +34,7 @@ from glmkit.variances.survey import Sample
 OBJECTIVES: list[type[Objective]] = [
     AbsorbedFactors,
     MatchedSets,
+    PartialLikelihood,
     EstimatingEquations,
     RandomEffects,
     LinearMixed,
@@ -62,6 +64,7 @@ def estimate(
     like: Encoder | None = None,
 ) -> Model:
     """Choose the objective, prepare the design, add any penalty, solve, and find the variance."""
+    family = family.for_response(spec.response)
     kind = _chosen(spec, family, options)
     if spec.has_smooths:
         options = _with_smooths(kind, options)
@@ -127,5 +130,5 @@ def _require_firth(family: Family) -> None:
         raise GlmkitError(
             f"method='firth' is not available for {family!r}. It serves binomial models with a "
             "logit, probit, cloglog, loglog or cauchit link, Poisson models with a log link, and "
-            "multinomial models."
+            "multinomial and Cox models."
         )

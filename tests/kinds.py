@@ -12,6 +12,8 @@ from glmkit.families import FAMILIES
 
 DATA = ordinary_data(rows=160).assign(
     id=np.arange(160) // 8,
+    half=np.arange(160) % 2,
+    entry=lambda d: d.amount * d.low / 8,
     twice=lambda d: 2 * d.x,
     steady=lambda d: 3 + d.event,
     never_in_c=lambda d: d.event * (d.g != "c"),
@@ -28,7 +30,7 @@ def anovas(*tests):
     return {f"anova {kind} {test}" for kind in (1, 2, 3) for test in tests}
 
 
-RARE = {"random_effects", "hazard_ratios", "qic", "correlation", "parallel_test"}
+RARE = {"random_effects", "hazard_ratios", "qic", "correlation", "parallel_test", "ph_test"}
 CONTINUOUS = RARE
 COUNTS = RARE | anovas("f")
 BINARY = COUNTS | {"predict prediction"}
@@ -40,7 +42,18 @@ NO_TERMS = {"margins", "means", "vif", "contrast", "table"}
 RESAMPLING = {"bootstrap case", "bootstrap parametric"}
 DEPENDENT = RESAMPLING | {"simulate", "influence", "dfbetas", "goodness_of_fit"}
 GROUPED = {"influence", "dfbetas", "goodness_of_fit"}
+UNOBSERVABLE = {"simulate", "bootstrap parametric"}
+COX = (BINARY - {"hazard_ratios", "ph_test"}) | {
+    "simulate",
+    "bootstrap parametric",
+    "goodness_of_fit",
+    "margins",
+    "means",
+    "residuals response",
+    "residuals working",
+}
 REFUSED_BY_FAMILY = {
+    "cox": COX,
     **dict.fromkeys(["gaussian", "gamma", "inverse_gaussian"], CONTINUOUS),
     **dict.fromkeys(["poisson", "negative_binomial", "lognormal", "loglogistic"], COUNTS),
     **dict.fromkeys(["exponential", "weibull"], COUNTS - {"hazard_ratios"}),
@@ -137,6 +150,14 @@ KINDS = {
     "pooled": Kind(
         pooled, CONTINUOUS | DEPENDENT - {"goodness_of_fit"} | WALD_ONLY | RESIDUALS | {"vif"}
     ),
+    "cox strata": kind("Surv(entry, amount, event) ~ x + g + strata(half)", "cox", COX),
+    "cox firth": kind("Surv(amount, never_in_c) ~ x + g", "cox", COX, method="firth"),
+    "cox separated": kind("Surv(amount, never_in_c) ~ x + g", "cox", COX | {"vif"}, "separated"),
+    "late entry": kind("Surv(entry, amount, event) ~ x + g", "lognormal", COUNTS | UNOBSERVABLE),
+    "interval": kind(
+        'Surv(entry, amount, type = "interval2") ~ x + g', "lognormal", COUNTS | UNOBSERVABLE
+    ),
+    "tobit": kind('Surv(pmax(amount, 4), amount > 4, type = "left") ~ x + g', "gaussian", COUNTS),
     "159 thresholds": kind("amount ~ x + g", "cumulative", NOMINAL),
 }
 

@@ -28,6 +28,7 @@ ROWS = {
     "insurance": 64,
     "menarche": 25,
     "oats": 72,
+    "mgus2": 1384,
     "ohio": 2148,
     "pneumo": 8,
     "quine": 146,

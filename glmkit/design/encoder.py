@@ -45,8 +45,9 @@ class Encoder:
 
     def predictors(self, rows: ModelFrame, room: Floats | None = None) -> Block:
         """A block with no response."""
-        offset, factors = rows.offset, rows.groups if self.spec.absorbed else {}
-        groups = [Indexed(factors[name].codes, factors[name].count) for name in self.spec.absorbed]
+        names = ["strata"] if self.spec.has_baseline and self.spec.strata else self.spec.absorbed
+        offset, factors = rows.offset, rows.groups if names else {}
+        groups = [Indexed(factors[name].codes, factors[name].count) for name in names]
         block = Block(
             self.design.storage.build(self.spec.encode(rows), rows.nrows, room),
             rows.nrows,

@@ -46,7 +46,7 @@ class Block(NamedTuple):
     origin: Any = None
     #: How many of its partition's rows come before the block. `take` does not keep it.
     first: int = 0
-    #: The absorbed factors, the one with most levels first.
+    #: The absorbed factors, the one with most levels first, or the strata of a baseline hazard.
     groups: Sequence[Indexed] = ()
     #: Where each row is among those fitted, if its objective keeps values by row.
     positions: Ints | None = None

@@ -75,7 +75,9 @@ def prepare(
     if sampled and ranges.constant.any():
         # The rows sampled missed the rare values of a column, which are what set its scale.
         ranges = frames.reduce(partial(_ranges, spec, 1), Ranges.merge)
-    design = given or first_design(terms, ranges, rows, absorbing=bool(spec.absorbed))
+    design = given or first_design(
+        terms, ranges, rows, absorbing=bool(spec.absorbed or spec.has_baseline)
+    )
     encoder = Encoder(spec, family, design)
     blocks = frames.split(encoder.blocks)
     sample = sampled.split(encoder.blocks) if sampled else None

@@ -8,6 +8,7 @@ from glmkit.families.beta import beta
 from glmkit.families.beta_binomial import beta_binomial
 from glmkit.families.binomial import binomial, quasibinomial
 from glmkit.families.continuation_ratio import continuation_ratio
+from glmkit.families.cox import cox
 from glmkit.families.cumulative import cumulative
 from glmkit.families.free_dispersion import gaussian
 from glmkit.families.logits import adjacent_category, multinomial
@@ -50,6 +51,7 @@ FAMILIES: dict[str, Callable[..., Family]] = {
             weibull,
             lognormal,
             loglogistic,
+            cox,
         ]
     )
 }
@@ -65,8 +67,8 @@ _ADVICE = {
         "zip zinb zeroinfl": "Use gk.zero_inflated('poisson'), or 'negative_binomial' in it.",
         "betareg beta_family": "Use 'beta'.",
         "negbin glm.nb": "Use 'negative_binomial'.",
-        "cox coxph": "There is no Cox model. For hazard ratios, use 'weibull' and hazard_ratios(), "
-        "or a Poisson model of the rows from gk.split_time().",
+        "coxph": "Use 'cox'.",
+        "tobit": "Use 'gaussian', with Surv(y, y > 0, type = 'left') as the response.",
     }.items()
     for name in names.split()
 }

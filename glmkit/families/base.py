@@ -13,7 +13,15 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
-from glmkit.families.protocols import Binary, Categories, Censored, Latent, Moments, Ordered
+from glmkit.families.protocols import (
+    Binary,
+    Categories,
+    Censored,
+    Latent,
+    Moments,
+    Ordered,
+    Partial,
+)
 from glmkit.families.slots import (
     SHARED,
     Constraint,
@@ -26,7 +34,7 @@ from glmkit.families.slots import (
 from glmkit.formula import ResponseInfo
 
 #: The types of prediction that are made at some points, and what a table calls one of those.
-POINTS = {"quantile": "probability", "survival": "time", "probability": "count"}
+POINTS = {"quantile": "probability", "survival": "time", "rmst": "time", "probability": "count"}
 
 
 class Start(NamedTuple):
@@ -136,6 +144,13 @@ class Family(ABC):
     default_information: ClassVar[str] = "expected"
     #: The first is the one that plots draw.
     prediction_types: ClassVar[tuple[str, ...]] = ("response", "link")
+    residual_types: ClassVar[tuple[str, ...]] = (
+        "deviance",
+        "pearson",
+        "response",
+        "working",
+        "quantile",
+    )
 
     moments = _optional(Moments)
     binary = _optional(Binary)
@@ -143,6 +158,7 @@ class Family(ABC):
     ordered = _optional(Ordered)
     latent = _optional(Latent)
     censored = _optional(Censored)
+    partial = _optional(Partial)
 
     #: What `learn` found out about the response.
     response: ResponseInfo | None = None
@@ -234,6 +250,10 @@ class Family(ABC):
         return 0 if same else None
 
     # The response.
+
+    def for_response(self, response: ResponseInfo) -> Family:
+        """The family that goes by this one's name for such a response."""
+        return self
 
     @abstractmethod
     def learn(self, response: ResponseInfo, level_totals: Callable[[], Floats]) -> Self:

@@ -13,7 +13,7 @@ import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, warn
-from glmkit.families.base import Description, Form
+from glmkit.families.base import Description, Family, Form
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import IDENTITY, LOG, PowerLink, mean_link
 from glmkit.families.slots import (
@@ -26,6 +26,8 @@ from glmkit.families.slots import (
     times,
     weighted,
 )
+from glmkit.families.survival import Tobit
+from glmkit.formula import ResponseInfo
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,6 +124,9 @@ class Gaussian(PowerVariance):
     mean_range = (-np.inf, np.inf)
     #: The log-likelihood keeps its y², so that it is a sum of squares.
     linear_in_response = False
+
+    def for_response(self, response: ResponseInfo) -> Family:
+        return Tobit() if response.kind == "survival" and self.link == IDENTITY else self
 
     def check(self, y: Floats) -> None:
         return

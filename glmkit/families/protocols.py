@@ -5,11 +5,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError
 from glmkit.families.links import DistributionLink, Link
 from glmkit.families.slots import Outcome, Predictors
 
@@ -83,13 +84,51 @@ class Latent(ABC):
         """The scale of the latent variable, for each row or for them all."""
 
 
+class FollowUp(NamedTuple):
+    """The bounds of each event's time, on a scale that keeps their order, and any entry times."""
+
+    lower: Floats
+    upper: Floats
+    start: Floats | None
+
+
+class Partial:
+    """Fitted by a partial likelihood, which leaves a baseline hazard unspecified."""
+
+    ties: str
+
+
+def require_points(kind: str, at: Any) -> Floats:
+    """The times or probabilities of a type of prediction."""
+    if at is None and kind != "quantile":
+        raise GlmkitError(f"For type={kind!r}, give the times, as at=[...].")
+    try:
+        points = np.asarray(0.5 if at is None else at, float).ravel()
+    except (TypeError, ValueError):
+        raise GlmkitError(f"The times or probabilities must be numbers, not {at!r}.") from None
+    if kind == "quantile" and not (len(points) and ((points > 0) & (points < 1)).all()):
+        raise GlmkitError("A quantile takes probabilities between 0 and 1.")
+    if not len(points) or not (points >= 0).all() or (kind == "rmst" and np.isinf(points).any()):
+        raise GlmkitError(
+            f"type={kind!r} needs {'finite ' * (kind == 'rmst')}times of zero or more."
+        )
+    return points
+
+
 class Censored(ABC):
-    """Times to an event, some of which are known only to be longer."""
+    """Times to an event, some of which are known only to lie in a range."""
+
+    #: Whether a larger predictor means a longer time.
+    prolongs: ClassVar[bool] = True
+
+    @abstractmethod
+    def follow_up(self, y: Floats) -> FollowUp:
+        """What a coded response says of the times."""
 
     @property
     @abstractmethod
     def proportional_hazards(self) -> bool:
-        """Whether exp(−slope / scale) is a hazard ratio."""
+        """Whether exp(−slope / scale) is a hazard ratio, or exp(slope) if none `prolongs`."""
 
     @abstractmethod
     def as_observed(

@@ -47,6 +47,7 @@ def build_model(
     groups: Mapping[str, str] | None = None,
     categorical_response: bool = False,
     force_intercept: bool = False,
+    baseline: bool = False,
 ) -> tuple[Spec, Blocks[ModelFrame]]:
     """Learn a design from all blocks of the data, and find the rows to use.
 
@@ -54,7 +55,7 @@ def build_model(
     one-sided formula of each further linear predictor, and whether that has an intercept.
     `groups` names further expressions that group the rows.
     `categorical_response` makes a factor of a numeric or logical response. `force_intercept`
-    overrides a `- 1`.
+    overrides a `- 1`. A `baseline` in each stratum takes the place of the intercept.
     """
     columns, keys = data.peek(lambda frame: (frame.names, frame.keys))
     # The index and the frequencies describe the rows and are no variables, so `.` leaves them out.
@@ -111,7 +112,7 @@ def build_model(
         for key, kind in kinds.items()
         if key[0] == "predictor"
     }
-    conditioned = bool(parsed.absorbed or parsed.strata)
+    conditioned = bool(parsed.absorbed or parsed.strata or baseline)
     has_intercept = (parsed.intercept or force_intercept) and not conditioned
     terms: tuple[Term, ...] = (INTERCEPT,) if has_intercept else ()
     terms += code_terms(parsed, shapes, used, intercept=has_intercept or conditioned)
@@ -128,10 +129,11 @@ def build_model(
         own = (INTERCEPT, *own) if effects.intercept else own
         random.append(RandomTerm(tuple(bar.grouping), own, bar.correlated))
     grouping = [("group", label) for term in random for label in term.grouping]
+    own_effects = (*parsed.absorbed, *["strata"] * baseline)
     predicting = {
         key: step
         for key, step in steps.items()
-        if key[0] in ("predictor", "offset") or (key[0] == "group" and key[1] in parsed.absorbed)
+        if key[0] in ("predictor", "offset") or (key[0] == "group" and key[1] in own_effects)
     }
     read = {name for key in predicting for name in names_in(expressions[key])}
     spec = Spec(
@@ -146,6 +148,7 @@ def build_model(
         dropped=tally.dropped,
         absorbed=parsed.absorbed,
         strata=parsed.strata,
+        has_baseline=baseline,
         steps=predicting,
         random=tuple(random),
         grouping_steps={key: steps[key] for key in grouping},
@@ -354,6 +357,6 @@ def _describe(name: str, kind: Value | None, node: Node | None) -> ResponseInfo:
         return ResponseInfo(name, "factor", kind.levels, *traits)
     if isinstance(kind, Matrix):
         if is_call(node, "Surv"):
-            return ResponseInfo(name, "survival")
+            return ResponseInfo(name, "survival", kind.names)
         return ResponseInfo(name, "counts", kind.names, declared=True)
     return ResponseInfo(name, "logical" if isinstance(kind, Logical) else "numeric")

@@ -20,6 +20,7 @@ from glmkit.formula import (
     factors,
     restricted_splines,
     statistics,
+    surv,
     vectors,
 )
 from glmkit.formula.advice import unknown_function
@@ -58,7 +59,7 @@ from glmkit.frames.text import (
 
 _LEARNERS = {
     name: function
-    for module in (statistics, bases, restricted_splines, factors, crossing, vectors)
+    for module in (statistics, bases, restricted_splines, factors, crossing, vectors, surv)
     for name, function in module.FUNCTIONS.items()
 }
 #: Functions whose text argument is taken as it is, because the call says what is meant.

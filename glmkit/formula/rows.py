@@ -13,6 +13,7 @@ import pandas as pd
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import DataError
 from glmkit.formula.steps import Apply, Step, undefined_rows
+from glmkit.formula.surv import Survival
 from glmkit.formula.syntax import shorten
 from glmkit.formula.values import Matrix, Value, categories, missing_rows, numbers
 from glmkit.frames import Column, Factor, Frame
@@ -30,14 +31,6 @@ class Counts:
     """A `cbind()` response, with shape (categories, rows)."""
 
     columns: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Survival:
-    """A `Surv()` response. The status is 1 for an event and 0 for a censored time."""
-
-    time: Floats
-    status: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +77,8 @@ class ModelFrame:
         """The response. New data have none."""
         value = self.value(self.parts["response"][0])
         if isinstance(value, Matrix):
-            return Survival(*value.columns) if self.survival else Counts(value.columns)
+            named = dict(zip(value.names, value.columns, strict=True))
+            return Survival(**named) if self.survival else Counts(value.columns)
         return widen(value)
 
     @property

@@ -32,7 +32,7 @@ class ResponseInfo:
 
     name: str
     kind: Literal["numeric", "logical", "factor", "counts", "survival"]
-    #: A factor's levels, with any that were declared but have no rows, or the columns of cbind().
+    #: A factor's levels, even any with no rows, or the columns of cbind() or Surv().
     levels: tuple[str, ...] = ()
     ordered: bool = False
     declared: bool = False
@@ -62,6 +62,8 @@ class Spec:
     steps: Mapping[Key, Step]
     #: The levels in use of each factor and group.
     factors: Mapping[Key, Factor]
+    #: Whether each stratum has a baseline hazard, so that prediction needs the strata.
+    has_baseline: bool = False
     random: tuple[RandomTerm, ...] = ()
     #: How to compute the variables that group the random terms. New rows may have new levels.
     grouping_steps: Mapping[Key, Step] = field(default_factory=dict)
@@ -71,7 +73,7 @@ class Spec:
     @property
     def conditioned(self) -> bool:
         """Whether groups have intercepts of their own, which take the place of the model's."""
-        return bool(self.absorbed or self.strata)
+        return bool(self.absorbed or self.strata or self.has_baseline)
 
     @property
     def has_smooths(self) -> bool:

@@ -1,4 +1,4 @@
-"""R's functions that put values together: `c`, `seq`, `cbind` and `Surv`."""
+"""R's functions that put values together: `c`, `seq` and `cbind`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.errors import DataError, FormulaError, LimitError
-from glmkit.formula.events import status_events
-from glmkit.formula.factors import levels_of, used_levels
+from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.limits import MAX_SEQUENCE
-from glmkit.formula.statistics import extremes
 from glmkit.formula.steps import Constant, Vector, combine, operation
 from glmkit.formula.syntax import COLUMN_OF
 from glmkit.formula.values import Matrix, Value, numbers
@@ -89,40 +86,10 @@ def bind_columns(parts: list[Vector], names: tuple[str, ...], label: str) -> Vec
     return combine("bind_columns", parts, label, names=names)
 
 
-@operation("event_status")
-def _status(event: Value, censored: float, low: float, high: float) -> Floats:
-    status = numbers(event) - censored
-    other = (status != 0) & (status != 1) & ~np.isnan(status)
-    if other.any():
-        raise DataError(
-            "The status must be 0/1, 1/2 or logical, with the second value for an event, but has "
-            f"other values, and runs from {low:g} to {high:g}. "
-            "The order is Surv(time, status). Say which is the event, as in "
-            "Surv(time, status == 2)."
-        )
-    return status
-
-
-def _surv(time: Vector, event: Vector | None = None) -> Vector:
-    if event is None:
-        status = Vector.of(np.ones(1))
-    elif isinstance(event.kind, Factor):
-        labels = status_events(event.label, levels_of(used_levels(event)).levels) or [""]
-        named = Vector.of(text_factor(np.zeros(1, np.int8), labels))
-        status = combine("operators", [event, named], event.label, operators=("==",))
-    else:
-        low, high = extremes(event)
-        status = event.then(
-            "event_status", censored=float(low >= 1 and high == 2), low=low, high=high
-        )
-    return bind_columns([time, status], ("time", "status"), time.label)
-
-
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "c": _concatenate,
     "seq": sequence,
     "unique": _unique,
     "rev": _reverse,
     COLUMN_OF: _matrix_column,
-    "Surv": _surv,
 }

@@ -80,8 +80,12 @@ class LocalBlocks(Blocks[Item]):
     def threaded(self) -> Blocks[Item]:
         return LocalBlocks(self.items, threads=True)
 
+    def holding(self, items: Sequence[Result]) -> LocalBlocks[Result]:
+        """Other blocks, whose passes are threaded if these are."""
+        return LocalBlocks(items, self._threads)
+
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
-        return LocalBlocks(self.sum(lambda block: list(function(block))), self._threads)
+        return self.holding(self.sum(lambda block: list(function(block))))
 
     @np.errstate(all="ignore")
     def reduce(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.design.coefficients import term_label
-from glmkit.inference.testing.restricted import wald_test, with_p_value
+from glmkit.inference.testing.restricted import uses_f, wald_test, with_p_value
 from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction
 
@@ -124,3 +124,18 @@ def _separation_note(model: Estimates, name_rows: bool) -> str:
         "other results are those of the limiting model. Use confint() for one-sided limits, and "
         f"likelihood-ratio tests{remedy}."
     )
+
+
+def overall_test(model: Estimates) -> tuple[str, float, float, float] | None:
+    """That every coefficient is zero: by the likelihood ratio, if that holds for the model."""
+    stats, df = model.stats, model.stats.rank
+    if model.variance.model_based and model.method == "ml":
+        name, test = (
+            "Likelihood-ratio",
+            with_p_value(model, "lrt", stats.null_deviance - stats.deviance, df),
+        )
+    else:
+        name, test = "Wald", wald_test(model, Restriction.of(np.eye(df)))
+        name = "Wald F" if uses_f(model, "wald") else name
+    known = df <= model.variance.largest_test and not math.isnan(test.p_value)
+    return (name, test.statistic, df, test.p_value) if known else None

@@ -18,6 +18,7 @@ from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.base import Family, Start
 from glmkit.families.slots import CATEGORY, SHARED, Predictors
 from glmkit.formula import Spec
+from glmkit.frames import Blocks
 from glmkit.objectives.correlation import Correlation
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.maximise import Restriction, Solution, maximise
@@ -61,6 +62,8 @@ class Units(NamedTuple):
     scores: Floats
     #: Yields some units, and for each a matrix R whose R′R is its information, if that is known.
     roots: Callable[[], Iterator[tuple[Ints, Floats]]] | None = None
+    #: If the units are single rows, how many independent copies each one's score is the sum of.
+    copies: Floats | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,12 +135,16 @@ class Objective(Problem):
     def whole_design(cls, prepared: Prepared, rows: int) -> Floats:
         """The shared working columns × rows, for an objective that will hold this many rows."""
         shared = prepared.encoder.design.arrange(prepared.encoder.family).layout.shared
+        return cls.columns_of(prepared.blocks, shared, rows)
+
+    @classmethod
+    def columns_of(cls, blocks: Blocks[Block], shared: PartLayout, rows: int) -> Floats:
         if rows * shared.size > MAX_DESIGN:
             raise LimitError(
                 f"With {cls.name}, rows times coefficients may be up to {MAX_DESIGN:,}, and this "
                 f"model has {rows:,} by {shared.size:,}. Merge levels, or use fewer terms."
             )
-        x: Floats = stacked(prepared.blocks, lambda block: shared.columns(block.pieces, block.rows))
+        x: Floats = stacked(blocks, lambda block: shared.columns(block.pieces, block.rows))
         return x
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -28,7 +28,7 @@ from glmkit.objectives.sets import Sets, batches
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.maximise import Solution
 from glmkit.solve.problem import Point
-from glmkit.solve.separation import Separation, cone_of, furthest, undecided
+from glmkit.solve.separation import Separation, cone_of_pairs
 
 #: A column is aliased if earlier ones leave less than this share of its variation within sets.
 _ALIASED = 1e-11
@@ -36,7 +36,6 @@ _ALIASED = 1e-11
 _ROUNDING = 1e-13
 #: How many numbers the pairs of cases and controls may add in one round of the search.
 _PAIR_NUMBERS = 10_000_000
-_MAX_ROUNDS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +52,7 @@ class MatchedSets(Objective):
 
     @classmethod
     def is_wanted(cls, spec: Spec, family: Family, options: Options) -> bool:
-        return bool(spec.strata)
+        return bool(spec.strata) and not spec.has_baseline
 
     @classmethod
     def suited(cls, family: Family, options: Options) -> Family:
@@ -110,27 +109,13 @@ class MatchedSets(Objective):
         return Point(params, sums["value"], sums["score"], matrix, information)
 
     def separation(self, held: Floats) -> Separation | None:
-        """A direction separates if it puts no control above a case of the same set.
-
-        That is ordinary separation among the differences of those pairs. If there are too many,
-        constraint generation adds the most violated ones, until none is left.
-        """
+        """A direction separates if it puts no control above a case of the same set."""
         size, sets = len(self.start), self.sets
         depth = max(_PAIR_NUMBERS // (self.rows * size), 1)
         pairs = sets.collect(partial(_differences, np.ones(size), depth))
-        for _ in range(_MAX_ROUNDS):
-            if (found := cone_of(pairs, held)) is None:
-                return None
-            closest = np.hstack(sets.collect(partial(_differences, found.direction, 1)))
-            moving = np.abs(found.flat.T @ closest).max(axis=0) > 100 * STILL
-            violated = [closest[:, moving & (found.direction @ closest <= STILL)]]
-            for corner in _corners(found):
-                closest = np.hstack(sets.collect(partial(_differences, corner, 1)))
-                violated.append(closest[:, corner @ closest < -100 * STILL])
-            if not (added := np.hstack(violated)).size:
-                return found
-            pairs.append(added)
-        raise undecided()
+        return cone_of_pairs(
+            pairs, lambda d: np.hstack(sets.collect(partial(_differences, d, 1))), held
+        )
 
     def by_row(self, values: Callable[[Sets], Floats]) -> Floats:
         # Spare places write to an extra row at the end.
@@ -226,13 +211,6 @@ def _within_sets(
     scale = np.ones(len(strong)) if design.shared else scale[strong]
     design = replace(design, maps=[m / scale for m in design.maps], basis=design.basis / scale)
     return design, sets.map(lambda b: b._replace(x=b.x[strong] / scale[:, None, None])), removed
-
-
-def _corners(cone: Separation) -> Iterator[Floats]:
-    """The directions that leave a coefficient's sign open. Each must suit every pair too."""
-    for row in cone.flat[np.isnan(cone.limits(np.eye(len(cone.flat))))]:
-        for sign in (1, -1):
-            yield cone.flat @ furthest(sign * row, cone.faces, cone.faces[:0])
 
 
 def _differences(direction: Floats, depth: int, sets: Sets) -> Floats:

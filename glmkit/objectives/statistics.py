@@ -20,6 +20,7 @@ from glmkit.solve.separation import separated_rows
 
 if TYPE_CHECKING:
     from glmkit.objectives.base import Objective
+    from glmkit.objectives.cox.baseline import Baseline
     from glmkit.objectives.mixed.posterior import Posterior
 
 _NAMED_ROWS = 8
@@ -28,6 +29,10 @@ _NAMED_ROWS = 8
 class Statistics:
     """Each is worked out when it is first wanted, since many take a pass over the rows. An
     objective that defines some of them differently has a subclass."""
+
+    #: Only a partial likelihood has these.
+    events: int | None = None
+    baseline: Baseline | None = None
 
     def __init__(self, objective: Objective, solution: Solution) -> None:
         self._objective, self._solution = objective, solution
@@ -209,6 +214,11 @@ class Statistics:
         return -2 * self.loglik + penalty * (
             self.edf + self.smoothing_df + self.estimates_dispersion
         )
+
+    @property
+    def bic(self) -> float:
+        """A partial likelihood has a term for each event, and not for each row."""
+        return self.criterion(math.log(self.events or self.nobs))
 
     @cached_property
     def null_deviance(self) -> float:

@@ -32,7 +32,7 @@ def _positions(along: Axis) -> Floats:
     return np.array(along.values if along.continuous else range(len(along.values)), float)
 
 
-def _finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
+def finish(page: Canvas, grid: Grid, quantity: str, *, by_panel: bool) -> Any:
     titles = texts([f"{grid.by.name} = {value}" for value in distinct(grid.by.values)], 32)
     for k, ax in enumerate(page.axes):
         ax.set(xlabel=text(grid.along.name), ylabel=text(quantity, 44, 3))
@@ -77,7 +77,7 @@ def by_group(ax: Any, grid: Grid, values: Floats, quantity: str) -> Any:
     handles = _curves(page.axes[0], grid.along, values, colours(values.shape[1]))
     if grid.by.name:
         page.legend(handles, grid.by.values, grid.by.name)
-    return _finish(page, grid, quantity, by_panel=False)
+    return finish(page, grid, quantity, by_panel=False)
 
 
 def by_category(
@@ -89,7 +89,7 @@ def by_category(
     for k, panel in enumerate(page.axes):
         handles = _curves(panel, grid.along, values[:, k], palette)
     page.legend(handles, categories.values, categories.name)
-    return _finish(page, grid, quantity, by_panel=True)
+    return finish(page, grid, quantity, by_panel=True)
 
 
 def stacked(ax: Any, grid: Grid, chances: Floats, categories: Axis, *, ordered: bool) -> Any:
@@ -106,7 +106,7 @@ def stacked(ax: Any, grid: Grid, chances: Floats, categories: Axis, *, ordered: 
         panel.margins(x=0)
         panel.set_ylim(0, 1)
     _patches(page, palette, categories)
-    return _finish(page, grid, "Probability", by_panel=True)
+    return finish(page, grid, "Probability", by_panel=True)
 
 
 def _patches(page: Canvas, palette: Sequence[Any], categories: Axis) -> None:
@@ -148,7 +148,7 @@ def latent(
         ink = panel.xaxis.label.get_color()
         panel.plot(x, centre, color=ink, marker="o", markersize=4, markevery=list(shown), zorder=3)
     _patches(page, palette, categories)
-    drawn = _finish(page, grid, f"Latent {categories.name}", by_panel=True)
+    drawn = finish(page, grid, f"Latent {categories.name}", by_panel=True)
     if not grid.along.continuous:
         for panel in page.axes:
             panel.set_xlim(-0.2, len(x) - 0.25)

@@ -21,6 +21,9 @@ class FitStatistics:
     """The figures below the coefficients. One that is None is left out, and NaN prints as NA."""
 
     nobs: float | None = None
+    events: float | None = None
+    concordance: float | None = None
+    overall: tuple[str, float, float, float] | None = None  # a test's name, chi-square, df and p
     dispersion: float | None = None
     dispersion_label: str | None = None
     null_deviance: float | None = None
@@ -189,17 +192,30 @@ def _likelihood(fit: FitStatistics) -> Iterator[str]:
         yield f"{name:>8} deviance: {cell:>{max(map(len, cells))}}{_on(df, df_width)}"
     yield from _labelled({"REML criterion": fit.reml}, 5)
     yield from _labelled({"Log-likelihood": fit.loglik, "AIC": fit.aic, "QIC": fit.qic}, 5)
+    yield from _labelled({"Concordance": fit.concordance}, 3)
+    if fit.overall is not None:
+        name, statistic, df, p_value = fit.overall
+        yield (
+            f"{name} test: {numbers.number(statistic, 4)}{_on(df)},  "
+            f"p-value: {numbers.p_values([p_value], 4)[0]}"
+        )
 
 
 def _rows(fit: FitStatistics) -> Iterator[str]:
     if fit.nobs is not None:
         yield f"Number of observations: {numbers.count(fit.nobs)}"
-    for reason, rows in (fit.dropped or {}).items():
+    yield from dropped_rows(fit.dropped or {})
+    if fit.events is not None:
+        yield f"Number of events: {numbers.count(fit.events)}"
+    if fit.iterations is not None:
+        yield f"Number of iterations: {fit.iterations}"
+
+
+def dropped_rows(dropped: Mapping[str, int]) -> Iterator[str]:
+    for reason, rows in dropped.items():
         if rows:
             noun = "observation" if rows == 1 else "observations"
             yield f"  ({rows} {noun} deleted due to {_REASONS.get(reason, reason)})"
-    if fit.iterations is not None:
-        yield f"Number of iterations: {fit.iterations}"
 
 
 def _labelled(values: Mapping[str, float | None], digits: int) -> list[str]:

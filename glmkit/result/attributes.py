@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -90,8 +89,8 @@ class Attributes:
 
     @property
     def bic(self) -> float:
-        """−2 loglik + log(nobs) × parameters. In R: `BIC(m)`."""
-        return self._estimates.stats.criterion(math.log(self.nobs))
+        """−2 loglik + log(nobs) × parameters, or in a Cox model log(events). In R: `BIC(m)`."""
+        return self._estimates.stats.bic
 
     @property
     def deviance(self) -> float:

@@ -21,7 +21,9 @@ class Checks(Attributes):
 
         A quantile residual is Φ⁻¹(u), with u drawn by `seed` between P(Y < y) and P(Y ≤ y), so it
         is standard normal under the model. A categorical response has a Pearson and a response
-        residual for each category. In R: `residuals(m, type)`, `statmod::qresiduals(m)`.
+        residual for each category. A Cox model has `"martingale"` residuals, and `"score"` and
+        `"schoenfeld"` ones for each coefficient.
+        In R: `residuals(m, type)`, `statmod::qresiduals(m)`.
 
         >>> import glmkit as gk
         >>> m = gk.fit("breaks ~ wool + tension", gk.datasets.load("warpbreaks"), "poisson")
@@ -114,7 +116,7 @@ class Checks(Attributes):
     @property
     def plot(self) -> Plots:
         """The plots, as in `m.plot.effect("x")`: `diagnostics`, `influence`, `calibration`,
-        `effect`, `latent`, `survival`, `coef`, `profile`, `parallel` and `random`."""
+        `effect`, `latent`, `survival`, `coef`, `profile`, `parallel`, `ph` and `random`."""
         from glmkit.result.plots import Plots
 
         return Plots(self._model)

@@ -82,6 +82,11 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
         test = _table("The test of parallel slopes", fit.parallel_test)
         slopes = [] if isinstance(test, str) else [_figure("Slopes by cut", plot.parallel)]
         yield Section("Parallel slopes", [test, *slopes])
+    if names and family.partial:
+        test = _table("The test of proportional hazards", fit.ph_test)
+        yield Section(
+            "Proportional hazards", [test, _figure("Log hazard ratios over time", plot.ph)]
+        )
     yield Section("Residuals", [_figure("Diagnostic plots", plot.diagnostics, labels=0)])
 
 

@@ -20,9 +20,11 @@ from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
 from glmkit.inference.effects.variables import in_terms
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
+from glmkit.inference.survival import fitted
+from glmkit.inference.survival.proportional import trends
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
-from glmkit.report import plot_checks, plot_coefficients, plot_effects, plot_random
+from glmkit.report import plot_checks, plot_coefficients, plot_effects, plot_random, plot_survival
 from glmkit.result.summaries import in_basis
 
 Terms = str | Iterable[str] | None
@@ -30,6 +32,11 @@ Settings = Mapping[str, Any] | None
 
 #: Fewer values than this along an axis are filled in, so that a curve is not drawn as its chords.
 _FEWEST_POINTS = 50
+#: What a model of censored times predicts, by the name of its ratios.
+_TIMES: Mapping[str | None, str] = {
+    "Time ratio": "Time to event, exp(xβ)",
+    "Hazard ratio": "Relative hazard",
+}
 _PARTS = {
     "zero": "Probability of the zero part of {}",
     "conditional": "Mean {} outside the zero part",
@@ -70,7 +77,7 @@ class Plots:
         elif family.categories:
             fitted = "Mean category, from 0" if family.ordered else "1 − P(first category)"
         fitted += f", {KINDS['conditional']}" * bool(model.spec.random)
-        has_cases = "independent rows" in model.objective.capabilities
+        has_cases = family.partial or "independent rows" in model.objective.capabilities
         cases = diagnostics.influence_points(model, seed) if has_cases else None
         return plot_checks.diagnostics(ax, (fitted, residual), points, trend, cases, labels)
 
@@ -161,7 +168,7 @@ class Plots:
         if kind in _PARTS:
             return _PARTS[kind].format(self._model.family.response_name)
         if self._model.family.censored:
-            return "Time to event, exp(xβ)"
+            return _TIMES.get(self._model.stats.description.ratio, "Mean before censoring")
         if self._model.stats.description.event:
             return self._of_event("Probability")
         return f"Mean {self._model.family.response_name}"
@@ -211,21 +218,40 @@ class Plots:
         *,
         at: Settings = None,
         until: float | None = None,
+        observed: bool = False,
         level: float = 0.95,
         ax: Any = None,
     ) -> Any:
-        """The fitted P(T > t) with bands, for each value of `by`, over the follow-up or `until`."""
+        """The fitted P(T > t) with bands, for each value of `by`, over the follow-up or `until`.
+
+        `observed` draws the Kaplan–Meier curve of each group's own rows behind it.
+        """
         model = self._model
         if not model.family.censored:
             raise GlmkitError(
                 "Only a model of Surv() times has survival curves. Use plot.effect()."
             )
-        longest = until or model.blocks.reduce(lambda b: b.origin.response.time.max(initial=0), max)
-        times = longest * np.linspace(0, 1, 120) ** 2
         grid = settings.grid(model, self._seen, None, by, at)
-        values = settings.predictions(model, grid, "survival", level, times)[..., 0]
+        times, values = fitted.curves(model, grid, until, level)
+        behind = fitted.observed(model, grid) if observed else []
         grid = replace(grid, along=Axis("Time", times.tolist(), continuous=True))
-        return plot_effects.by_group(ax, grid, values, "Probability of survival")
+        return plot_survival.fitted_curves(
+            ax, grid, values, behind, stepped=bool(model.family.partial)
+        )
+
+    def ph(
+        self, terms: Terms = None, *, transform: str = "km", level: float = 0.95, ax: Any = None
+    ) -> Any:
+        """A Cox model's log hazard ratios over time, against the shared ones.
+
+        Time is on the scale of `ph_test`. In R: `plot(cox.zph(m))`.
+        """
+        model, names = self._model, self._names(terms, MAX_GROUPS)
+        chosen = np.array([model.coefficients.position(name) for name in names])
+        found = trends(model, transform, chosen)
+        return plot_survival.hazard_trends(
+            ax, found, names, model.coef[chosen], critical_value(level)
+        )
 
     def coef(
         self,

@@ -30,7 +30,8 @@ class Predictions(Attributes):
 
         `type` is `"response"` (the mean, or a column for each category) or `"link"`. Categorical
         models add `"cumulative"`, `"class"` and `"mean"`. Survival models add `"quantile"` and
-        `"survival"`, with the probabilities or times as `at`. Count models add `"probability"`,
+        `"survival"`, and a Cox model `"rmst"`, with the probabilities or times as `at`.
+        Count models add `"probability"`,
         with the counts as `at`, and two-part models `"zero"` and `"conditional"`.
         With `interval="confidence"` or `"prediction"` the columns are `estimate`, `std_error`,
         `conf_low` and `conf_high`.
@@ -46,7 +47,9 @@ class Predictions(Attributes):
         """
         from glmkit.inference.effects.prediction import predict
 
-        model = self._model if newdata is None else self._estimates
+        # A robust band needs each row's influence on a baseline hazard.
+        bands = interval and self.family.partial and not self._estimates.variance.model_based
+        model = self._model if newdata is None or bands else self._estimates
         columns = model.spec.predictor_columns
         data = None if newdata is None else read_frame(newdata).with_columns(columns)
         return predict(model, data, type, interval, level, at, random)
@@ -101,7 +104,8 @@ class Predictions(Attributes):
         `"ratio"` compares each with the first, or with every earlier one if `pairwise`: for a
         binary response, risk differences and risk ratios. Ratios and positive means are bounded
         on the log scale, and probabilities on the logit scale. `type="survival"` with `times`
-        gives standardised survival. `over` averages within the subgroups of some columns, and
+        gives standardised survival, and a Cox model has `"rmst"` too.
+        `over` averages within the subgroups of some columns, and
         `weights` for another population. `adjust` is `"holm"`, `"bonferroni"` or `"tukey"`.
         In R: `marginaleffects::avg_predictions(m, variables =)` and `avg_comparisons`.
 

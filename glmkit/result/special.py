@@ -25,7 +25,7 @@ class Special(Attributes):
         return effects_table(self._estimates)
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """exp(−β / scale) for each slope of an exponential or Weibull fit, laid out as in `tidy`.
+        """exp(−β / scale) for an exponential or Weibull fit, or a Cox model's exp(β), as in `tidy`.
 
         `std_error` is that of the log ratio, and allows for the estimated scale. The
         coefficients of splines and polynomials are not ratios, and are left out.
@@ -38,7 +38,7 @@ class Special(Attributes):
         """
         if not (self.family.censored and self.family.censored.proportional_hazards):
             raise GlmkitError(
-                f"hazard_ratios() is for exponential and weibull fits, not {self.family!r}. "
+                f"hazard_ratios() is for cox, exponential and weibull fits, not {self.family!r}. "
                 "tidy(exponentiate=True) gives this model's own ratios."
             )
         return hazard_ratios(self._model, level)

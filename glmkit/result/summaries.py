@@ -16,7 +16,8 @@ from glmkit.design.coefficients import as_names, term_label
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
-from glmkit.inference.overview import least_squares_statistics, status_notes
+from glmkit.inference.checks.concordance import concordance
+from glmkit.inference.overview import least_squares_statistics, overall_test, status_notes
 from glmkit.inference.wald import exponentiated, wald_table
 from glmkit.model import Estimates
 from glmkit.report.compare import ComparedFit, Comparison, comparison
@@ -88,10 +89,16 @@ class Summaries(Intervals):
             description.direction,
             list(_sections(model, self.tidy(), exponentiate)),
             "z" if math.isinf(model.variance.df) else "t",
-            _statistics(model),
+            replace(_statistics(model), **self._discrimination()),
             [*description.notes, *_method_notes(model, exponentiate), *remarks],
             list(random_blocks(model)),
         )
+
+    def _discrimination(self) -> dict[str, Any]:
+        """A Cox model has these in the place of deviances."""
+        if not self.family.partial:
+            return {}
+        return {"concordance": concordance(self._model), "overall": overall_test(self._estimates)}
 
     def _call(self) -> str:
         shown = [_quoted(self.formula), "data", f"family={self.family!r}".replace("'", '"')]
@@ -104,7 +111,10 @@ class Summaries(Intervals):
         model = self._estimates
         statistics = FitStatistics(
             nobs=model.stats.nobs,
-            deviance=model.stats.deviance if model.stats.has_deviance else None,
+            events=model.stats.events,
+            deviance=model.stats.deviance
+            if model.stats.has_deviance and not model.family.partial
+            else None,
             df_residual=model.stats.df_residual,
             aic=self.aic if model.stats.has_likelihood else None,
             dropped=model.spec.dropped,
@@ -175,7 +185,15 @@ def _sections(
             yield section(f"Outcome {outcome}", location & (coefficients.equation == k), ratio)
     else:
         yield section("Coefficients", location, ratio)
-    if exponentiate and family.censored and family.censored.proportional_hazards:
+    if family.partial and not exponentiate:
+        ratios = hazard_ratios(model).assign(statistic=np.nan)
+        yield CoefficientSection("As ratios", ratios, tests=False, ratio="Hazard ratio")
+    elif (
+        exponentiate
+        and family.censored
+        and family.censored.proportional_hazards
+        and not family.partial
+    ):
         yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
     for each in (predictor for predictor in family.predictors if predictor.formula):
         title = f"{each.name.capitalize()} coefficients" + f" ({each.link} scale)" * (not ratio)
@@ -196,6 +214,7 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
     slopes = np.flatnonzero(~model.coefficients.is_intercept & ~in_basis(model))
     scale, gradient = model.ancillary.get("scale", (1.0, np.zeros(1)))
+    scale = -1.0 if model.family.partial else scale
     log_ratios = -model.coef[slopes] / scale
     by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
@@ -221,7 +240,7 @@ def _statistics(model: Estimates) -> FitStatistics:
     if model.stats.has_deviance:
         fields |= {"deviance": model.stats.deviance, "null_deviance": model.stats.null_deviance}
         fields |= {"df_null": model.stats.df_null, "aic": model.stats.criterion(2)}
-        fields |= {"bic": model.stats.criterion(math.log(model.stats.nobs))}
+        fields |= {"bic": model.stats.bic}
         if family.least_squares:
             fields |= least_squares_statistics(model)
         if not family.moments:
@@ -231,6 +250,8 @@ def _statistics(model: Estimates) -> FitStatistics:
     else:
         fields |= {"qic": model.stats.extras["qic"], "dispersion": model.stats.dispersion}
         fields["dispersion_label"] = None
+    if family.partial:
+        fields |= {"deviance": None, "null_deviance": None, "events": model.stats.events}
     iterations = None if family.least_squares else model.stats.iterations
     return FitStatistics(**fields, dropped=model.spec.dropped, iterations=iterations)
 

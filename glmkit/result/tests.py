@@ -80,6 +80,23 @@ class Testing(Attributes):
 
         return TestTable(parallel_test(self._model, method))
 
+    def ph_test(self, transform: str = "km") -> TestTable:
+        """Test that a Cox model's hazard ratios are the same at all times: β(t) = β.
+
+        Each row is a score test of adding x × g(t), for one term or, in `Omnibus`, for them all.
+        g is 1 − the Kaplan–Meier curve, or as `transform` says, `"identity"` or `"log"`. A robust
+        fit uses its sandwich. A second table has the hazard ratios up to the median event time,
+        and after it. In R: `survival::cox.zph(m)`.
+
+        >>> import glmkit as gk
+        >>> m = gk.fit("Surv(time, status) ~ karno + trt", gk.datasets.load("veteran"), "cox")
+        >>> m.ph_test().frame.p_value[["karno", "trt"]].round(3).tolist()
+        [0.001, 0.579]
+        """
+        from glmkit.inference.survival.proportional import ph_test
+
+        return TestTable(ph_test(self._model, transform))
+
 
 def anova(
     *fits: Attributes,

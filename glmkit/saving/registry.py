@@ -17,6 +17,7 @@ from glmkit.families.base import Description
 from glmkit.families.conditional import Conditional
 from glmkit.families.free_dispersion import GammaWithShape, GaussianWithScale
 from glmkit.families.negative_binomial import LogTheta
+from glmkit.families.survival import Tobit
 from glmkit.formula import ResponseInfo, Spec, Term
 from glmkit.formula.splines import Spline
 from glmkit.formula.steps import Apply, Constant, Read
@@ -27,6 +28,7 @@ from glmkit.frames.labels import CrossedLabels, Labels
 from glmkit.frames.levels import NO_CODES
 from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
+from glmkit.objectives.cox.baseline import Baseline
 from glmkit.objectives.curves import FittedCurve
 from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.saving.design import Columns, SavedDesign
@@ -49,6 +51,7 @@ CLASSES: dict[str, type] = {
     **{name: _usual_class(constructor) for name, constructor in FAMILIES.items()},
     "absorbed likelihood": AbsorbedLikelihood,
     "apply": Apply,
+    "baseline": Baseline,
     "cluster labels": RowLabels,
     "columns": Columns,
     "conditional": Conditional,
@@ -87,6 +90,7 @@ CLASSES: dict[str, type] = {
     "spline": Spline,
     "survey": Survey,
     "term": Term,
+    "tobit": Tobit,
     "tridiagonal": Tridiagonal,
     "vanishing": Vanishing,
     "vanishing pairs": _Split,

@@ -6,7 +6,7 @@ model sends to infinity every constraint that some direction can make positive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -252,6 +252,35 @@ def cone_of(constraints: Sequence[Floats], held: Floats) -> Separation | None:
     layout = Layout.of({SHARED.part: PartLayout.of([np.eye(held.shape[1])])})
     blocks = [Block([Dense(c)], len(c.T), None, Outcome(np.ones(len(c.T)))) for c in constraints]
     return find_separation(Likelihood(binomial(), layout), LocalBlocks(blocks), held)
+
+
+def cone_of_pairs(
+    pairs: list[Floats], closest: Callable[[Floats], Floats], held: Floats
+) -> Separation | None:
+    """The cone of too many differences between rows to list, by constraint generation.
+
+    It starts from some `pairs`. `closest` gives those that a direction comes nearest to breaking.
+    """
+    for _ in range(_MAX_ROUNDS):
+        if (found := cone_of(pairs, held)) is None:
+            return None
+        nearest = closest(found.direction)
+        moving = np.abs(found.flat.T @ nearest).max(axis=0) > 100 * STILL
+        violated = [nearest[:, moving & (found.direction @ nearest <= STILL)]]
+        for corner in _corners(found):
+            nearest = closest(corner)
+            violated.append(nearest[:, corner @ nearest < -100 * STILL])
+        if not (added := np.hstack(violated)).size:
+            return found
+        pairs.append(added)
+    raise undecided()
+
+
+def _corners(cone: Separation) -> Iterator[Floats]:
+    """The directions that leave a coefficient's sign open. Each must suit every pair too."""
+    for row in cone.flat[np.isnan(cone.limits(np.eye(len(cone.flat))))]:
+        for sign in (1, -1):
+            yield cone.flat @ furthest(sign * row, cone.faces, cone.faces[:0])
 
 
 def separated_rows(likelihood: Likelihood, block: Block) -> Bools:

@@ -12,7 +12,10 @@ from scipy import linalg
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Covariance
+from glmkit.design.likelihood import stacked
+from glmkit.families.slots import weighted
 from glmkit.model import Model, Variance
+from glmkit.objectives.base import Units
 from glmkit.variances.reduced_bias import Linearisation
 
 #: A contrast has no test if single units determine more than this share of its variance.
@@ -23,6 +26,8 @@ class Method(Protocol):
     """A kind of sandwich, which suits any model of the same rows."""
 
     def apply(self, model: Model) -> Sandwich: ...
+
+    def of_units(self, model: Model, units: Units) -> Floats: ...
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions of the parameters, from the rows."""
@@ -54,6 +59,13 @@ class Sandwich(Variance):
     def of(self, model: Model) -> Variance:
         assert self.estimator is not None
         return self.estimator.apply(model)
+
+    def of_totals(self, model: Model, by_row: Floats) -> Floats:
+        rows, weights = len(by_row), stacked(model.blocks, lambda block: block.all_weights)
+        copies = weighted(stacked(model.blocks, lambda block: block.freq), np.ones(rows))
+        units = Units("", np.arange(rows), by_row * weights[:, None], copies=copies)
+        assert self.estimator
+        return self.estimator.of_units(model, units)
 
     def variances(self, model: Model, gradients: Floats) -> Floats:
         if self.covariance.covers(gradients) or self.estimator is None:

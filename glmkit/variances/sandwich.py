@@ -110,7 +110,8 @@ class Estimator:
     def apply(self, model: Model) -> Sandwich:
         """The sandwich of a model."""
         units, ways = self._units(model), self._ways(model)
-        counts = [way.present for way in ways[:2]] or ([len(units.scores)] if units else [])
+        grouped = [len(units.scores)] if units and units.copies is None else []
+        counts = [way.present for way in ways[:2]] or grouped
         description, fewest = self._describe(model, units, counts), min(counts, default=math.inf)
         if self.kind is None:
             fields = corrected(model, units, ways)
@@ -149,6 +150,10 @@ class Estimator:
         )
         return added(along(model, self._units(model), meats, gradients, power))
 
+    def of_units(self, model: Model, units: Units) -> Floats:
+        """The covariance of the total of their scores."""
+        return added(self._meats(model, self._ways(model), units))
+
     def _ways(self, model: Model) -> list[Clusters]:
         return find_clusters(model.blocks, self.groupings, self.env) if self.groupings else []
 
@@ -160,6 +165,13 @@ class Estimator:
             raise DataError(
                 f"The rows fitted all have one value of {units.name}, and robust errors need many."
             )
+        if units.copies is not None:
+            if self.kind not in (None, "HC0", "HC1") or self.lags is not None:
+                raise GlmkitError(
+                    f"With {model.objective.name}, robust() takes no lags, "
+                    "and no type but 'HC0' or 'HC1'."
+                )
+            return units
         kinds = ["HC0"] if units.roots is None else ["HC0", "HC3"]
         if self.kind not in (None, *kinds) or self.lags is not None:
             raise GlmkitError(
@@ -174,6 +186,8 @@ class Estimator:
         lost = int(model.objective.maximised)
         if ways:
             meats = [cluster_meat(scores, way, way.present / (way.present - lost)) for way in ways]
+        elif isinstance(scores, Units) and scores.copies is not None:
+            meats = [scores.scores.T / scores.copies @ scores.scores]
         elif isinstance(scores, Units):
             count = len(scores.scores)
             meats = [scores.scores.T @ scores.scores * count / (count - lost)]
@@ -193,7 +207,9 @@ class Estimator:
         return [meat * (nobs - bool(ways)) / (nobs - parameters) for meat in meats]
 
     def _describe(self, model: Model, units: Units | None, counts: list[int]) -> str:
-        names = [grouping.name for grouping in self.groupings] or ([units.name] if units else [])
+        names = [grouping.name for grouping in self.groupings] or (
+            [units.name] if units and counts else []
+        )
         if self.lags is not None:
             adjusted = " (HC1)" if self.kind == "HC1" else ""
             return f"Newey-West sandwich{adjusted} with {self.lags} lag{'s' * (self.lags != 1)}"

@@ -165,6 +165,9 @@ class Sample(NamedTuple):
         meats = partial(self._meats, *self._clusters(model))
         return along(model, model.objective.units(model.solution), meats, gradients)[0]
 
+    def of_units(self, model: Model, units: Units) -> Floats:
+        return self._meats(*self._clusters(model), units)[0]
+
     def _clusters(self, model: Model) -> tuple[Clusters, Clusters | None]:
         """The strata of the rows fitted, and their clusters if the design has any."""
         steps, keys = self.steps, self.keys

@@ -57,7 +57,8 @@ def test_prediction_gradients_match_finite_differences(variant):
     model = (fit := variant.fit(DATA))._model
     likelihood, theta, family = model.likelihood, model.params, model.family
     block = model.blocks.collect(lambda block: block.take(slice(5)))[0]
-    for kind in set(family.prediction_types) - {"class"}:
+    from_baseline = {"survival", "quantile", "rmst"} if family.partial else set()
+    for kind in set(family.prediction_types) - {"class"} - from_baseline:
         points = np.array([1.0, 2.0] if kind == "probability" else [0.3])
 
         def predicted(at, kind=kind, points=points):
@@ -115,6 +116,10 @@ def largest_gap(vcov, other):
 @every_variant
 def test_expected_and_observed_information_and_the_sandwich_agree_under_the_model(variant):
     truth = variant.fit(DATA)
+    if truth.family.partial:
+        data = simulated(variant, truth.update(family="weibull"))
+        assert largest_gap(variant.fit(data).vcov, variant.fit(data).robust("HC1").vcov) < 0.1
+        return
     exact = np.isnan(truth.loglik)
     data = (with_exact_moments if exact else simulated)(variant, truth)
     fit = variant.fit(data, information="observed")

@@ -27,7 +27,7 @@ def text(document):
         (lambda: gk.fit("rating ~ temp", WINE, "logistic"), "Use 'binomial'"),
         (lambda: gk.fit("rating ~ temp", WINE, "multinom"), "Use 'multinomial'"),
         (lambda: gk.fit("rating ~ temp", WINE, "negbin"), "Use 'negative_binomial'"),
-        (lambda: gk.fit("rating ~ temp", WINE, "Cox"), "no Cox model"),
+        (lambda: gk.fit("rating ~ temp", WINE, "coxph"), "Use 'cox'"),
         (lambda: gk.fit("response ~ temp + cluster(judge)", WINE), r"robust\(cluster='judge'\)"),
         (lambda: gk.fit("rating ~ temp", WINE, method="probit"), r"cumulative\('probit'\)"),
         (lambda: gk.fit("response ~ temp", WINE).plot(), r"plot.diagnostics\(\)"),

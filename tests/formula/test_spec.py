@@ -99,7 +99,8 @@ def test_operations_keep_the_names_that_saved_models_use():
         "polynomial_products powers; powers degree; rename_levels old new new_codes; "
         "restricted_spline knots name; "
         "round_like other; single_column; spline knots coefficients degree natural; "
-        "standardise centre spread; user_function name keywords constants"
+        "standardise centre spread; user_function name keywords constants; "
+        "interval_censored; left_censored"
     )
     arguments = {name: rest for name, *rest in map(str.split, saved.split(";"))}
     assert arguments.keys() == OPERATIONS.keys()

@@ -78,7 +78,8 @@ def test_freq_is_repeated_rows(variant):
         rows = getattr(long, member)()
         assert_allclose(getattr(short, member)(), rows[~rows.index.duplicated()], 1e-4, 1e-6)
     near(short.glance(), long.glance(), 1e-5)
-    near(short.goodness_of_fit().frame, long.goodness_of_fit().frame, 1e-4)
+    check = gk.Fit.ph_test if long.family.partial else gk.Fit.goodness_of_fit
+    near(check(short).frame, check(long).frame, 1e-4)
     if long.status == "converged":
         near(short.vif(), long.vif(), 1e-5)
         # As in glm.nb, a constant θ is taken as known.

@@ -61,7 +61,7 @@ def statistics(m):
     row = m.glance().iloc[0]
     close(row[["nobs", "df_residual"]], [m.nobs, m.df_residual])
     close(row[["loglik", "aic", "bic"]], [m.loglik, m.aic, m.bic])
-    close((m.bic - m.aic) / (np.log(m.nobs) - 2), m.aic / 2 + m.loglik)
+    close((m.bic - m.aic) / (np.log(m._model.stats.events or m.nobs) - 2), m.aic / 2 + m.loglik)
     assert not m.deviance > m.null_deviance + 1e-8
     assert m.dispersion > 0
 
@@ -228,7 +228,12 @@ def parallel_test(m):
 
 
 def hazard_ratios(m):
-    assert (np.log(m.hazard_ratios().estimate["x"]) * m.coef["x"]) < 0
+    agree = np.log(m.hazard_ratios().estimate["x"]) * m.coef["x"] > 0
+    assert agree == (m.family.name == "cox")
+
+
+def ph_test(m):
+    assert "Omnibus" in assert_tests(m.ph_test()).index
 
 
 def random_effects(m):
@@ -253,6 +258,7 @@ MEMBERS = {
             *(estimate, robust, influence, dfbetas, vif, goodness_of_fit, drop1, update, simulate),
             *(contrast, table),
             *(compare, pickling, parallel_test, hazard_ratios, random_effects, qic, correlation),
+            ph_test,
         )
     },
     **{f"predict {w}": lambda m, w=w: interval(m, w) for w in ("confidence", "prediction")},
@@ -296,6 +302,7 @@ PLOTS = {"diagnostics", "influence", "calibration", "effect", "coef", "profile"}
         ("weibull", PLOTS - {"calibration"} | {"survival"}),
         ("ordinal mixed", PLOTS - {"influence"} | {"latent", "parallel", "random"}),
         ("hurdle", PLOTS | {"rootogram"}),
+        ("cox strata", PLOTS - {"calibration"} | {"survival", "ph"}),
         ("gee", {"diagnostics", "calibration", "effect", "coef"}),
     ],
 )

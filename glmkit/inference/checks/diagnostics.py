@@ -16,6 +16,7 @@ from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError, require_whole
 from glmkit.families.slots import Outcome, unbounded, weighted
 from glmkit.frames import Blocks
+from glmkit.inference.checks import hazards
 from glmkit.inference.checks.influence import Influence
 from glmkit.inference.checks.outcomes import (
     counts_single_events,
@@ -45,7 +46,8 @@ _MOST_REPEATS = 200_000
 def influence_points(model: Model, seed: int) -> pd.DataFrame:
     """Some rows of `influence()`, among them the most extreme."""
     require_whole("seed", seed, 0)
-    measures, rate = Influence.of(model).measures, _POINTS / model.objective.rows
+    rate = _POINTS / model.objective.rows
+    measures = hazards.measures(model) if model.family.partial else Influence.of(model).measures
 
     def table(block: Block) -> pd.DataFrame:
         return _drawn(pd.DataFrame(measures(block), block.origin.index), rate, seed, block)

@@ -59,6 +59,10 @@ Findings = Iterator[Row | str]
 @np.errstate(all="ignore")
 def goodness_of_fit(model: Model, groups: int) -> Tests:
     require_whole("groups", groups, _FEWEST_GROUPS, _MOST_GROUPS)
+    if model.family.partial:
+        raise GlmkitError(
+            "A Cox model is checked by ph_test() and its residuals, and has no test of fit."
+        )
     model.objective.require("independent rows", "A test of fit")
     findings = list(_findings(model, groups))
     rows = [finding for finding in findings if isinstance(finding, Row)]

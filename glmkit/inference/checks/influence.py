@@ -24,6 +24,7 @@ from glmkit.design.preparation import MAX_COEFFICIENTS
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
+from glmkit.inference.checks import hazards
 from glmkit.inference.checks.residuals import scaled_residuals
 from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
@@ -147,11 +148,15 @@ def _one_minus(leverage: Floats) -> Floats:
 
 
 def influence(model: Model) -> Any:
+    if model.family.partial:
+        return model.by_row(hazards.measures(model))
     return model.by_row(Influence.of(model).measures)
 
 
 def dfbetas(model: Model) -> Any:
     """Each coefficient less its value without the row, in standard errors."""
+    if model.family.partial:
+        return hazards.dfbetas(model)
     coefficients, measures = model.coefficients, Influence.of(model)
     shown = np.arange(len(coefficients))
     if len(shown) > MAX_COEFFICIENTS:

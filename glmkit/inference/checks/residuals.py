@@ -16,10 +16,10 @@ from glmkit.design.likelihood import Block
 from glmkit.errors import require_choice, require_whole
 from glmkit.families.base import Family
 from glmkit.families.slots import Outcome, Predictors
+from glmkit.inference.checks.hazards import residuals_by_coefficient
 from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
 
-KINDS = ("deviance", "pearson", "response", "working", "quantile")
 #: A probability smaller than this is not to be found by taking two tails from 1.
 _LOST_IN_ROUNDING = 1e-6
 #: Keeps the draws apart from those of a user who simulated the data with the same seed.
@@ -29,7 +29,9 @@ _STREAM = 0x7265_7369
 def residuals(model: Model, kind: str, seed: int) -> Any:
     """A Series, or a DataFrame if there is a residual for each category: lazy, on Dask."""
     family, predictors = model.family, model.predictors
-    require_choice("type", kind, KINDS)
+    require_choice("type", kind, family.residual_types)
+    if kind in ("score", "schoenfeld"):
+        return residuals_by_coefficient(model, kind)
     if kind == "quantile":
         return model.by_row(QuantileResiduals.of(model, seed))
     by_category = family.categories and kind in ("pearson", "response")

@@ -18,7 +18,7 @@ from glmkit.inference.effects.variables import Variable, tangents
 from glmkit.solve.penalties import WIDTH
 
 #: How far, as a share of its range, a variable is moved along its tangents.
-_TANGENT_STEP = 1e-5
+TANGENT_STEP = 1e-5
 
 
 class Average(NamedTuple):
@@ -87,7 +87,7 @@ class Averager:
 
     def slope(self, variable: Variable, spread: float, block: Block) -> Average:
         """The derivative with respect to a variable, through whatever terms read it."""
-        predictor, step = self.predictor, _TANGENT_STEP * spread
+        predictor, step = self.predictor, TANGENT_STEP * spread
         up, down = tangents(predictor.encoder, block, variable, spread, [step, -step])
         eta, rates = predictor.predictors(block), np.zeros((len(self.slots), block.rows))
         # Without the drift of a separation, whose infinite effects would swamp the difference.
@@ -125,8 +125,8 @@ def _with_offset(eta: Predictors, block: Block) -> Predictors:
 
 def _extended(up: Piece, down: Piece) -> Piece:
     if isinstance(up, Dense) and isinstance(down, Dense):
-        return Dense(up.columns + (up.columns - down.columns) / _TANGENT_STEP)
+        return Dense(up.columns + (up.columns - down.columns) / TANGENT_STEP)
     if isinstance(up, Indexed) and isinstance(down, Indexed) and up.values is not None:
         assert down.values is not None
-        return up._replace(values=up.values + (up.values - down.values) / _TANGENT_STEP)
+        return up._replace(values=up.values + (up.values - down.values) / TANGENT_STEP)
     return up

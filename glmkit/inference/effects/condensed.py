@@ -42,7 +42,11 @@ class Grid(NamedTuple):
 def can_condense(model: Model) -> bool:
     """Whether the rows are many, and prediction is a smooth function of one number."""
     layout = model.likelihood.layout
-    varied = layout.has_specific or any(term.predictor for term in model.spec.terms)
+    varied = (
+        model.family.partial
+        or layout.has_specific
+        or any(term.predictor for term in model.spec.terms)
+    )
     irregular = model.family.bounded or model.status != "converged" or model.likelihood.lead
     return model.objective.rows >= _FEWEST_ROWS and not (varied or irregular or model.spec.random)
 

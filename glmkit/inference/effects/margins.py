@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import POINTS
 from glmkit.inference.effects import subgroups
+from glmkit.inference.effects.baseline_errors import BaselineErrors
 from glmkit.inference.effects.multiplicity import adjusted, require_adjustment
 from glmkit.inference.effects.pooled import pooled_table
 from glmkit.inference.effects.prediction import prediction_points
@@ -173,10 +175,18 @@ class _Table:
         require_choice("type", kind, [k for k in model.family.prediction_types if k != "class"])
         if (kind in POINTS and kind != "quantile") == (times is None):
             raise GlmkitError(
-                "type='survival' and times=[...] go together, in a survival model. In a count "
-                "model, times=[...] gives the counts for type='probability'."
+                "type='survival' or 'rmst' and times=[...] go together, in a survival model. In a "
+                "count model, times=[...] gives the counts for type='probability'."
             )
-        times = prediction_points(kind, times)
+        if model.family.partial and kind in ("response", "quantile"):
+            raise GlmkitError(
+                "A Cox model averages type='survival' or 'rmst', with times=[...], or type='link'."
+            )
+        times = None if times is None else prediction_points(kind, times)
+        #: A Cox model's curves depend on each step of the baseline too.
+        self._steps = (
+            0 if times is None or not model.stats.baseline else len(model.stats.baseline.times)
+        )
         critical_value(level)
         self._model, self._level, self._averager = model, level, averager_of(model, kind, times)
         self.variables = variables_in(model.spec)
@@ -197,7 +207,7 @@ class _Table:
     def require_room(self, cases: int) -> None:
         cases *= len(self._rows)
         rows = cases * math.prod(map(len, self.at.values())) * len(self._quantities or [None])
-        limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.params), 1))
+        limit = min(MAX_ROWS, _MAX_NUMBERS // max(len(self._model.params) + self._steps, 1))
         if rows > limit:
             raise LimitError(
                 f"The table needs {rows:,} averages, and the limit for this model is {limit:,}. "
@@ -231,7 +241,8 @@ class _Table:
         values, gradients = map(np.concatenate, zip(*self._parts, strict=True))
         values = values.ravel()
         gradients, variance = gradients.reshape(len(values), -1), self._model.variance
-        errors, df = self._errors(values, gradients), variance.df_of(np.nan_to_num(gradients))
+        errors = self._errors(values, gradients)
+        df = variance.df if self._steps else variance.df_of(np.nan_to_num(gradients))
         if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
             warn(variance.gap)
         if np.isnan(values).any():
@@ -249,11 +260,15 @@ class _Table:
         """Standard errors. Values that separation leaves open are set to NaN."""
         known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         if separation := self._model.separation:
-            along_flat = np.linalg.norm(gradients @ separation.flat, axis=1)
+            along_flat = np.linalg.norm(
+                gradients[:, : len(separation.flat)] @ separation.flat, axis=1
+            )
             values[known & (along_flat >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
             known &= ~np.isnan(values)
         errors = np.full(len(values), np.nan)
-        errors[known] = np.sqrt(self._model.variance.variances(self._model, gradients[known]))
+        variances = partial(self._model.variance.variances, self._model)
+        of = BaselineErrors(self._model).variances if self._steps else variances
+        errors[known] = np.sqrt(of(gradients[known]))
         return errors
 
 

@@ -17,9 +17,12 @@ from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import POINTS, Prediction
+from glmkit.families.protocols import require_points
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.frames.columns import as_index
+from glmkit.inference.effects.baseline_errors import BaselineErrors
+from glmkit.inference.effects.hazards import predicted
 from glmkit.inference.effects.pooled import pooled_predictions
 from glmkit.inference.effects.random import (
     KINDS,
@@ -96,6 +99,8 @@ class _Request:
     level: float = 0.95
     variance: Variance | None = None
     dispersion: float = 1.0
+    #: For a type that needs a baseline hazard: gives a block's measures.
+    curves: Callable[[Block], Floats] | None = None
 
     @cached_property
     def _covariance(self) -> RowCovariance:
@@ -106,6 +111,8 @@ class _Request:
         self, block: Block, fitted: Callable[[Block], Predictors] | None = None
     ) -> tuple[Floats, Sequence[str] | None]:
         """An array of measures × quantities × rows, and the quantities' names."""
+        if self.curves and self.at is not None:
+            return self._on_curves(self.curves(block), block), [f"{at:g}" for at in self.at]
         family, pieces, new = self.predictor.likelihood.family, [], fitted is None
         predictors = fitted or self.predictor.predictors
         # Even a row that was fitted may say nothing of one of its predictors.
@@ -122,6 +129,15 @@ class _Request:
                 measures = np.where(np.isnan(measures[:, :1]), np.nan, likeliest)
             pieces.append(measures)
         return np.concatenate(pieces, axis=2), prediction.labels
+
+    def _on_curves(self, measures: Floats, block: Block) -> Floats:
+        measures[:, :, ~self.predictor.encoder.estimable(block)] = np.nan
+        if self.kind != "quantile" and np.isnan(measures[0]).any():
+            warn(
+                "Some predictions are NaN, because the data do not determine them: the time lies "
+                "beyond the follow-up of the row's stratum, or a coefficient is aliased or open."
+            )
+        return measures
 
     @staticmethod
     def _blank(measures: Floats, undetermined: Bools) -> None:
@@ -221,7 +237,8 @@ class _Request:
     def new(self, frame: Frame) -> Any:
         encoder = self.predictor.encoder
         rows = encoder.spec.apply(frame)
-        blocks = (encoder.predictors(window) for window, _ in encoder.windows(rows))
+        windows = [(rows, 0)] if self.curves else encoder.windows(rows)
+        blocks = (encoder.predictors(window) for window, _ in windows)
         if posterior := self.predictor.posterior:
             groups = groups_in(encoder, frame, posterior)
             blocks = (
@@ -250,7 +267,10 @@ def predict(
     require_choice("type", kind, family.prediction_types)
     require_choice("random", random, KINDS)
     by_group = model.spec.random and random == "conditional"
-    if model.copies and (data is None or by_group or (interval and model.covariance.uncovered)):
+    curves = family.partial and kind in POINTS
+    if model.copies and (
+        data is None or by_group or curves or (interval and model.covariance.uncovered)
+    ):
         each = (predict(copy, data, kind, interval, level, at, random) for copy in model.copies)
         return pooled_predictions(model, each, kind, interval, level, prediction_points(kind, at))
     predictor = replace(Predictor.of(model), random=random)
@@ -267,6 +287,15 @@ def predict(
         request = replace(
             request, dispersion=model.stats.dispersion, variance=model.variance.without_rows()
         )
+    if family.partial and (points := request.at) is not None:
+        errors, t = interval and BaselineErrors(model), critical_value(level, model.variance.df)
+        request = replace(
+            request, curves=partial(predicted, model, kind, points, errors or None, t)
+        )
+        if (data or model.blocks).in_memory:
+            rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
+            what = f"Predictions of {rows:,} rows at {len(points):,} points"
+            require_table(rows * len(points) * (4 if interval else 1), what, "Predict fewer")
     if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
         rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
         require_table(
@@ -287,6 +316,8 @@ def require_table(numbers: int, what: str, remedy: str) -> None:
 
 def prediction_points(kind: str, at: Any) -> Floats | None:
     """The points at which a type of prediction is wanted."""
+    if kind in ("quantile", "survival", "rmst"):
+        return require_points(kind, at)
     if at is None:
         return None
     if kind not in POINTS:

@@ -21,6 +21,7 @@ from glmkit.frames import Blocks, Frame
 from glmkit.inference.effects import condensed
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
+from glmkit.inference.effects.standardised import CurveAverager
 from glmkit.inference.effects.variables import Variable, evaluated, with_values
 from glmkit.model import Estimates, Model
 from glmkit.solve.penalties import WIDTH
@@ -38,7 +39,9 @@ def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
     slots = [Slot(CATEGORY, k) for k in range(model.likelihood.equations * layout.has_specific)]
     slots += [SHARED] * bool(layout.shared.size or model.spec.has_offset)
     slots += [Slot(predictor.name) for predictor in model.family.predictors if predictor.formula]
-    return Averager(Predictor.of(model), kind, times, model.objective.unit, slots)
+    fields = Predictor.of(model), kind, times, model.objective.unit, slots
+    curves = model.family.partial and times is not None
+    return CurveAverager(*fields, model) if curves else Averager(*fields)
 
 
 @np.errstate(all="ignore")

@@ -187,8 +187,7 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
     problem = model.objective.with_drift(None)
     start = model.params if model.status == "converged" else problem.start
-    rows = sum(block.rows for block in blocks)
-    problem = replace(problem, blocks=LocalBlocks(blocks), rows=rows, start=start, sample=None)
+    problem = replace(problem.on_rows(LocalBlocks(blocks)) or problem, start=start)
     source: Ints = np.arange(len(start))
     beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood

@@ -1,0 +1,1 @@
+"""Survival curves that need no model, and the check of proportional hazards."""

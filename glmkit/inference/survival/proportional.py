@@ -1,0 +1,203 @@
+"""Tests that a Cox model's hazard ratios hold at all times: Grambsch and Therneau (1994)."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from glmkit.arrays import Floats, Ints
+from glmkit.design.likelihood import Block, stacked
+from glmkit.errors import ConvergenceError, GlmkitError, require_choice
+from glmkit.families.slots import weighted
+from glmkit.inference.checks.hazards import schoenfeld
+from glmkit.inference.intervals.replicates import Replicate
+from glmkit.inference.survival.curves import LifeTable
+from glmkit.inference.survival.log_rank import chi_square
+from glmkit.inference.survival.sample import Subjects
+from glmkit.inference.testing.anova import Tests
+from glmkit.inference.wald import chi_square_tail
+from glmkit.model import Model
+from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
+from glmkit.objectives.cox.risk_sets import reached
+from glmkit.solve.maximise import maximise
+
+_SCALES = {"km": "1 - the Kaplan-Meier curve", "identity": "time", "log": "log time"}
+_LABELS = {
+    "statistic": "Chisq",
+    "df": "Df",
+    "p_value": "Pr(>Chi)",
+    "shared": "Shared",
+    "early": "Early",
+    "late": "Late",
+}
+#: A time trend with less than this share of its information left is one of the model's terms.
+_ALIASED = 1e-9
+#: The degree of the polynomial that smooths the residuals.
+_DEGREE = 3
+
+
+def _objective(model: Model, transform: str) -> PartialLikelihood:
+    require_choice("transform", transform, _SCALES)
+    objective = partial_likelihood(
+        model.objective,
+        "The test of proportional hazards is for Cox models, so refit with family='cox'.",
+    )
+    if not len(model.params):
+        raise GlmkitError("The model has no terms, so there is no hazard ratio to test.")
+    return objective
+
+
+def _time_scale(objective: PartialLikelihood, transform: str) -> Floats:
+    """Each risk set's time, transformed, and centred on the events'."""
+    cohort = objective.cohort
+    scale = times = cohort.sets.times
+    if transform == "log":
+        if times.min() <= 0:
+            raise GlmkitError("An event at time 0 has no log time. Use transform='km'.")
+        scale = np.log(times)
+    elif transform == "km":
+        stop, events, *start = stacked(objective.blocks, lambda block: block.outcome.y)
+        counts = weighted(cohort.freq, np.ones(len(stop)))
+        table = LifeTable(Subjects(next(iter(start), None), stop, events, counts, None, None))
+        scale = 1 - np.append(1.0, table.survival)[reached(table.times, times) - 1]
+    return np.asarray(scale - np.average(scale, weights=cohort.deaths))
+
+
+@np.errstate(all="ignore")
+def ph_test(model: Model, transform: str) -> Tests:
+    """Score tests of adding x × g(t), for all the terms and for each."""
+    objective, coefficients = _objective(model, transform), model.coefficients
+    risks, cohort = objective.risks(model.params), objective.cohort
+    trend = cohort.terms.of_sets(_time_scale(objective, transform))
+    means = objective.means(risks)
+    cross, own = (objective.covariances(risks, means, trend**power) for power in (1, 2))
+    # What is left of the trends' scores once the model's own coefficients have been fitted.
+    explained = model.inverse.solve(cross)
+    level, score = (
+        objective.totals(weighted(cohort.weights, risks.martingale(values)))
+        for values in (np.ones_like(trend), trend)
+    )
+    score, covariance = score - level @ explained, own - cross @ explained
+    tested = covariance
+    if not model.variance.model_based:
+        x = objective.x
+        by_row = risks.scores(x, trend) - explained.T @ risks.scores(x)
+        tested = model.variance.of_totals(model, by_row.T)
+
+    def row(positions: Ints) -> tuple[float, float, float]:
+        # The directions in which the parameters move these coefficients and no others.
+        others = np.setdiff1d(np.flatnonzero(~coefficients.aliased), positions)
+        span = _directions(model, others)
+        sizes, axes = np.linalg.eigh(span.T @ covariance @ span)
+        real = sizes > _ALIASED * np.trace(span.T @ own @ span) + 1e-13 * np.trace(own)
+        span = span @ axes[:, real] / np.sqrt(sizes[real])
+        matrix = span.T @ tested @ span
+        statistic, df = chi_square(score @ span, matrix, _ALIASED * np.trace(matrix))
+        if df < real.sum() or df > model.variance.largest_test:
+            return np.nan, int(real.sum()), np.nan
+        return statistic, df, float(chi_square_tail(statistic, df))
+
+    rows = {
+        f"`{term.label}`" if term.label == "Omnibus" else term.label: row(
+            np.flatnonzero(coefficients.term == k)
+        )
+        for k, term in enumerate(model.spec.terms)
+    }
+    rows["Omnibus"] = row(np.arange(len(coefficients)))
+    frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
+    middle, ratios = early_and_late(model, objective)
+    notes = [f"Each log hazard ratio is tested for a trend in {_SCALES[transform]}."]
+    if not model.variance.model_based:
+        notes.append(f"The tests use the {model.variance.description}.")
+    if untested := frame.index[frame["statistic"].isna()].tolist():
+        notes.append(f"The data leave no trend to test for {', '.join(untested)}.")
+    heading = [
+        f"Model: {model.spec.formula}, {model.family!r}",
+        "A small p-value says that a hazard ratio changes with time.",
+    ]
+    title = f"Hazard ratios up to time {middle:.6g}, which half the events reach, and after it"
+    return Tests(
+        "Score tests of proportional hazards", frame, heading, notes, _LABELS, [(title, ratios)]
+    )
+
+
+def _directions(model: Model, held: Ints) -> Floats:
+    rows = model.coefficients.gradients(held)
+    if not len(rows):
+        return np.eye(len(model.params))
+    return np.asarray(
+        linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T)[0][:, len(rows) :]
+    )
+
+
+def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, pd.DataFrame]:
+    """The median event time, and the model fitted to the events up to it, and to those after."""
+    cohort, order = objective.cohort, np.argsort(objective.cohort.sets.times)
+    times, deaths = cohort.sets.times[order], cohort.deaths[order].cumsum()
+    middle = times[deaths.searchsorted(deaths[-1] / 2)]
+    middle = times[times < times[-1]].max(initial=times[0]) if middle == times[-1] else middle
+    cut = (middle + times[times > middle].min(initial=np.inf)) / 2
+
+    def coef(late: bool) -> Floats:
+        def in_period(block: Block) -> Block:
+            y = block.outcome.y.copy()
+            y[1] *= (y[0] > cut) == late
+            return block._replace(outcome=replace(block.outcome, y=y))
+
+        problem = objective.with_drift(None).on_rows(objective.blocks.map(in_period))
+        sample = objective.sample and objective.sample.map(in_period)
+        start = model.params if model.status == "converged" else objective.start
+        with suppress(ConvergenceError):
+            if not late or np.isfinite(cut):
+                solution = maximise(replace(problem, start=start, sample=sample))
+                return Replicate(solution, np.arange(len(start)), np.zeros(0)).coef(model)
+        return np.full(len(model.coef), np.nan)
+
+    columns = {"shared": model.coef, "early": coef(False), "late": coef(True)}
+    return float(middle), pd.DataFrame(columns, model.coefficients.names).apply(np.exp)
+
+
+class Trends(NamedTuple):
+    """Each event's estimate of the coefficients at its time, and a smooth curve through those."""
+
+    times: Floats
+    #: The times on the scale of the test.
+    positions: Floats
+    #: Coefficients × events.
+    estimates: Floats
+    grid: Floats
+    #: The curves and their errors: 2 × coefficients × grid.
+    curves: Floats
+
+
+@np.errstate(all="ignore")
+def trends(model: Model, transform: str, chosen: Ints) -> Trends:
+    """From the scaled Schoenfeld residuals, whose mean at a time is about the coefficient then."""
+    objective = _objective(model, transform)
+    if not model.finite[chosen].all():
+        raise GlmkitError("An infinite or aliased coefficient has no trend. Name others in terms=.")
+    cohort = objective.cohort
+    rows, residuals = schoenfeld(objective, model.params)
+    sets, weights = cohort.sets.last[rows], cohort.events[rows]
+    positions = _time_scale(objective, transform)[sets]
+    if not np.ptp(positions):
+        raise GlmkitError("All the events are at one time, so there is no trend to draw.")
+    loadings = model.inverse.solve(model.coefficients.gradients(chosen).T).T
+    estimates = model.coef[chosen, None] + weights.sum() * loadings @ residuals
+    grid = np.linspace(positions.min(), positions.max(), 101)
+    degree = min(_DEGREE, len(np.unique(positions[:1000])) - 1) or 1
+    basis, along = (
+        np.vander((values - grid[50]) / np.ptp(grid), degree + 1).T for values in (positions, grid)
+    )
+    fitting = np.linalg.pinv(basis * weights @ basis.T) @ basis
+    fitted = estimates * weights @ fitting.T
+    counts = 1.0 if cohort.freq is None else cohort.freq[rows]
+    squares = (estimates - fitted @ basis) ** 2 * weights**2 / counts
+    errors = [np.einsum("ik,ij,jk->k", along, fitting * s @ fitting.T, along) for s in squares]
+    curves = np.array([fitted @ along, np.sqrt(errors)])
+    return Trends(cohort.sets.times[sets], positions, estimates, grid, curves)

@@ -1,0 +1,1 @@
+"""The Cox model: risk sets, the partial likelihood and the baseline hazard."""

@@ -1,0 +1,231 @@
+"""`survival_curves`: what a cohort shows before any model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats
+from glmkit.errors import GlmkitError, require_choice, warn
+from glmkit.families.protocols import require_points
+from glmkit.inference.effects.margins import index_in_order
+from glmkit.inference.survival.curves import Curve, LifeTable
+from glmkit.inference.survival.log_rank import log_rank
+from glmkit.inference.survival.sample import Sample, read_sample
+from glmkit.inference.testing.anova import Tests
+from glmkit.inference.wald import critical_value, wald_table
+from glmkit.report.document import Document
+from glmkit.report.summary import dropped_rows
+from glmkit.report.table import Heading, Lines
+from glmkit.report.tests import TestTable, frame_table
+
+_LIMITS = ["conf_low", "conf_high"]
+_HEADERS = {
+    **{name: name.capitalize() for name in ("events", "median", "observed", "expected")},
+    "n": "Rows",
+    "statistic": "Chisq",
+    "df": "Df",
+    "p_value": "Pr(>Chi)",
+}
+
+
+class SurvivalCurves(Document):
+    """A curve for each group, and for each cause if there are several. It prints their medians."""
+
+    def __init__(self, sample: Sample, level: float) -> None:
+        self._sample, self._level, self._z = sample, level, critical_value(level)
+        tables = [LifeTable(subjects) for subjects in sample.by_group()]
+        causes: Sequence[int | None] = range(1, len(sample.causes) + 1) or [None]
+        self._curves = [Curve(table, cause) for table in tables for cause in causes]
+        self._labels = sample.labels.loc[sample.labels.index.repeat(len(causes))]
+        if sample.causes:
+            self._labels = self._labels.assign(cause=sample.causes * len(tables))
+        for table in tables:
+            if len(ends := table.times[table.left == 0]) and ends[0] < table.last_seen:
+                warn(
+                    f"All who were at risk at time {ends[0]:g} had the event, so a curve ends "
+                    "there, though others enter later. To start after that, keep the later stops "
+                    "with subset=."
+                )
+                break
+        medians = self.quantile().set_axis(["median", *_LIMITS], axis=1)
+        medians.insert(0, "events", [curve.deaths.sum() for curve in self._curves])
+        medians.insert(0, "n", [curve.table.subjects.weights.sum() for curve in self._curves])
+        tail = 50 * (1 - level)
+        headers = _HEADERS | {"conf_low": f"{tail:.6g} %", "conf_high": f"{100 - tail:.6g} %"}
+        title = "Aalen-Johansen cumulative incidence" if sample.causes else "Kaplan-Meier curves"
+        lines = Lines([sample.formula, *dropped_rows(sample.dropped)], code=True)
+        super().__init__([Heading(title), lines, frame_table(medians, "", headers)])
+
+    def _index(self, name: str, points: Any, labels: pd.DataFrame | None = None) -> Any:
+        """By curve, and then by point, unless that is a single number."""
+        labels = self._labels if labels is None else labels
+        values = np.ravel(points).tolist()
+        levels = [labels[column].repeat(len(values)) for column in labels]
+        if np.ndim(points) or not levels:
+            levels.append(pd.Series(values * len(labels), name=name))
+        return index_in_order(list(map(pd.Index, levels)), [str(level.name) for level in levels])
+
+    def at(self, times: Any) -> pd.DataFrame:
+        """Each curve's `estimate`, `std_error`, `conf_low`, `conf_high` and `at_risk`, by time.
+
+        After a group's last censored time it is NaN. In R: `summary(survfit(...), times)`.
+
+        >>> import glmkit as gk
+        >>> k = gk.survival_curves("Surv(time, status) ~ trt", gk.datasets.load("veteran"))
+        >>> k.at(90)[["estimate", "at_risk"]].round(3).to_dict("index")
+        {1: {'estimate': 0.547, 'at_risk': 37.0}, 2: {'estimate': 0.38, 'at_risk': 25.0}}
+        """
+        points = require_points("survival", times)
+        parts = [
+            np.vstack([c.at(points, self._z), c.table.at_risk_at(points)]) for c in self._curves
+        ]
+        columns = ["estimate", "std_error", *_LIMITS, "at_risk"]
+        return pd.DataFrame(np.hstack(parts).T, self._index("time", times), columns)
+
+    def quantile(self, p: Any = 0.5) -> pd.DataFrame:
+        """The time by which a share `p` have had the event, with limits from the curve's band.
+
+        One that the curve or its band does not reach is NaN. In R: `quantile(survfit(...), p)`.
+
+        >>> import glmkit as gk
+        >>> k = gk.survival_curves("Surv(time, status) ~ trt", gk.datasets.load("veteran"))
+        >>> k.quantile(0.5).loc[1].tolist()
+        [103.0, 59.0, 132.0]
+        """
+        points = require_points("quantile", p)
+        parts = [curve.quantiles(points, self._z) for curve in self._curves]
+        return pd.DataFrame(np.hstack(parts).T, self._index("p", p), ["estimate", *_LIMITS])
+
+    def rmst(self, until: Any, contrast: str | None = None) -> pd.DataFrame:
+        """The restricted mean: the area under each curve from 0 to `until`.
+
+        For a cause it is the mean time lost to it. `contrast="difference"` or `"ratio"` compares
+        each group with the first. In R: `print(survfit(...), rmean = until)`, `survRM2::rmst2`.
+
+        >>> import glmkit as gk
+        >>> k = gk.survival_curves("Surv(time, status) ~ trt", gk.datasets.load("veteran"))
+        >>> k.rmst(365).estimate.round(1).tolist()
+        [119.0, 112.4]
+        """
+        points = require_points("rmst", until)
+        values, errors = np.array([[c.area(t) for t in points] for c in self._curves]).T
+        if np.isnan(values).any():
+            end = min(curve.table.end for curve in self._curves)
+            warn(f"A group's follow-up ends at {end:g}, so its mean up to a later time is NaN.")
+        if contrast is None:
+            index = self._index("until", until)
+            table = wald_table(values.T.ravel(), errors.T.ravel(), index, self._level)
+            return table.drop(columns=["statistic", "p_value"])
+        require_choice("contrast", contrast, ["difference", "ratio"])
+        return self._contrasts(values.T, errors.T, until, contrast == "ratio")
+
+    @np.errstate(all="ignore")
+    def _contrasts(self, values: Floats, errors: Floats, until: Any, ratio: bool) -> pd.DataFrame:
+        names, each = self._names, len(self._sample.causes) or 1
+        if len(names) < 2:
+            raise GlmkitError("A contrast needs groups. Name them, as in '... ~ arm'.")
+        if ratio:
+            values, errors = np.log(values), errors / values
+        first = np.arange(each, len(values)) % each
+        pairs = [f"{name} {'/' if ratio else '-'} {names[0]}" for name in names[1:]]
+        labels = pd.DataFrame({", ".join(self._sample.labels.columns): np.repeat(pairs, each)})
+        if self._sample.causes:
+            labels["cause"] = self._sample.causes * len(pairs)
+        changes, errors = values[each:] - values[first], np.hypot(errors[each:], errors[first])
+        index = self._index("until", until, labels)
+        table = wald_table(changes.ravel(), errors.ravel(), index, self._level)
+        if ratio:
+            table[["estimate", *_LIMITS]] = np.exp(table[["estimate", *_LIMITS]])
+            table["std_error"] *= table["estimate"]
+        return table
+
+    @property
+    def _names(self) -> list[str]:
+        return [", ".join(map(str, row)) for row in self._sample.labels.astype(object).to_numpy()]
+
+    def test(self) -> TestTable:
+        """The log-rank test that the groups have one hazard, within any `strata()` of the formula.
+
+        Under competing risks there is a test of each cause's own hazard. In R: `survdiff`.
+
+        >>> import glmkit as gk
+        >>> k = gk.survival_curves("Surv(time, status) ~ celltype", gk.datasets.load("veteran"))
+        >>> k.test().frame.statistic.round(2).item()
+        25.4
+        """
+        sample, rows, extra = self._sample, {}, []
+        for number, cause in enumerate(sample.causes or [None], 1):
+            name = "Log-rank" if cause is None else f"Log-rank, cause {cause}"
+            rows[name], events = log_rank(sample, number)
+            title = "Events" if cause is None else f"Events of cause {cause}"
+            extra.append((title, events.set_axis(self._names)))
+        notes = {
+            f"Groups are compared within the strata of {', '.join(sample.strata)}.": sample.strata,
+            "Each test compares the hazard of one cause, with the others as censored. Cumulative "
+            "incidence depends on them all: rmst(until, 'difference') compares it.": sample.causes,
+            "The weights are sampling weights, so the variance is a sandwich.": (
+                sample.subjects.sampling is not None
+            ),
+        }
+        frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
+        said = [note for note, holds in notes.items() if holds]
+        return TestTable(Tests("Log-rank test", frame, [sample.formula], said, _HEADERS, extra))
+
+    def plot(
+        self,
+        *,
+        until: float | None = None,
+        times: Any = None,
+        cumulative: bool = False,
+        bands: bool = True,
+        marks: bool = True,
+        at_risk: bool = True,
+        ax: Any = None,
+    ) -> Any:
+        """The curves with their `bands`, censoring `marks`, and the numbers `at_risk` at `times`.
+
+        `cumulative` draws 1 − survival. Each of several causes has a panel. It returns the new
+        Figure, or `ax`. In R: `survminer::ggsurvplot(risk.table = TRUE, conf.int = TRUE)`.
+
+        >>> import glmkit as gk
+        >>> from matplotlib.figure import Figure
+        >>> k = gk.survival_curves("Surv(time, status) ~ trt", gk.datasets.load("veteran"))
+        >>> k.plot(until=400, ax=Figure().subplots()).get_ylabel()
+        'Probability of survival'
+        """
+        from glmkit.report.plot_survival import Look, observed_curves
+
+        ticks = None if times is None else require_points("survival", times)
+        end = None if until is None else float(require_points("rmst", until).max())
+        look = Look(end, ticks, cumulative, bands, marks, at_risk)
+        groups = ", ".join(self._sample.labels.columns), self._names
+        return observed_curves(ax, self._curves, groups, self._sample.causes, self._z, look)
+
+
+def survival_curves(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq: Any = None,
+    subset: Any = None,
+    level: float = 0.95,
+    env: Mapping[str, Any] | None = None,
+) -> SurvivalCurves:
+    """Kaplan–Meier curves, S(t) = Π (1 − events / at risk), for each group on the formula's right.
+
+    `Surv(start, stop, status)` allows for late entry. A status with several causes, and 0 or
+    "censored" for none, gives each one's Aalen–Johansen cumulative incidence. Whole `weights`
+    count subjects, and fractional ones are sampling weights. In R: `survival::survfit`.
+
+    >>> import glmkit as gk
+    >>> k = gk.survival_curves("Surv(time, status) ~ celltype", gk.datasets.load("veteran"))
+    >>> k.quantile(0.5).estimate.to_dict()
+    {'squamous': 118.0, 'smallcell': 51.0, 'adeno': 51.0, 'large': 156.0}
+    """
+    sample = read_sample(formula, data, weights=weights, freq=freq, subset=subset, env=env)
+    return SurvivalCurves(sample, level)
