@@ -34,7 +34,23 @@ results <- function(m, errors = sqrt(diag(vcov(m)))) {
 }
 if (peer == "fixest") setFixest_nthreads(0)
 
+in_parts <- function(mean, zero = NULL) {
+  table <- rbind(mean, zero)
+  names <- c(rownames(mean), sprintf("%s[zero]", rownames(zero)))
+  list(names = names, estimates = unname(table[, 1]), errors = unname(table[, 2]))
+}
+
 work <- switch(paste(peer, job$model),
+  "pscl zero_inflated" = function() {
+    tables <- coef(summary(zeroinfl(with_slopes("y ~ %s | x0 + x1 + x2"), d, dist = "negbin")))
+    in_parts(tables$count, tables$zero)
+  },
+  "glmmTMB zero_inflated" = function() {
+    tables <- coef(summary(glmmTMB(f, d, nbinom2, ziformula = ~ x0 + x1 + x2)))
+    in_parts(tables$cond, tables$zi)
+  },
+  "betareg beta" = function() in_parts(coef(summary(betareg(f, d), type = "response"))$mean),
+  "glmmTMB beta" = function() in_parts(coef(summary(glmmTMB(f, d, beta_family)))$cond),
   "lm gaussian" = function() results(lm(f, d)),
   "glm binomial" = function() results(glm(f, binomial, d)),
   "fixest gaussian" = function() results(feols(f, d, vcov = "iid")),

@@ -34,6 +34,7 @@ def glmkit(job, frame, **options):
     }.get(job["model"], f"y ~ {slopes}{job['random']}")
     family = {
         "gamma": gk.gamma("log"),
+        "zero_inflated": gk.zero_inflated("negative_binomial", "~ x0 + x1 + x2"),
         "probit": gk.binomial("probit"),
         "nonparallel": gk.cumulative(parallel=False),
         "conditional": "binomial",
@@ -128,6 +129,7 @@ def rustystats(job, frame):
 def statsmodels(job, frame):
     import statsmodels.api as sm
     import statsmodels.formula.api as smf
+    from statsmodels.othermod.betareg import BetaModel
 
     formula, binomial = f"y ~ {job['slopes']}", sm.families.Binomial()
     if job.get("member") == "margins":
@@ -135,8 +137,24 @@ def statsmodels(job, frame):
             dummy=True
         )
 
+    def columns():
+        x = pd.get_dummies(frame.drop(columns="y"), prefix_sep="", drop_first=True, dtype=float)
+        return sm.add_constant(x)
+
     def work():
         match job["model"]:
+            case "beta":
+                m = BetaModel(frame.y, columns()).fit(disp=False)
+            case "zero_inflated":
+                x = columns()
+                model = sm.ZeroInflatedNegativeBinomialP(frame.y, x, x[["const", "x0", "x1", "x2"]])
+                # Its default of 35 iterations stops short of the maximum.
+                m = model.fit(maxiter=500, disp=False)
+                return (
+                    m.params.index.str.replace(r"inflate_(.*)", r"\1[zero]", regex=True),
+                    m.params,
+                    m.bse,
+                )
             case "binomial":
                 m = smf.glm(formula, frame, family=binomial).fit()
             case "negative_binomial":

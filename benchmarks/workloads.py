@@ -70,6 +70,10 @@ WORKLOADS = {
     "multinomial": Workload("multinomial", 200_000, 10, (10,), ("sklearn", "statsmodels"), 5, 5),
     "small_logistic": Workload("binomial", 200, 3, (3,), ("glm", "statsmodels", "glum"), 1),
     "small_ordinal": Workload("cumulative", 200, 3, (3,), ("ordinal", "MASS"), 2, categories=4),
+    "zero_inflated": Workload(
+        "zero_inflated", 200_000, 8, (4,), ("statsmodels", "pscl", "glmmTMB"), 20
+    ),
+    "beta": Workload("beta", 200_000, 8, (4,), ("statsmodels", "betareg", "glmmTMB"), 4),
     "weibull": Workload("weibull", 500_000, 10, (10,), ("survival",), 2),
     "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
     "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
@@ -145,6 +149,12 @@ def _outcome(
         case "conditional":
             utility = rng.gumbel(eta).reshape(-1, GROUP_SIZE)
             return {"y": (utility == utility.max(axis=1, keepdims=True)).ravel() * 1, "set": group}
+        case "zero_inflated":
+            counts = rng.negative_binomial(1.5, 1.5 / (1.5 + 3 * mu))
+            return {"y": counts * (rng.logistic(2 * terms[1]) < 1)}
+        case "beta":
+            mean = 1 / (1 + np.exp(-0.4 * eta))
+            return {"y": rng.beta(12 * mean, 12 * (1 - mean))}
         case "gee":
             frailty = rng.normal(size=n // GROUP_SIZE)[group]
             return {"y": (rng.logistic(eta + frailty) > 0.5) * 1, "id": group}

@@ -18,6 +18,7 @@ from glmkit.design.likelihood import Block, joined
 from glmkit.errors import ConvergenceError
 from glmkit.frames.blocks import LocalBlocks
 from glmkit.solve.maximise import Restriction, Solution, maximise
+from glmkit.solve.newton import newton
 from glmkit.solve.problem import Problem
 
 _SAMPLE_ROWS = 2_000
@@ -76,13 +77,27 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
         yield from starts
         return
     heights: list[float] = []
-    for start in chain([solution.params], starts):
+    home = None
+    # Further peaks come mostly from having few rows, so fewer starts serve here.
+    for start in chain([solution.params], islice(starts, max(affordable // 2, len(_STRETCHES)))):
+        if home is not None and restriction is None and _leads_back(sample, start, home):
+            continue
         with suppress(ConvergenceError):
             best = max(heights, default=-np.inf)
             found = maximise(replace(sample, start=start), restriction, above=best)
             if heights and not np.isclose(found.value, heights, rtol=1e-6).any():
                 yield found.params
             heights.append(found.value)
+            home = found.params if home is None else home
+
+
+def _leads_back(problem: Problem, start: Floats, peak: Floats) -> bool:
+    """Whether a rough fit ends beside a known peak, which saves finishing it."""
+    point = problem.evaluate(start, "observed")
+    if point.information is None:
+        return False
+    result = newton(problem, point, problem.ties, stop_if_diverging=True, rough=True)
+    return result.converged and np.abs(result.point.params - peak).max() < 0.1 * problem.unit
 
 
 def _starts(problem: Problem, params: Floats) -> Iterator[Floats]:
