@@ -13,6 +13,7 @@ from glmkit.errors import GlmkitError
 from glmkit.inference.wald import exponentiated
 from glmkit.report import numbers
 from glmkit.report.document import Document
+from glmkit.report.journal import Layout, as_table
 from glmkit.report.summary import FitStatistics
 from glmkit.report.table import Fold, Note, Table
 
@@ -62,13 +63,22 @@ class Comparison(Document):
 
 
 def comparison(
-    columns: Mapping[str, ComparedFit], exponentiate: bool, notes: Sequence[str] = ()
+    columns: Mapping[str, ComparedFit],
+    exponentiate: bool,
+    notes: Sequence[str] = (),
+    layout: Layout | None = None,
+    title: str = "",
 ) -> Comparison:
-    """Estimates, or the slopes' ratios, with intervals, stars and fit statistics."""
+    """Estimates, or the slopes' ratios, with intervals, stars and fit statistics. A `layout` is
+    printed in place of the coefficients."""
     if not columns:
         raise GlmkitError('There are no fits to compare. Pass {"label": fit, ...}.')
     fits = list(columns.values())
     frames = [_shown_values(fit, exponentiate) for fit in fits]
+    frame = pd.concat(frames, keys=list(columns), names=["model", "coefficient"])
+    if layout:
+        footer = [[row[0], *row[1::2]] for row in _statistics(fits)]
+        return Comparison(as_table(layout, title, footer), frame, [" ".join(layout.notes), *notes])
     entries = [dict(_entries(fit, frame)) for fit, frame in zip(fits, frames, strict=True)]
 
     def row(key: _Key) -> Sequence[str]:
@@ -105,8 +115,8 @@ def comparison(
         left=range(0, 2 * len(fits) + 1, 2),
         footer=list(_statistics(fits)),
         legend=numbers.SIGNIFICANCE_LEGEND,
+        title=title,
     )
-    frame = pd.concat(frames, keys=list(columns), names=["model", "coefficient"])
     return Comparison(table, frame, notes)
 
 

@@ -24,6 +24,9 @@ class Entry(NamedTuple):
     p_value: float = math.nan
 
 
+REFERENCE = Entry(0.0)
+
+
 class Row(NamedTuple):
     #: The column of the data that the row is about.
     variable: str
@@ -31,8 +34,7 @@ class Row(NamedTuple):
     depth: int
     #: One for each fit. A heading's holds only its p-value, and None leaves a fit's cells blank.
     entries: Sequence[Entry | None]
-    #: "heading", "reference" or "estimate".
-    kind: str = "heading"
+    is_heading: bool = True
     n: float = math.nan
     events: float = math.nan
 
@@ -45,7 +47,8 @@ class Layout:
     #: The headings of the fits. The last is the model itself.
     fits: Sequence[str]
     corner: str
-    measure: str
+    #: What each fit's numbers are.
+    measures: Sequence[str]
     p_header: str
     ratios: bool
     digits: int
@@ -68,9 +71,9 @@ class Layout:
         return [self._estimate(row, row.entries[fit]) for row in self.rows]
 
     def _estimate(self, row: Row, entry: Entry | None) -> str:
-        if entry is None or row.kind == "heading":
+        if entry is None or row.is_heading:
             return ""
-        if row.kind == "reference":
+        if entry is REFERENCE:
             return "Reference"
         estimate, low, high = self.shown(entry)
         if math.isnan(estimate):
@@ -82,27 +85,33 @@ class Layout:
         return ["" if math.isnan(p) else numbers.journal_p(p) for p in values]
 
 
+def as_table(layout: Layout, title: str = "", footer: Sequence[Sequence[str]] = ()) -> Table:
+    """Each row of the footer has a label, and then a cell for each fit."""
+    columns = [(layout.corner, [row.label for row in layout.rows]), *layout.counts()]
+    groups, left = [""] * len(columns), [0]
+    for k, fit in enumerate(layout.fits):
+        left.append(len(columns))
+        columns.append((layout.measures[k], layout.estimates(k)))
+        if any(cells := layout.p_values(k)):
+            columns.append((layout.p_header, cells))
+        groups += [fit] * (len(columns) - len(groups))
+    placed = [dict(zip(left, row, strict=True)) for row in footer]
+    return Table(
+        [header for header, _ in columns],
+        list(zip(*(cells for _, cells in columns), strict=True)),
+        title,
+        left,
+        [[row.get(j, "") for j in range(len(columns))] for row in placed],
+        groups=groups if any(groups) else (),
+        indents=[row.depth for row in layout.rows],
+    )
+
+
 class JournalTable(Document):
     """`frame` has the numbers of each printed row, by variable and label, at full precision."""
 
     def __init__(self, layout: Layout, title: str = "") -> None:
-        columns = [(layout.corner, [row.label for row in layout.rows]), *layout.counts()]
-        groups, left = [""] * len(columns), [0]
-        for k, fit in enumerate(layout.fits):
-            left.append(len(columns))
-            columns.append((layout.measure, layout.estimates(k)))
-            if any(cells := layout.p_values(k)):
-                columns.append((layout.p_header, cells))
-            groups += [fit] * (len(columns) - len(groups))
-        table = Table(
-            [header for header, _ in columns],
-            list(zip(*(cells for _, cells in columns), strict=True)),
-            title,
-            left,
-            groups=groups if any(groups) else (),
-            indents=[row.depth for row in layout.rows],
-        )
-        super().__init__([table, Note(" ".join(layout.notes))])
+        super().__init__([as_table(layout, title), Note(" ".join(layout.notes))])
         self.frame = _frame(layout)
 
 

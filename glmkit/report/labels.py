@@ -51,3 +51,8 @@ class Labels:
         """In a list of variables or coefficients, which has no name, a level is one of those."""
         own = self.variable(str(level)) if name in (None, "variable") else str(level)
         return self.levels.get((str(name), _spelt(level)), own)
+
+    def event(self, event: str) -> str:
+        """Of a binary model's event, such as "low = 1"."""
+        name, equals, level = event.partition(" = ")
+        return self.variable(name) + (equals and equals + self.level(name, level))

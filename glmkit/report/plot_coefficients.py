@@ -21,6 +21,9 @@ from glmkit.report.canvas import (
     texts,
 )
 
+#: Ratios past e^±100 would overflow the ticks of a logarithmic axis.
+_FARTHEST = 100
+
 
 def forest(
     ax: Any, table: pd.DataFrame, quantity: str, notes: Sequence[str], *, ratios: bool
@@ -31,19 +34,9 @@ def forest(
     page = canvas(ax, size=(6.4, 1.6 + (0.12 + 0.18 * lines) * len(table)))
     (panel,), y = page.axes, np.arange(len(table))
     values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    # Ratios past e^±100 would overflow the ticks of a logarithmic axis.
-    bound = 100 if ratios else np.inf
-    finite = np.append(values[np.abs(values) < bound], 0.0)
-    margin = 0.08 * (np.ptp(finite) or 1.0)
-    ends = np.array([finite.min() - margin, finite.max() + margin])
-    place = np.exp if ratios else np.asarray
+    place, ends = estimates_axis(panel, values, ratios=ratios)
     estimate, low, high = place(np.clip(values, *ends))
-    if ratios:
-        panel.set_xscale("log")
-        panel.set_xticks(_ratio_ticks(ends))
-        panel.xaxis.set_minor_locator(ticker.NullLocator())
-        panel.xaxis.set_major_formatter("{x:g}")
-    panel.axvline(float(place(0.0)), **REFERENCE)
+    bound = _FARTHEST if ratios else np.inf
     panel.hlines(y, low, high, color=BLUE, linewidth=1.6)
     markers = {"o": abs(values[0]) < bound, ">": values[0] >= bound, "<": values[0] <= -bound}
     for marker, rows in markers.items():
@@ -52,11 +45,28 @@ def forest(
     line_height = 72 * panel.bbox.height / panel.figure.dpi / (len(table) * lines)
     crowded: dict[str, Any] = {"fontsize": line_height / 1.25} if line_height < 12.5 else {}
     panel.set_yticks(y, labels, **crowded)
-    panel.set(xlabel=text(quantity, 44, 3), xlim=place(ends), ylim=(len(table) - 0.5, -0.5))
+    panel.set(xlabel=text(quantity, 44, 3), ylim=(len(table) - 0.5, -0.5))
     if (np.abs(values[0]) >= bound).any():
         notes = [*notes, "An arrowhead marks an estimate beyond the axis, as under separation."]
     page.caption(" ".join(notes))
     return page.drawn
+
+
+def estimates_axis(panel: Any, values: Floats, *, ratios: bool) -> tuple[Any, Floats]:
+    """Fit the horizontal axis to some estimates. Returns what places one on it, and its ends."""
+    bound = _FARTHEST if ratios else np.inf
+    finite = np.append(values[np.abs(values) < bound], 0.0)
+    margin = 0.08 * (np.ptp(finite) or 1.0)
+    ends = np.array([finite.min() - margin, finite.max() + margin])
+    place = np.exp if ratios else np.asarray
+    if ratios:
+        panel.set_xscale("log")
+        panel.set_xticks(_ratio_ticks(ends))
+        panel.xaxis.set_minor_locator(ticker.NullLocator())
+        panel.xaxis.set_major_formatter("{x:g}")
+    panel.axvline(float(place(0.0)), **REFERENCE)
+    panel.set_xlim(place(ends))
+    return place, ends
 
 
 def _ratio_ticks(ends: Floats) -> Floats:

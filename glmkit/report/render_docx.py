@@ -16,7 +16,7 @@ from docx.shared import Pt
 from glmkit.report.table import Block, Heading, Lines, Note, Table, visible
 
 #: What XML cannot hold, beyond the control characters.
-_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+_NOT_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 #: In points: the text's width, the font's size, and a cell's two margins.
 _PAGE, _FONT, _MARGINS = 468, 10, 12
 #: A character's width, as a share of the font's size, and the most that one line of a cell holds.

@@ -119,7 +119,7 @@ class Checks(Attributes):
         `effect`, `latent`, `survival`, `coef`, `profile`, `parallel`, `ph` and `random`."""
         from glmkit.result.plots import Plots
 
-        return Plots(self._model)
+        return Plots(self._model, self)
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write one self-contained HTML page of the model's tables, checks and plots.

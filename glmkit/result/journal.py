@@ -36,14 +36,13 @@ from glmkit.inference.effects.variables import (
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
 from glmkit.objectives import counts
-from glmkit.report.journal import Entry, Layout, Row
+from glmkit.report.journal import REFERENCE, Entry, Layout, Row
 from glmkit.report.labels import Labels
 from glmkit.result import refits
 
 MAX_ROWS = 2_000
 #: A variable is shown in each subgroup of those that it interacts with, if there are so few.
 _MAX_SUBGROUPS = 24
-_REFERENCE = Entry(0.0)
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class _Rows:
 
         copies = self.model.copies or [self.model]
         found = np.mean([copy.blocks.sum(totals) for copy in copies], axis=0)
-        return np.asarray(found * [1, 1 if family.binary or family.censored else np.nan])
+        return np.asarray(found * [1, 1 if counts.has_events(family) else np.nan])
 
     def held(self, names: Sequence[str]) -> dict[str, Levels]:
         """At the values given, or else at a typical one."""
@@ -200,13 +199,12 @@ class _Rows:
                     rows.append(Row(name, caption, 1, [None] * len(tests)))
                 depth, cells = 1 + bool(caption), [next(entries) for _ in captions]
                 if own.categorical:
-                    cells.insert(0, [entry and _REFERENCE for entry in cells[0]])
+                    cells.insert(0, [entry and REFERENCE for entry in cells[0]])
                     captions_here = [self.labels.level(name, v) for v in own.values.labels]
                 else:
                     captions_here, size = captions, size.repeat(len(captions), 0)
                 for k, (label, cell) in enumerate(zip(captions_here, cells, strict=True)):
-                    kind = "reference" if own.categorical and not k else "estimate"
-                    rows.append(Row(name, label, depth, cell, kind, *size[k]))
+                    rows.append(Row(name, label, depth, cell, False, *size[k]))
         if len(rows) == 1:
             # One comparison shares the heading's line.
             labelled = own.unit in self.labels.names
@@ -242,7 +240,7 @@ class _Rows:
                     for caption in captions:
                         parts = [label, caption * (len(captions) > 1), equation, place]
                         text = ", ".join(filter(None, parts))
-                        yield Row(by or name, text, bool(by), next(entries), "estimate", *size)
+                        yield Row(by or name, text, bool(by), next(entries), False, *size)
 
 
 def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
@@ -266,7 +264,7 @@ def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
         rows,
         ["Unadjusted", "Adjusted"] if options.unadjusted else [""],
         "Variable" if by is None else "Subgroup",
-        f"{measure} ({100 * options.level:.6g}% CI)",
+        [f"{measure} ({100 * options.level:.6g}% CI)"] * (1 + bool(options.unadjusted)),
         "P value" if by is None else "P for interaction",
         bool(ratios),
         options.digits,
@@ -279,9 +277,10 @@ def _regression_rows(maker: _Rows, comparisons: Sequence[_Comparison]) -> Iterat
         yield from maker.of_variable(comparison)
     shown = {comparison.variable.name for comparison in comparisons}
     for names in interactions(maker.model.spec):
-        if shown.intersection(names):
-            label = " x ".join(map(maker.labels.variable, names))
-            yield Row(":".join(names), label, 0, maker.p_values(*names))
+        if shown.intersection(names) and not math.isnan(
+            (tests := maker.p_values(*names))[-1].p_value
+        ):
+            yield Row(":".join(names), " x ".join(map(maker.labels.variable, names)), 0, tests)
 
 
 def _subgroup_rows(
@@ -306,8 +305,7 @@ def _notes(maker: _Rows, labels: Labels, rows: Sequence[Row], *, subgroups: bool
     model = maker.model
     description, variance = model.stats.description, model.variance
     if description.event:
-        name, equals, level = description.event.partition(" = ")
-        yield f"Event: {labels.variable(name)}{equals}{labels.level(name, level) * bool(equals)}."
+        yield f"Event: {labels.event(description.event)}."
     elif model.family.categories:
         name = model.family.response_name
         yield description.direction.replace(f" {name}", f" {labels.variable(name)}")

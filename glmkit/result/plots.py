@@ -17,14 +17,24 @@ from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_b
 from glmkit.inference.effects import settings
 from glmkit.inference.effects.random import KINDS, effects_table
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
-from glmkit.inference.effects.variables import in_terms
+from glmkit.inference.effects.variables import in_terms, listed
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.survival import fitted
 from glmkit.inference.survival.proportional import trends
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
-from glmkit.report import plot_checks, plot_coefficients, plot_effects, plot_random, plot_survival
+from glmkit.report import (
+    plot_checks,
+    plot_coefficients,
+    plot_effects,
+    plot_forest,
+    plot_random,
+    plot_survival,
+)
+from glmkit.report.labels import Labels
+from glmkit.result.journal import Options, layout
+from glmkit.result.plots_effect import Effect, draw
 from glmkit.result.summaries import in_basis
 
 Terms = str | Iterable[str] | None
@@ -51,6 +61,7 @@ class Plots:
     """
 
     _model: Model
+    _fit: Any = None
 
     def __repr__(self) -> str:
         return f"Plots: {', '.join(name for name in vars(Plots) if name[0] != '_')}"
@@ -119,16 +130,21 @@ class Plots:
     def effect(
         self,
         variable: str | None = None,
-        by: str | None = None,
+        by: Terms = None,
         *,
         type: str | None = None,
         at: Settings = None,
+        average: bool = False,
+        data: bool = False,
+        labels: Mapping[Any, str] | None = None,
         level: float = 0.95,
         ax: Any = None,
     ) -> Any:
         """Predictions along a variable with confidence bands, for each value of `by`.
 
-        Other variables are held at `at`, or at their median or commonest level. The curve spans
+        A second `by` variable makes panels. `data` adds a rug and the observed means. Other
+        variables are held at `at`, and else at typical values or, with `average`, as in `means`.
+        The curve spans
         the values that `at` gives `variable`. `type` is `"response"` or `"link"`, and for
         categories also `"cumulative"`, `"stacked"` or `"mean"`. A two-part model has `"zero"` and
         `"conditional"`.
@@ -146,21 +162,15 @@ class Plots:
         for_categories = ["cumulative", "stacked", "mean"] if family.categories else []
         parts = [each for each in _PARTS if each in family.prediction_types]
         require_choice("type", kind, ["response", "link", *for_categories, *parts])
-        grid, name = _filled(self._grid(variable, by, at)), family.response_name
-        if not family.categories or kind == "mean":
-            values = settings.predictions(model, grid, kind, level)[:, :, 0]
-            return plot_effects.by_group(ax, grid, values, self._quantity(kind))
-        categories, ordered = self._categories(), bool(family.ordered)
-        values = settings.predictions(model, grid, kind.replace("stacked", "response"), level)
-        if kind == "stacked":
-            return plot_effects.stacked(ax, grid, values[0], categories, ordered=ordered)
-        if kind == "cumulative":
-            categories = Axis(categories.name, [f"≤ {k}" for k in categories.values[:-1]])
-        elif kind == "link":
-            categories = Axis(categories.name, list(family.equations))
-        quantities = {"response": "Probability", "cumulative": "Cumulative probability"}
-        quantity = quantities.get(kind, f"Linear predictor of {name}")
-        return plot_effects.by_category(ax, grid, values, quantity, categories, ordered=ordered)
+        grid, single = (
+            _filled(self._grid(variable, by, at)),
+            not family.categories or kind == "mean",
+        )
+        if not single and len(grid.groups) > MAX_GROUPS:
+            raise LimitError(f"The plot has room for {MAX_GROUPS} panels. Choose some with at=.")
+        wanted = Effect(kind, level, list(at or ()) if average else None, data, Labels.of(labels))
+        categories = None if single else self._categories()
+        return draw(ax, model, grid, wanted, self._quantity(kind), categories)
 
     def _quantity(self, kind: str) -> str:
         if kind == "link":
@@ -177,9 +187,9 @@ class Plots:
     def _seen(self) -> Mapping[str, Any]:
         return settings.distributions(self._model)
 
-    def _grid(self, variable: str | None, by: str | None, at: Settings) -> Grid:
+    def _grid(self, variable: str | None, by: Terms, at: Settings) -> Grid:
         if variable is None:
-            variable = next((n for n in in_terms(self._model.spec) if n != by), None)
+            variable = next((n for n in in_terms(self._model.spec) if n not in listed(by)), None)
         if variable is None:
             raise GlmkitError("The model has no variable to plot its predictions against.")
         return settings.grid(self._model, self._seen, variable, by, at)
@@ -285,6 +295,27 @@ class Plots:
         event = f" for {model.stats.description.event}" if model.stats.description.event else ""
         label = f"{quantity}{event}, with {100 * level:g}% interval"
         return plot_coefficients.forest(ax, table, label, notes, ratios=exponentiate)
+
+    def forest(
+        self,
+        variables: Terms = None,
+        by: Terms = None,
+        *,
+        exponentiate: bool | None = None,
+        unadjusted: bool = False,
+        labels: Mapping[Any, str] | None = None,
+        digits: int = 2,
+        values: Any = None,
+        at: Settings = None,
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
+        """`table` as a forest plot, with its reference rows and its numbers beside the intervals.
+
+        `by` draws one variable in subgroups. In R: `forestmodel::forest_model`.
+        """
+        options = Options(exponentiate, unadjusted, Labels.of(labels), digits, values, at, level)
+        return plot_forest.forest(ax, layout(self._fit, variables, by, options))
 
     def _names(self, terms: Terms, limit: int) -> list[str]:
         coefficients = self._model.coefficients

@@ -22,6 +22,7 @@ from glmkit.inference.wald import exponentiated, wald_table
 from glmkit.model import Estimates
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
+from glmkit.report.labels import Labels
 from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, brief
 from glmkit.report.tests import INFINITE_NOTE
 from glmkit.result.intervals import Intervals
@@ -293,10 +294,16 @@ def compare(
     ci: str = "wald",
     *,
     terms: str | Iterable[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    digits: int | None = None,
+    values: Mapping[str, Any] | None = None,
+    at: Mapping[str, Any] | None = None,
+    title: str = "",
 ) -> Comparison:
     """Set fits side by side: estimates or ratios with intervals, and fit statistics.
 
-    `terms` names the terms or coefficients to show. In R: `modelsummary::modelsummary(list(...))`.
+    `terms` names the terms or coefficients to show. Any of `labels`, `digits`, `values` and `at`
+    gives the journal's layout of `Fit.table`. In R: `modelsummary::modelsummary(list(...))`.
 
     >>> import glmkit as gk
     >>> crude = gk.fit("low ~ smoke", gk.datasets.load("birthwt"), "binomial")
@@ -322,13 +329,23 @@ def compare(
             "These log-likelihoods, AIC and BIC cannot be compared: REML needs the same fixed "
             "effects, and an approximation its like. Refit with method='ml' or one quadrature=."
         )
+    columns = {label: _compared(fit, level, ci, names) for label, fit in fits.items()}
+    if any(option is not None for option in (labels, digits, values, at)):
+        from glmkit.result.journal import Options
+        from glmkit.result.journal_comparison import merged
+
+        if ci != "wald":
+            raise GlmkitError("A journal's layout shows contrasts, which have Wald limits only.")
+        decimals = 2 if digits is None else digits
+        options = Options(exponentiate, False, Labels.of(labels), decimals, values, at, level)
+        if layout := merged(fits, names, options):
+            return comparison(columns, exponentiate, notes, layout, str(title))
     labels_by_note: dict[str, list[str]] = {}
     for label, model in zip(fits, models, strict=True):
         for note in _comparison_notes(model, exponentiate):
             labels_by_note.setdefault(note, []).append(str(label))
-    notes += [f"{', '.join(labels)}: {note}" for note, labels in labels_by_note.items()]
-    columns = {label: _compared(fit, level, ci, names) for label, fit in fits.items()}
-    return comparison(columns, exponentiate, notes)
+    notes += [f"{', '.join(own)}: {note}" for note, own in labels_by_note.items()]
+    return comparison(columns, exponentiate, notes, title=str(title))
 
 
 def _comparison_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:

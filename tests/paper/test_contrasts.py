@@ -54,6 +54,7 @@ def test_rcs_has_harrells_columns():
     [
         ("logistic", "low", BIRTHS, "binomial", "lwt", "smoke", "race"),
         ("ordinal", "size", BIRTHS, "cumulative", "lwt", "smoke", "race"),
+        ("cox", "Surv(time, status)", VETERAN, "cox", "age", "trt", "celltype"),
     ],
 )
 def test_against_rms(name, response, data, family, x, arm, group):
@@ -99,6 +100,8 @@ def test_against_emmeans():
     wine = gk.datasets.load("wine")
     m = gk.fit("rating ~ temp * contact + (1 | judge)", wine, "cumulative", quadrature=15)
     assert_allclose(m.contrast("temp", by="contact")[PAIR], R["mixed_ordinal"], 1e-3)
+    m = gk.fit("Surv(time, status) ~ celltype + karno", VETERAN, "cox")
+    assert_allclose(m.contrast("celltype")[[*PAIR, "p_value"]], R["cox_levels"], 1e-5)
 
 
 @pytest.mark.parametrize("method", R["adjusted"])

@@ -291,7 +291,7 @@ def test_no_public_member_is_left_out():
     assert {name for name in dir(gk.Fit) if name[0] != "_"} <= checked
 
 
-PLOTS = {"diagnostics", "influence", "calibration", "effect", "coef", "profile"}
+PLOTS = {"forest", "diagnostics", "influence", "calibration", "effect", "coef", "profile"}
 
 
 @pytest.mark.parametrize(
@@ -303,7 +303,7 @@ PLOTS = {"diagnostics", "influence", "calibration", "effect", "coef", "profile"}
         ("ordinal mixed", PLOTS - {"influence"} | {"latent", "parallel", "random"}),
         ("hurdle", PLOTS | {"rootogram"}),
         ("cox strata", PLOTS - {"calibration"} | {"survival", "ph"}),
-        ("gee", {"diagnostics", "calibration", "effect", "coef"}),
+        ("gee", {"forest", "diagnostics", "calibration", "effect", "coef"}),
     ],
 )
 def test_every_plot_draws_or_refuses(name, drawn):

@@ -43,7 +43,7 @@ from glmkit.solve.maximise import Restriction
 
 #: Takes the design over a grid, with an axis for each column named and then one for the design's.
 _Differencing = Callable[[Floats, Sequence[str], Mapping[str, Sequence[Any]]], Floats]
-UNTESTED = Tested(math.nan, 0, math.nan)
+UNTESTED = Tested(math.nan, math.nan, math.nan)
 SMOOTH_NOTE = (
     "A smooth's tests allow for its penalty. It has none of its interactions, or jointly with "
     "unpenalised terms."
@@ -188,7 +188,7 @@ def by_variable(model: Model, test: str | None) -> Tests:
         results[name], curve = tests.effect([name]), tests.curvature(name)
         # If no straight line is among its curves, as with log(x), the two tests are one.
         smooth = any(model.spec.terms[k].smooth for k in terms_holding(model.spec, name))
-        if curve.df and (smooth or curve.df < results[name].df):
+        if curve.df > 0 and (smooth or curve.df < results[name].df):
             results[f"{name} (nonlinear)"] = curve
     frame = tests_frame(list(results.values()), list(results))
     line = "Each variable is tested through all the terms that hold it"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -23,6 +24,7 @@ from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
     levels_or_range,
+    listed,
     look_up,
     variables_in,
 )
@@ -43,29 +45,46 @@ class Axis(NamedTuple):
     dates: bool = False
 
 
+NO_AXIS = Axis("", [""])
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Every value of `along`, for each value of `by`."""
+    """Every value of `along`, for each value of `by`, for each value of `across`."""
 
     along: Axis
     by: Axis
     held: Mapping[str, Any]
     #: What becomes of any random effects, as in `predict`.
     random: str | None = None
+    #: A second grouping variable, which has a panel for each value.
+    across: Axis = NO_AXIS
+    #: Whether the variables that are not held are averaged over.
+    averaged: bool = False
 
     @property
     def note(self) -> str:
-        return KINDS[self.random] if self.random else ""
+        rows = ["averaged over the rows"] * self.averaged
+        return ", ".join([*rows, KINDS[self.random]] if self.random else rows)
+
+    @property
+    def splits(self) -> list[Axis]:
+        return [axis for axis in (self.across, self.by) if axis.name]
+
+    @property
+    def groups(self) -> list[tuple[Any, ...]]:
+        return list(itertools.product(*(axis.values for axis in self.splits)))
 
     @property
     def columns(self) -> dict[str, Any]:
-        along, by = self.along, self.by
+        along, groups = self.along, self.groups
         columns = {name: [value] * len(along.values) for name, value in self.held.items()}
         columns[along.name] = along.values
-        columns = {name: values * len(by.values) for name, values in columns.items()}
-        columns[by.name] = [value for value in by.values for _ in along.values]
+        columns = {name: values * len(groups) for name, values in columns.items()}
+        for k, axis in enumerate(self.splits):
+            columns[axis.name] = [group[k] for group in groups for _ in along.values]
         # An offset that came as an array is held at zero.
-        return columns | {"offset=": np.zeros(len(along.values) * len(by.values))}
+        return columns | {"offset=": np.zeros(len(along.values) * len(groups))}
 
 
 def distributions(model: Model) -> dict[str, Any]:
@@ -104,20 +123,24 @@ def _typical(weights: pd.Series[float]) -> Any:
     return weights.index.tolist()[weights.argmax()]
 
 
-def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: str | None, at: Any) -> Grid:
+def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: Any) -> Grid:
     """Variables that `at` does not set are held at their median, or their commonest level."""
     if not isinstance(at, Mapping | None):
         raise GlmkitError(f"at takes values by variable, such as {{'age': 40}}, not {at!r}.")
     given = {name: _listed(v) for name, v in (at or {}).items()}
     known = variables_in(model.spec)
-    for name in [*given, *(name for name in (along, by) if name is not None)]:
+    splits = [] if by is None else listed(by)
+    if len(splits) > (1 if along is None else 2):
+        raise GlmkitError("by takes one variable or, in plot.effect, a second for the panels.")
+    varied = splits if along is None else [along, *splits]
+    for name in [*given, *varied]:
         look_up(known, name)
     if along in model.objective.conditioned_on:
         raise GlmkitError(f"{along} does not vary within matched sets, so its effect is unknown.")
-    if along is not None and along == by:
-        raise GlmkitError(f"by must be another variable than {along!r}.")
+    if len(set(varied)) < len(varied):
+        raise GlmkitError(f"by must be another variable than {max(varied, key=varied.count)!r}.")
     for name, values in given.items():
-        if not values or (len(values) > 1 and name not in (along, by)):
+        if not values or (len(values) > 1 and name not in varied):
             raise GlmkitError(f"at needs one value for {name!r}. For several, add by={name!r}.")
 
     dates = date_columns(model)
@@ -138,14 +161,15 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: str | Non
         line = np.linspace(weights.index[0], weights.index[-1], _CURVE_POINTS)
         return Axis(name, line.tolist(), continuous=True, dates=name in dates)
 
-    groups = axis = Axis("", [""])
-    if by is not None:
-        groups = whole_range(by)
+    def grouping(name: str) -> Axis:
+        groups = whole_range(name)
         if groups.continuous:
-            few = len(seen[by]) <= 5
-            values = seen[by].index.tolist() if few else _quantiles(seen[by], [0.1, 0.5, 0.9])
-            groups = Axis(by, shown(by, values))
-        groups = _within(Axis(by, given.get(by, groups.values)), MAX_GROUPS)
+            few = len(seen[name]) <= 5
+            values = seen[name].index.tolist() if few else _quantiles(seen[name], [0.1, 0.5, 0.9])
+            groups = Axis(name, shown(name, values))
+        return _within(Axis(name, given.get(name, groups.values)), MAX_GROUPS)
+
+    axis, (groups, across, *_) = NO_AXIS, [*map(grouping, splits), NO_AXIS, NO_AXIS]
     if along is not None:
         axis = whole_range(along)
         values = given.get(along, axis.values)
@@ -155,9 +179,9 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: str | Non
             raise GlmkitError(f"{along} is numeric, so at needs numbers for it.")
         axis = axis._replace(values=sorted(values) if axis.continuous else values)
         axis = axis if axis.continuous else _within(axis, MAX_LEVELS)
-    others = [name for name in known if name not in (along, by)]
+    others = [name for name in known if name not in varied]
     held = {name: (given.get(name) or shown(name, [_typical(seen[name])]))[0] for name in others}
-    return Grid(axis, groups, held, "average" if model.spec.random else None)
+    return Grid(axis, groups, held, "average" if model.spec.random else None, across)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -182,7 +206,7 @@ def predictions(model: Model, points: Grid, kind: str, level: float, at: Any = N
         model, read_frame(points.columns), kind, "confidence", level, at, points.random or "average"
     )
     values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    shape = (3, len(points.by.values), len(points.along.values), -1)
+    shape = (3, len(points.groups), len(points.along.values), -1)
     return np.asarray(values.reshape(shape).swapaxes(2, 3))
 
 
@@ -207,5 +231,5 @@ def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Fl
     centre = eta.shared + thresholds[0] - eta.category[0]
     centre = np.where(model.encoder.estimable(block), centre, np.nan)
     spread = np.broadcast_to(model.family.latent.spread(eta), centre.shape)
-    groups = len(points.by.values)
+    groups = len(points.groups)
     return thresholds, centre.reshape(groups, -1), spread.reshape(groups, -1)
