@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from glmkit.arrays import Bools, Floats
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Prediction, Start
 from glmkit.families.cumulative import window
+from glmkit.families.distributional import MORE_SPREAD, formula_arguments, with_log_equation
 from glmkit.families.links import (
     CLOGLOG,
     LOG,
@@ -39,6 +40,7 @@ from glmkit.formula import ResponseInfo
 from glmkit.formula.surv import EXACT, INTERVAL, LEFT, RIGHT
 
 
+@dataclass(frozen=True, repr=False)
 class Survival(Family, Censored):
     """The response is coded as rows: the time on the model's scale, its status, and either the
     upper end of an interval on that scale or the time of entry, if the response has them."""
@@ -55,14 +57,23 @@ class Survival(Family, Censored):
     #: From a time to the model's scale.
     transform: ClassVar[Link] = LOG
 
+    scale: str | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        return formula_arguments(self.predictors)
+
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
-        return [NamedPredictor("scale")]
+        return [NamedPredictor("scale", self.scale)]
+
+    def nests(self, other: Family) -> int | None:
+        return 0 if type(other) is type(self) else None
 
     @property
     def one_peak(self) -> bool:
-        """The log-likelihood is concave in β/σ and 1/σ, unless late entry subtracts from it."""
-        return not (self._has("start") and self.predictors)
+        """The log-likelihood is concave in β/σ and 1/σ, unless late entry subtracts from it or
+        σ varies."""
+        return not (self._has("start") and self.predictors) and self.scale is None
 
     def _has(self, column: str) -> bool:
         return self.response is not None and column in self.response.levels
@@ -166,7 +177,13 @@ class Survival(Family, Censored):
         ]
 
     def describe(self, form: Form) -> Description:
-        spread = "sigma*" if self.ancillary else ""
+        description = self._describe_location(form)
+        if self.scale is None:
+            return description
+        return with_log_equation(description, "sigma", MORE_SPREAD)
+
+    def _describe_location(self, form: Form) -> Description:
+        spread = "sigma*" if self.predictors else ""
         return Description(
             title=f"Accelerated failure time model: {self.name} distribution",
             equations=(f"log T = {form.written()} + {spread}e, with e {self.error_name}",),
@@ -176,7 +193,7 @@ class Survival(Family, Censored):
 
     @property
     def proportional_hazards(self) -> bool:
-        return self.error == CLOGLOG
+        return self.error == CLOGLOG and self.scale is None
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         location, spread = eta.location, np.exp(_log_scale(eta))

@@ -17,6 +17,7 @@ from glmkit.formula import formula_text
 
 #: exp(−this) is lost in rounding beside 1, and its powers do not overflow.
 LARGEST_LOG = 40.0
+MORE_SPREAD = "A positive scale coefficient means more spread."
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,7 +13,12 @@ import scipy
 
 from glmkit.arrays import Floats
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
-from glmkit.families.distributional import Distributional, optional_formula, with_log_equation
+from glmkit.families.distributional import (
+    MORE_SPREAD,
+    Distributional,
+    optional_formula,
+    with_log_equation,
+)
 from glmkit.families.gamma_functions import trigamma
 from glmkit.families.links import mean_link
 from glmkit.families.location_scale import SCALE
@@ -28,6 +33,8 @@ from glmkit.families.slots import (
     Slot,
     weighted,
 )
+from glmkit.families.survival import Tobit
+from glmkit.formula import ResponseInfo
 
 _SHAPE = Slot("shape")
 
@@ -79,6 +86,10 @@ class GaussianWithScale(FreeDispersion):
         alike = isinstance(other, Gaussian | GaussianWithScale) and other.link == self.link
         return 0 if alike else None
 
+    def for_response(self, response: ResponseInfo) -> Family:
+        censored = self.plain.for_response(response).censored
+        return Tobit(self.scale) if censored else self
+
     def code(self, response: Any, weights: Floats | None) -> Outcome:
         return Outcome(super().code(response, None).y, trials=weights)
 
@@ -122,7 +133,7 @@ class GaussianWithScale(FreeDispersion):
     def describe(self, form: Form) -> Description:
         plain = self.plain.describe(form)
         titled = replace(plain, title=f"Gaussian location-scale model: {self.link.name} link")
-        return with_log_equation(titled, "sigma", "A positive scale coefficient means more spread.")
+        return with_log_equation(titled, "sigma", MORE_SPREAD)
 
 
 class GammaWithShape(FreeDispersion):

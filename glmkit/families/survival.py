@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from glmkit.families.accelerated import Survival
 from glmkit.families.base import Description, Family, Form, NamedPredictor
+from glmkit.families.distributional import optional_formula
 from glmkit.families.links import (
     CLOGLOG,
     IDENTITY,
@@ -48,7 +49,7 @@ class Tobit(Survival):
 
     name, error, error_name, transform = "gaussian", PROBIT, "normal", IDENTITY
 
-    def describe(self, form: Form) -> Description:
+    def _describe_location(self, form: Form) -> Description:
         return Description(
             title="Censored normal (tobit) regression",
             equations=(f"Y = {form.written()} + sigma*e, with e normal, before censoring",),
@@ -65,28 +66,34 @@ def exponential() -> Exponential:
     return Exponential()
 
 
-def weibull() -> Weibull:
+def weibull(scale: str | None = None) -> Weibull:
     """Survival with S(t) = exp(−(t / exp(xβ))^(1/σ)). In R: `survreg(dist = "weibull")`.
+
+    `scale="~ z"` gives log σ = zγ.
 
     >>> weibull()
     weibull()
     """
-    return Weibull()
+    return Weibull(optional_formula("scale", scale))
 
 
-def lognormal() -> Lognormal:
+def lognormal(scale: str | None = None) -> Lognormal:
     """Survival with S(t) = 1 − Φ((log t − xβ) / σ). In R: `survreg(dist = "lognormal")`.
+
+    `scale="~ z"` gives log σ = zγ.
 
     >>> lognormal()
     lognormal()
     """
-    return Lognormal()
+    return Lognormal(optional_formula("scale", scale))
 
 
-def loglogistic() -> Loglogistic:
+def loglogistic(scale: str | None = None) -> Loglogistic:
     """Survival with S(t) = 1 / (1 + (t / exp(xβ))^(1/σ)). In R: `survreg(dist = "loglogistic")`.
+
+    `scale="~ z"` gives log σ = zγ.
 
     >>> loglogistic()
     loglogistic()
     """
-    return Loglogistic()
+    return Loglogistic(optional_formula("scale", scale))

@@ -112,6 +112,7 @@ def rootogram(ax: Any, firsts: Floats, observed: Floats, expected: Floats, name:
     """Bars for the counts from each of `firsts` to the next, hung from the expected frequencies."""
     page = canvas(ax)
     panel, places, tops = page.axes[0], np.arange(len(firsts)), np.sqrt(expected)
+    panel.use_sticky_edges = False
     bars = panel.bar(places, -np.sqrt(observed), 0.85, tops, color=BLUE, alpha=0.45)
     (line,) = panel.plot(places[:-1], tops[:-1], color=ORANGE, marker="o", markersize=4)
     panel.plot(places[-1], tops[-1], color=ORANGE, marker="o", markersize=4)
@@ -120,11 +121,10 @@ def rootogram(ax: Any, firsts: Floats, observed: Floats, expected: Floats, name:
         f"{first:.0f}" if after == first + 1 else f"{first:.0f}–{after - 1:.0f}"
         for first, after in pairwise(firsts)
     ] + [f"≥{firsts[-1]:.0f}"]
-    step = 1 + len(labels) * max(map(len, labels)) // 55
+    step = 1 + len(labels) * max(map(len, labels)) // 36
     ticks = [*places[:-step:step], places[-1]]
     panel.set_xticks(ticks, [labels[k] for k in ticks])
     panel.set(xlabel=text(name, 48), ylabel="√frequency")
-    panel.use_sticky_edges = False
     page.legend([bars, line], ["Observed", "Expected"])
     page.caption("A bar that hangs below zero is a count seen more often than the model expects.")
     return page.drawn

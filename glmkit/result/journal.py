@@ -148,7 +148,7 @@ class _Rows:
             )
             for m in self.models(name)
         ]
-        named = [predictor.name for predictor in self.model.family.predictors]
+        named = {each.name: each.ratio_name.lower() for each in self.model.family.predictors}
         for equation, table in tables[-1].items():
             columns: list[list[Entry | None]] = [
                 [Entry(*row) for row in each[equation][list(Entry._fields[:3])].to_numpy()]
@@ -159,6 +159,8 @@ class _Rows:
             ]
             kind = "Cut" if self.model.family.ordered else "Outcome"
             caption = f"{equation.capitalize()} part" if equation in named else f"{kind} {equation}"
+            if equation in named and self.options.exponentiate:
+                caption += f" ({named[equation]})"
             yield caption * bool(equation), iter(zip(*columns, strict=True))
 
     def places(self, groups: Mapping[str, Levels]) -> list[str]:

@@ -15,7 +15,8 @@ import glmkit as gk
 pytestmark = pytest.mark.usefixtures("short_search")
 
 R = json.loads((Path(__file__).parents[1] / "reference/parts.json").read_text())
-QUINE = pd.read_csv(Path(__file__).parents[2] / "data/quine.csv").assign(
+DATA = Path(__file__).parents[2] / "data"
+QUINE = pd.read_csv(DATA / "quine.csv").assign(
     Weeks=lambda d: d.Days // 5,
     Share=lambda d: (d.Days + 1) / 100,
     Part=lambda d: d.Days / 100,
@@ -143,6 +144,18 @@ def test_gaussian_weights_divide_the_variance_unless_they_are_a_designs():
         assert_allclose(got[["df", "statistic"]], [1, want.statistic])
     surveyed = fit("Days", varying.family, design=gk.survey("Rate"))
     assert_allclose(surveyed.coef, fit("Days", varying.family, freq="Rate").coef, 1e-6)
+
+
+@pytest.mark.parametrize("name", R["survival"])
+def test_a_scale_for_each_group_is_survregs(name):
+    plain = gk.fit("Surv(time, status) ~ karno", pd.read_csv(DATA / "veteran.csv"), name)
+    m, r = plain.update(family=getattr(gk, name)(scale="~ factor(trt)")), R["survival"][name]
+    assert_allclose([*m.coef, *m.se[:3], m.loglik], [*r["coef"], *r["se"], r["loglik"]], 1e-6)
+    assert_allclose(gk.anova(plain, m).frame.statistic[2], m.drop1().frame.statistic.iloc[-1])
+    assert "log(sigma) = z*gamma" in str(m.summary(exponentiate=True))
+    assert m.means("trt", at={"trt": [1, 2]}, type="survival", times=100).estimate.is_unique
+    with pytest.raises(gk.GlmkitError, match="hazard_ratios"):
+        m.hazard_ratios()
 
 
 def test_the_plain_fit_is_on_the_edge_of_the_inflated_one():

@@ -48,7 +48,16 @@ thresholds <- sapply(c("equidistant", "symmetric"), simplify = FALSE, function(k
        nominal = unname(unlist(anova(m, nominal)[2, c("LR.stat", "df")])))
 })
 
+# survreg gives each stratum a scale of its own.
+library(survival)
+survival <- sapply(c("weibull", "lognormal", "loglogistic", "gaussian"), simplify = FALSE, function(d) {
+  m <- survreg(Surv(time, status) ~ karno + strata(trt), read("veteran"), dist = d,
+               control = survreg.control(rel.tolerance = 1e-13))
+  list(coef = unname(c(coef(m), log(m$scale[1]), diff(log(m$scale)))),
+       se = unname(sqrt(diag(vcov(m))))[1:3], loglik = m$loglik[2])
+})
+
 jsonlite::write_json(
   list(models = models, pscl = pscl, betareg = unname(sqrt(diag(vcov(expected)))),
-       thresholds = thresholds),
+       thresholds = thresholds, survival = survival),
   "tests/reference/parts.json", digits = 10, auto_unbox = TRUE)
