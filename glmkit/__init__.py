@@ -1,8 +1,5 @@
 """R-style generalized linear, ordinal and survival models."""
 
-# From the end of a long chain of imports, formulaic and SciPy take a sixth longer to load.
-import formulaic  # noqa: F401
-
 from glmkit import datasets
 from glmkit.errors import (
     ConvergenceError,
