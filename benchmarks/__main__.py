@@ -49,6 +49,8 @@ def measure(name: str, options: argparse.Namespace) -> tuple[int, dict[str, Timi
     peers = workload.peers if options.peers == "all" else workload.peers[:1]
     if len(workload.groups) == 1 and workload.model != "gaussian":
         peers = (LAPLACE, *peers)
+    if "bam" in peers:
+        peers = (*peers, "bam, unrounded")
     outcomes: dict[str, Timing | NoTiming] = {}
     with tempfile.TemporaryDirectory() as folder:
         frame = generate(workload, options.scale)
@@ -75,6 +77,8 @@ def table_rows(name: str, rows: int, outcomes: dict[str, Timing | NoTiming]) -> 
             line["Peak MB"] = "" if np.isnan(outcome.megabytes) else f"{outcome.megabytes:.0f}"
             own = package.startswith("glmkit")
             line["Agrees"] = "" if own or outcome is reference else agreement(reference, outcome)
+            if package == "bam":
+                line["Agrees"] = "rounds x"
             if not own and "glmkit" in timed:
                 ratio, target = outcome.seconds / timed["glmkit"].seconds, WORKLOADS[name].target
                 line["Ratio"] = f"{ratio:.1f}×"

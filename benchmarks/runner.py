@@ -52,7 +52,8 @@ def write_job(workload: Workload, frame: pd.DataFrame, folder: Path, **settings:
             (column.cat.codes if name in factors else column).to_numpy(float).tofile(file)
     job = {
         "model": workload.model,
-        "slopes": " + ".join(workload.numeric + workload.factors),
+        "slopes": workload.slopes,
+        "smooths": workload.smooths,
         "random": workload.random_terms,
         "data": str(folder / "columns"),
         "rows": len(frame),

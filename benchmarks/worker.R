@@ -1,7 +1,7 @@
 # Times one R package on one job. runner.py describes the job and the exchange.
 arguments <- commandArgs(trailingOnly = TRUE)
 peer <- arguments[2]
-package <- if (peer %in% c("lm", "glm")) "stats" else peer
+package <- if (peer %in% c("lm", "glm")) "stats" else if (grepl("^[gb]am", peer)) "mgcv" else peer
 input <- file("stdin", "r")
 
 if (!requireNamespace("jsonlite", quietly = TRUE) || !requireNamespace(package, quietly = TRUE)) {
@@ -90,6 +90,19 @@ if (nzchar(job$random)) {
   }
 }
 
+if (job$smooths > 0) work <- function() {
+  m <- switch(peer,
+    gam = gam(f, binomial, d, method = "REML"),
+    bam = bam(f, binomial, d, discrete = TRUE, nthreads = 2),
+    # By itself, bam would take its knots from a sample.
+    "bam, unrounded" = bam(f, binomial, d, knots = lapply(d[paste0("x", 1:job$smooths - 1)], quantile, 0:9 / 9)))
+  found <- results(m)
+  function() {
+    link <- predict(m, head(d, 50), se.fit = TRUE)
+    Map(c, found, list(paste("x0 row", 1:50), unname(c(link$fit)), unname(c(link$se.fit))))
+  }
+}
+
 if (!is.null(job$member)) {
   binary <- job$model == "binomial"
   m <- if (binary) glm(f, binomial, d) else ordinal::clm(f, data = d)
@@ -129,4 +142,5 @@ while (length(seconds) < job$runs && sum(seconds) < job$budget) {
   for (i in seq_len(job$repeats)) result <- work()
   seconds <- c(seconds, as.numeric(Sys.time() - start, units = "secs"))
 }
+if (is.function(result)) result <- result()
 tell(c(list(seconds = min(seconds) / job$repeats), result))

@@ -21,6 +21,7 @@ import pandas as pd
 
 #: glmkit with the approximation that the peers use for random effects, to check them against.
 LAPLACE = "glmkit, Laplace"
+COMPARED_ROWS = 50
 
 
 def glmkit(job, frame, **options):
@@ -51,7 +52,14 @@ def glmkit(job, frame, **options):
     def work():
         m = fit()
         coef = m.coef
-        return coef.index, coef, m.se
+        found = coef.index, coef, m.se
+        return partial(with_curves, m, *found) if job["smooths"] else found
+
+    def with_curves(m, names, coef, se):
+        """Packages differ in their bases, so curves are compared at some rows, and untimed."""
+        link = m.predict(frame.head(COMPARED_ROWS), "link", "confidence")
+        rows = [f"x0 row {k + 1}" for k in range(COMPARED_ROWS)]
+        return [*names, *rows], [*coef, *link.estimate], [*se, *link.std_error]
 
     members = {
         "summary": lambda m: str(m.summary()),
@@ -266,7 +274,8 @@ def main(path, package):
         fit, member = work
         seconds, _ = best_time(job, lambda: partial(member, fit()))
         return tell({"seconds": seconds, "names": [], "estimates": [], "errors": []})
-    seconds, (names, estimates, errors) = best_time(job, lambda: work)
+    seconds, result = best_time(job, lambda: work)
+    names, estimates, errors = result() if callable(result) else result
     tell(
         {
             "seconds": seconds,

@@ -22,6 +22,7 @@ class Workload:
     categories: int = 0
     groups: tuple[int, ...] = ()  # the levels of each grouping with a random intercept
     random_slope: bool = False  # of x1, in the first grouping
+    smooths: int = 0  # how many of the covariates enter as s(x)
 
     @property
     def groupings(self) -> list[str]:
@@ -35,6 +36,11 @@ class Workload:
     @property
     def numeric(self) -> list[str]:
         return [f"x{j}" for j in range(self.covariates)]
+
+    @property
+    def slopes(self) -> str:
+        curved = [f"s({name}, bs = 'cr')" for name in self.numeric[: self.smooths]]
+        return " + ".join(curved + self.numeric[self.smooths :] + self.factors)
 
     @property
     def factors(self) -> list[str]:
@@ -78,6 +84,8 @@ WORKLOADS = {
     "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
     "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
     "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 2),
+    "smooth_logistic": Workload("binomial", 500_000, 8, (4,), ("bam",), 3, smooths=4),
+    "small_smooth": Workload("binomial", 200, 3, (3,), ("gam",), 1, smooths=2),
     "mixed_linear": _mixed("gaussian", 500_000, (20_000,), "glmm lme4", 2, slope=True),
     "mixed_linear_crossed": _mixed("gaussian", 200_000, (5_000, 800), "glmm lme4", 2),
     "mixed_logistic": _mixed("binomial", 200_000, (10_000,), "gpboost glmm glmmTMB", 3),
@@ -106,6 +114,7 @@ def generate(workload: Workload, scale: float = 1, seed: int = 1) -> pd.DataFram
         codes = rng.choice(size, size=n, p=frequency / frequency.sum())
         frame[name] = pd.Categorical.from_codes(codes, [f"l{k:04}" for k in range(size)])
         terms.append(rng.normal(scale=spread, size=size)[codes])
+    terms += [0.6 * np.sin((1 + j / 2) * z[j]) for j in range(workload.smooths)]
     # Groups differ in size, and those of two groupings cross at random.
     for j, (name, levels) in enumerate(zip(workload.groupings, workload.groups, strict=True)):
         size = max(round(levels * n / workload.rows), 5)

@@ -80,6 +80,11 @@ class Coefficients:
         return np.array([not term.variables for term in self.encoder.spec.terms], bool)[self.term]
 
     @cached_property
+    def parametric(self) -> Bools:
+        """Those that belong to no smooth."""
+        return np.array([not term.smooth for term in self.encoder.spec.terms], bool)[self.term]
+
+    @cached_property
     def is_threshold(self) -> Bools:
         return np.asarray((self.column == 0) & bool(self.encoder.family.ordered))
 

@@ -82,7 +82,7 @@ def measures(model: Model) -> Callable[[Block], dict[str, Floats]]:
     moved, rest = covariance.variances(scores.T), np.where(hat < 1, 1 - hat, np.nan)
     columns = {
         "hat": hat,
-        "cooks_d": moved / max(model.stats.rank, 1),
+        "cooks_d": moved / max(model.stats.edf, 1),
         "std_residual": residual / np.sqrt(rest),
         "student_residual": np.copysign(np.sqrt(residual**2 + moved / rest), residual),
         "dffits": np.copysign(np.sqrt(moved), residual),

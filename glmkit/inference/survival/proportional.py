@@ -82,6 +82,8 @@ def ph_test(model: Model, transform: str) -> Tests:
         objective.totals(weighted(cohort.weights, risks.martingale(values)))
         for values in (np.ones_like(trend), trend)
     )
+    # A smooth's penalty is a prior, which belongs to the model and balances its score.
+    level = level * (not model.spec.has_smooths)
     score, covariance = score - level @ explained, own - cross @ explained
     tested = covariance
     if not model.variance.model_based:
@@ -159,7 +161,8 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
         return np.full(len(model.coef), np.nan)
 
     columns = {"shared": model.coef, "early": coef(False), "late": coef(True)}
-    return float(middle), pd.DataFrame(columns, model.coefficients.names).apply(np.exp)
+    ratios = pd.DataFrame(columns, model.coefficients.names).apply(np.exp)
+    return float(middle), ratios[model.coefficients.parametric]
 
 
 class Trends(NamedTuple):

@@ -18,9 +18,6 @@ from glmkit.model import Estimates
 from glmkit.objectives.curves import FittedCurve
 from glmkit.solve.maximise import Restriction
 
-#: A smooth that uses this share of what its basis allows beyond a line may want a larger one.
-_NEARLY_FULL = 0.85
-
 
 def smooth_table(model: Estimates) -> pd.DataFrame:
     curves = model.stats.smooths
@@ -140,25 +137,3 @@ def weighted_tail(statistic: float, weights: Floats, denominator: float = math.i
     ray = np.exp(np.arange(-30, 30, spacing) + 1.45j)
     total = np.exp(log_integrand(saddle + ray)) @ ray
     return float(np.clip(total.imag * spacing / math.pi, 0.0, 1.0))
-
-
-def smooth_notes(model: Estimates) -> list[str]:
-    """Which smooths are held back by their basis, and whether REML had to give way."""
-    notes = []
-    if not all(curve.laplace for curve in model.stats.smooths):
-        notes.append(
-            "A curve can all but separate the outcomes, so REML has no maximum. The smoothness is "
-            "that of penalised quasi-likelihood, and the data say little about it."
-        )
-    for curve in model.stats.smooths:
-        smooth, most = model.spec.terms[curve.term].smooth, len(curve.positions)
-        assert smooth
-        if not smooth.complete and curve.edf - curve.straight > _NEARLY_FULL * (
-            most - curve.straight
-        ):
-            notes.append(
-                f"{curve.name} uses {curve.edf:.1f} of the {most} degrees of freedom that its "
-                f"basis allows, so k may be too small. Try k = {2 * len(smooth.spline.knots)}, and "
-                "see whether the curve changes."
-            )
-    return notes
