@@ -92,3 +92,12 @@ __all__ = [
     "weibull",
     "zero_inflated",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """`Estimator` loads scikit-learn, so it waits to be asked for, and `import *` leaves it out."""
+    if name != "Estimator":
+        raise AttributeError(f"module 'glmkit' has no attribute {name!r}")
+    from glmkit.estimator import Estimator
+
+    return Estimator

@@ -35,6 +35,7 @@ from glmkit.result.predictions import Predictions
 from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
+from glmkit.result.validation import Validation
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.survey import Sample, Survey
 
@@ -52,7 +53,7 @@ _ARGUMENTS = (
 )
 
 
-class Fit(Summaries, Paper, Testing, Predictions, Checks, Special):
+class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
     """A fitted model, of any family. `glmkit.fit` makes one.
 
     Later edits to the data do not reach it. `save` writes it without its rows. A pickle also holds

@@ -49,7 +49,7 @@ def _heaped_ends(x: Vector, low: float, high: float) -> list[bool]:
     inside = np.setdiff1d(quantiles(x, np.linspace(0, 1, 41)), [low, high])
     count, *ties = totals(x, lambda values: [values == at for at in (low, high, *inside)])
     heaped = [bool(tied / count >= _HEAP) for tied in ties]
-    return [False, False] if any(heaped[2:]) else heaped[:2]
+    return [bool(each) and not any(heaped[2:]) for each in heaped[:2]]
 
 
 def _default_knots(x: Vector, count: int) -> Floats:

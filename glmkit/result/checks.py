@@ -116,7 +116,7 @@ class Checks(Attributes):
     @property
     def plot(self) -> Plots:
         """The plots, as in `m.plot.effect("x")`: `diagnostics`, `influence`, `calibration`,
-        `effect`, `latent`, `survival`, `coef`, `profile`, `parallel`, `ph` and `random`."""
+        `roc`, `effect`, `latent`, `survival`, `coef`, `profile`, `parallel`, `ph` and `random`."""
         from glmkit.result.plots import Plots
 
         return Plots(self._model, self)

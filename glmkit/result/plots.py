@@ -33,6 +33,7 @@ from glmkit.report import (
     plot_survival,
 )
 from glmkit.report.labels import Labels
+from glmkit.result import validation_plots
 from glmkit.result.journal import Options, layout
 from glmkit.result.plots_effect import Effect, draw
 from glmkit.result.summaries import in_basis
@@ -104,12 +105,25 @@ class Plots:
         cases = diagnostics.influence_points(self._model, seed)
         return plot_checks.influence(ax, cases, labels, self._of_event("Influence on the model"))
 
-    def calibration(self, groups: int = 10, *, level: float = 0.95, ax: Any = None) -> Any:
+    def calibration(
+        self,
+        groups: int = 10,
+        *,
+        data: Any = None,
+        at: Any = None,
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
         """The mean response against the mean prediction, in `groups` of similar predictions.
 
         A model with an exposure, such as `offset(log(years))`, is grouped and drawn by rate.
+        The risk of an event has a smooth curve too, and may be drawn for new `data`. The event is
+        that of `validate`, set by `at`. With neither, each ordinal category has a panel.
+        In R: `rms::val.prob`.
         """
         family = self._model.family
+        if data is not None or at is not None or validation_plots.has_one_event(self._model):
+            return validation_plots.calibration(self._model, groups, data, at, level, ax)
         curves = diagnostics.calibration(self._model, groups, level)
         quantity = f"{'rate of' if models_rates(self._model) else 'mean'} {family.response_name}"
         quantity = self._of_event("proportion") if has_outcomes(family) else quantity
@@ -126,6 +140,13 @@ class Plots:
         table = frequencies(self._model, up_to)
         name = self._model.stats.description.event or self._model.family.response_name
         return plot_checks.rootogram(ax, *table, name)
+
+    def roc(self, data: Any = None, *, at: Any = None, ax: Any = None) -> Any:
+        """Sensitivity against 1 − specificity, for the rows fitted or for new `data`.
+
+        The event is that of `validate`, set by `at`. In R: `pROC::roc`, `timeROC::timeROC`.
+        """
+        return validation_plots.roc(self._model, data, at, ax)
 
     def effect(
         self,

@@ -28,7 +28,7 @@ MODELS = {
     "ordinal": ("grade ~ x + g", gk.cumulative(scale="~ g", sign="+"), {}, {*ORDINAL, "latent"}),
     "counts": ("cbind(low, middle, high) ~ x", "adjacent_category", {}, ORDINAL),
     "nominal": ("grade ~ x", "multinomial", {}, KINDS),
-    "survival": ("Surv(amount, event) ~ g", "weibull", {}, KINDS ^ {"survival", "calibration"}),
+    "survival": ("Surv(amount, event) ~ g", "weibull", {}, {*KINDS, "survival"}),
     "matched": ("event ~ x + strata(set)", "binomial", {}, KINDS - {"influence"}),
 }
 
@@ -176,6 +176,6 @@ def test_report_says_why_a_part_is_missing(tmp_path):
 def test_report_leaves_pyplot_alone(tmp_path):
     code = (
         "import sys, glmkit as gk; gk.fit('y ~ 1', {'y': [1, 2, 4]}).report(sys.argv[1]);"
-        "assert 'matplotlib.pyplot' not in sys.modules"
+        "assert not {'matplotlib.pyplot', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "m.html"], check=True)

@@ -212,6 +212,24 @@ def bootstrap(m, which):
     assert m.bootstrap(4, seed=1, kind=which).se[slope(m)] > 0
 
 
+def bootstrap_statistic(m):
+    values = m.bootstrap(2, seed=1, statistic=lambda fit: fit.coef[slope(m)]).samples.statistic
+    assert values.nunique() == 2
+
+
+def validate_new(m):
+    found = m.validate(DATA).frame.estimate
+    assert 0.5 < found["concordance"] <= 1 and found["slope"] > 0 and not found["brier"] > 0.26
+    if not m._model.spec.random and not m._model.copies and m.status == "converged":
+        close(found["concordance"], m.glance().concordance)
+
+
+def validate_own(m):
+    table = m.validate(n=2, seed=1).frame
+    assert_allclose(table.apparent, m.validate(DATA).frame.estimate, atol=1e-4)
+    assert 0 < abs(table.optimism["concordance"]) < 0.3
+
+
 def compare(m):
     assert {"First", "Second"} <= set(str(gk.compare({"First": m, "Second": m})).split())
 
@@ -261,6 +279,7 @@ MEMBERS = {
             ph_test,
         )
     },
+    **{c.__name__.replace("_", " "): c for c in (bootstrap_statistic, validate_new, validate_own)},
     **{f"predict {w}": lambda m, w=w: interval(m, w) for w in ("confidence", "prediction")},
     **{f"bootstrap {w}": lambda m, w=w: bootstrap(m, w) for w in ("case", "parametric")},
     **{
@@ -281,7 +300,12 @@ def test_every_member_answers_or_refuses(name):
         except gk.GlmkitError as error:
             assert type(error).__name__ != "ConvergenceError", member
             refused.add(member)
-    assert refused == KINDS[name].refused
+    expected, family = set(KINDS[name].refused), m.family
+    if "bootstrap case" in expected:
+        expected |= {"bootstrap statistic", "validate own"}
+    if name == "strata" or not (family.binary or family.ordered or family.censored):
+        expected |= {"validate new", "validate own"}
+    assert refused == expected
 
 
 def test_no_public_member_is_left_out():
@@ -299,7 +323,7 @@ PLOTS = {"forest", "diagnostics", "influence", "calibration", "effect", "coef", 
     [
         ("binomial", PLOTS),
         ("cumulative", PLOTS | {"latent", "parallel"}),
-        ("weibull", PLOTS - {"calibration"} | {"survival"}),
+        ("weibull", PLOTS | {"survival"}),
         ("ordinal mixed", PLOTS - {"influence"} | {"latent", "parallel", "random"}),
         ("hurdle", PLOTS | {"rootogram"}),
         ("cox strata", PLOTS - {"calibration"} | {"survival", "ph"}),
@@ -315,7 +339,7 @@ def test_every_plot_draws_or_refuses(name, drawn):
         except gk.GlmkitError:
             pass
         pyplot.close("all")
-    assert found == drawn
+    assert found == drawn | ({"roc"} if name not in ("hurdle", "cox strata") else set())
 
 
 def test_report(tmp_path):

@@ -60,9 +60,11 @@ def ranks_by_location(model: Model) -> bool:
     return not model.likelihood.layout.has_specific and not model.separation
 
 
-def ranking(model: Model) -> Callable[[Block], Floats]:
+def ranking(
+    model: Model, predictors: Callable[[Block], Predictors] | None = None
+) -> Callable[[Block], Floats]:
     """Scores that rise with the predicted response or rate, or away from the first category."""
-    family, predictors = model.family, model.predictors
+    family, predictors = model.family, predictors or model.predictors
     by_location, rates = ranks_by_location(model), models_rates(model)
 
     def scores(block: Block) -> Floats:

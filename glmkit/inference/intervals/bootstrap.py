@@ -117,7 +117,7 @@ class Resampling(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, blocks: Sequence[Block], clusters: Ints | None) -> Resampling:
-        if units := model.objective.units(model.solution):
+        if units := model.spec.random and model.objective.units(model.solution):
             clusters = units.codes if clusters is None else clusters
             if len(np.unique([units.codes, clusters], axis=1)[0]) > len(units.scores):
                 raise GlmkitError(f"Each level of {units.name} must lie within one cluster.")

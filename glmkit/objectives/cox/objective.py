@@ -273,7 +273,9 @@ class _Statistics(Statistics):
         risks = objective.risks(self._solution.params)
         stop, events = stacked(objective.blocks, lambda block: block.outcome.y[:2])
         strata = np.zeros(len(stop), np.intp) if objective.strata is None else objective.strata
-        ends = np.full((2, int(strata.max()) + 1), -np.inf)
+        # A resample may lack the last strata.
+        count = objective.blocks.peek(lambda block: block.groups[0].size if block.groups else 1)
+        ends = np.full((2, count), -np.inf)
         np.maximum.at(ends, (events.astype(np.intp), strata), stop)
         last_seen = np.where(ends[1] > ends[0], np.inf, ends[0])
         return Baseline.of(risks, objective.means(risks), objective.set_strata, last_seen)
