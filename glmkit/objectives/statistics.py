@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import Description, Form
 from glmkit.families.slots import FAR, Predictors, weighted
+from glmkit.objectives import counts
 from glmkit.objectives.curves import FittedCurve, fitted_curves, roughness_of
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.separation import separated_rows
@@ -62,7 +63,7 @@ class Statistics:
     def known(cls, figures: Mapping[str, Any]) -> Statistics:
         """From those `saved`."""
         stats = cls.__new__(cls)
-        vars(stats).update({"smooths": (), "smoothing_df": 0.0, **figures})
+        vars(stats).update({"smooths": (), "smoothing_df": 0.0, "event_count": None, **figures})
         return stats
 
     def _total(self, per_row: Callable[[Any, Predictors], Floats]) -> float:
@@ -107,6 +108,16 @@ class Statistics:
     def cases(self) -> float:
         """The responses that the rows stand for, with their counts and weights."""
         return self._objective.blocks.sum(lambda block: block.total(np.ones(block.rows)))
+
+    @cached_property
+    def event_count(self) -> int | None:
+        """Of a binary response or of times. Sampling weights do not count."""
+        if not counts.has_events(self._family):
+            return None
+        events = partial(counts.events, self._family, self._objective.sampled)
+        total = self._objective.blocks.sum(lambda block: float(events(block).sum()))
+        # A fraction that is no share of some trials holds no events.
+        return round(total) if math.isclose(total, round(total)) else None
 
     @cached_property
     def df_residual(self) -> float:

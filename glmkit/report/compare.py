@@ -22,6 +22,7 @@ _Key: TypeAlias = tuple[str | None, str]
 
 _STATISTICS: list[tuple[str, str, Callable[[float], str]]] = [
     ("Observations", "nobs", numbers.count),
+    ("Events", "events", numbers.count),
     ("Residual df", "df_residual", numbers.count),
     ("Deviance", "deviance", numbers.estimate),
     ("Log-likelihood", "loglik", numbers.estimate),

@@ -112,7 +112,7 @@ class Summaries(Intervals):
         model = self._estimates
         statistics = FitStatistics(
             nobs=model.stats.nobs,
-            events=model.stats.events,
+            events=model.stats.event_count,
             deviance=model.stats.deviance
             if model.stats.has_deviance and not model.family.partial
             else None,
@@ -233,9 +233,10 @@ def _statistics(model: Estimates) -> FitStatistics:
             {"reml": stats.deviance} if model.method == "reml" else {"loglik": stats.loglik}
         )
         given |= {"aic": stats.criterion(2), "bic": stats.criterion(math.log(stats.nobs))}
-        given = given if stats.has_deviance else {}
+        given = (given if stats.has_deviance else {}) | {"events": stats.event_count}
         return FitStatistics(**given, nobs=stats.nobs, dropped=model.spec.dropped)
     fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
+    fields["events"] = model.stats.event_count
     if family.moments and not family.least_squares:
         fields |= {"dispersion": model.stats.dispersion, "dispersion_label": family.name}
     if model.stats.has_deviance:
@@ -252,7 +253,7 @@ def _statistics(model: Estimates) -> FitStatistics:
         fields |= {"qic": model.stats.extras["qic"], "dispersion": model.stats.dispersion}
         fields["dispersion_label"] = None
     if family.partial:
-        fields |= {"deviance": None, "null_deviance": None, "events": model.stats.events}
+        fields |= {"deviance": None, "null_deviance": None}
     iterations = None if family.least_squares else model.stats.iterations
     return FitStatistics(**fields, dropped=model.spec.dropped, iterations=iterations)
 

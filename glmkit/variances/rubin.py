@@ -196,6 +196,8 @@ def _statistics(copies: Sequence[Model]) -> Statistics:
     for name in ("cases", "dispersion"):
         values = np.array([getattr(stats, name) for stats in each])
         figures[name] = float(values[0] + (values - values[0]).mean())
+    events = [stats.event_count for stats in each]
+    figures["event_count"] = None if None in events else round(np.mean(np.array(events)))
     figures |= dict.fromkeys(["deviance", "null_deviance", "loglik", "pearson"], math.nan)
     # An ancillary parameter's mean is off its edge unless it is on it in every copy.
     rows_on_edge = any(copy.solution.rows_on_edge for copy in copies)
