@@ -159,7 +159,10 @@ class _Rows:
             ]
             kind = "Cut" if self.model.family.ordered else "Outcome"
             caption = f"{equation.capitalize()} part" if equation in named else f"{kind} {equation}"
-            if equation in named and self.options.exponentiate:
+            asked = self.options.exponentiate
+            if equation in named and (
+                self.model.stats.description.ratio if asked is None else asked
+            ):
                 caption += f" ({named[equation]})"
             yield caption * bool(equation), iter(zip(*columns, strict=True))
 
