@@ -18,7 +18,7 @@ from glmkit.report.canvas import BLUE, GREY, ORANGE, REFERENCE, canvas, colours,
 from glmkit.report.plot_effects import finish
 
 #: More steps than this cannot be seen, and more marks would hide the curve.
-_STEPS, _MARKS, _POINTS = 3000, 400, 3000
+_STEPS, _MARKS, _POINTS = 3000, 1000, 3000
 #: The height of a line of the numbers at risk, and the space above them, in points.
 _LINE, _BELOW_AXIS = 13, 42
 
@@ -66,10 +66,12 @@ def observed_curves(
     entries = [curve.table.subjects.start for curve in curves]
     start = min(0.0 if entry is None else float(entry.min()) for entry in entries)
     until = look.until or max(curve.table.last_seen for curve in curves) or 1.0
-    ticks = look.ticks
+    subjects = [curve.table.subjects for curve in curves[::panels]]
+    marks = look.marks and all(len(np.unique(s.stop[s.cause == 0])) <= _MARKS for s in subjects)
+    look, ticks = look._replace(until=until, marks=marks), look.ticks
     if ticks is None:
         ticks = np.asarray(
-            MaxNLocator(7 if panels == 1 else 5, steps=[1, 2, 5, 10]).tick_values(start, until)
+            MaxNLocator(8 if panels == 1 else 5, steps=[1, 2, 5, 10]).tick_values(start, until)
         )
         start = max(ticks[0], 0.0)
     start, rising = min(start, ticks.min(initial=start).clip(0)), bool(causes) or look.cumulative
@@ -77,7 +79,7 @@ def observed_curves(
     for k, panel in enumerate(page.axes):
         own = curves[k::panels]
         handles = [
-            _draw(panel, curve, colour, z, start, look._replace(until=until))
+            _draw(panel, curve, colour, z, start, look)
             for curve, colour in zip(own, palette, strict=True)
         ]
         panel.set(
@@ -110,8 +112,11 @@ def _draw(ax: Axes, curve: Curve, colour: Any, z: float, start: float, look: Loo
         ax.fill_between(times, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
     subjects = curve.table.subjects
     lost = subjects.stop[(subjects.cause == 0) & (subjects.stop <= look.until)]
-    if look.marks and len(lost := np.unique(lost)) <= _MARKS:
-        ax.plot(lost, shown(curve.at(lost, z)[0]), "|", color=colour, markersize=6)
+    if look.marks:
+        lost = np.unique(lost)
+        ax.plot(
+            lost, shown(curve.at(lost, z)[0]), "|", color=colour, markersize=6, markeredgewidth=0.7
+        )
     return ax.step(times, shown(band[0]), where="post", color=colour, linewidth=1.6)[0]
 
 
@@ -137,7 +142,7 @@ def _numbers_at_risk(
         widest = len(f"{max(each[:1].sum() for each in counts):,.0f}")
         write(label, 0, line, -4 - 2 * widest, ha="right", color=colour)
         for tick, count in zip(ticks, row, strict=True):
-            write(f"{count:,.0f}", tick, line, ha="center", color=colour if label else None)
+            write(f"{count:,.0f}", tick, line, ha="center", color=colour)
 
 
 def fitted_curves(
@@ -171,7 +176,7 @@ def hazard_trends(ax: Any, found: Trends, names: Sequence[str], coef: Floats, z:
     drawn = np.random.default_rng(0).permutation(len(found.times))[:_POINTS]
     order = np.argsort(found.positions, kind="stable")
     positions, times = found.positions[order], found.times[order]
-    wanted = np.interp(found.grid[5::18], positions, times)
+    wanted = np.interp(found.grid[5::27], positions, times)
     ticks = np.unique([float(f"{time:.2g}") for time in wanted])
     ticks = ticks[(ticks >= times.min()) & (ticks <= times.max())]
     for k, (panel, name) in enumerate(zip(page.axes, texts(names, 32), strict=True)):

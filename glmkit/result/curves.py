@@ -25,7 +25,7 @@ from glmkit.report.tests import TestTable, frame_table
 _LIMITS = ["conf_low", "conf_high"]
 _HEADERS = {
     **{name: name.capitalize() for name in ("events", "median", "observed", "expected")},
-    "n": "Rows",
+    "n": "N",
     "statistic": "Chisq",
     "df": "Df",
     "p_value": "Pr(>Chi)",

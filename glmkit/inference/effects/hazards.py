@@ -17,7 +17,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
-from glmkit.errors import LimitError
+from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.slots import FAR, STILL
 from glmkit.inference.effects.baseline_errors import BaselineErrors
 from glmkit.model import Model
@@ -77,7 +77,10 @@ class Rows(NamedTuple):
     def by_hazard(self, model: Model) -> Iterator[tuple[Ints, Hazard, Floats]]:
         """The rows that share a baseline, that baseline, and the logarithms of their risks."""
         baseline, limit, keys = model.stats.baseline, model.separation, self.strata
-        assert baseline
+        if baseline is None:
+            raise GlmkitError(
+                "Pooled curves need each copy's baseline, which a saved fit leaves with the rows."
+            )
         if limit:
             table = np.vstack([keys, (limit.flat.T @ self.x).round(9) + 0.0])
             keys = np.unique(table, axis=1, return_inverse=True)[1].ravel()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import linalg
+from scipy.interpolate import CubicSpline
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, stacked
@@ -37,8 +38,8 @@ _LABELS = {
 }
 #: A time trend with less than this share of its information left is one of the model's terms.
 _ALIASED = 1e-9
-#: The degree of the polynomial that smooths the residuals.
-_DEGREE = 3
+#: The quantiles at which the spline that smooths the residuals has its knots.
+_KNOTS = (0.05, 0.35, 0.65, 0.95)
 
 
 def _objective(model: Model, transform: str) -> PartialLikelihood:
@@ -78,13 +79,14 @@ def ph_test(model: Model, transform: str) -> Tests:
     cross, own = (objective.covariances(risks, means, trend**power) for power in (1, 2))
     # What is left of the trends' scores once the model's own coefficients have been fitted.
     explained = model.inverse.solve(cross)
-    level, score = (
-        objective.totals(weighted(cohort.weights, risks.martingale(values)))
-        for values in (np.ones_like(trend), trend)
-    )
-    # A smooth's penalty is a prior, which belongs to the model and balances its score.
-    level = level * (not model.spec.has_smooths)
-    score, covariance = score - level @ explained, own - cross @ explained
+
+    def score_of(values: Floats) -> Floats:
+        return objective.totals(weighted(cohort.weights, risks.martingale(values)))
+
+    score, covariance = score_of(trend), own - cross @ explained
+    # A smooth's penalty is a prior that balances the model's own score. Firth's is not.
+    if model.method == "firth":
+        score -= score_of(np.ones_like(trend)) @ explained
     tested = covariance
     if not model.variance.model_based:
         x = objective.x
@@ -153,11 +155,12 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
 
         problem = objective.with_drift(None).on_rows(objective.blocks.map(in_period))
         sample = objective.sample and objective.sample.map(in_period)
+        if sample and not sample.sum(lambda block: block.outcome.y[1].sum()):
+            sample = None
         start = model.params if model.status == "converged" else objective.start
         with suppress(ConvergenceError):
-            if not late or np.isfinite(cut):
-                solution = maximise(replace(problem, start=start, sample=sample))
-                return Replicate(solution, np.arange(len(start)), np.zeros(0)).coef(model)
+            solution = maximise(replace(problem, start=start, sample=sample))
+            return Replicate(solution, np.arange(len(start)), np.zeros(0)).coef(model)
         return np.full(len(model.coef), np.nan)
 
     columns = {"shared": model.coef, "early": coef(False), "late": coef(True)}
@@ -193,10 +196,8 @@ def trends(model: Model, transform: str, chosen: Ints) -> Trends:
     loadings = model.inverse.solve(model.coefficients.gradients(chosen).T).T
     estimates = model.coef[chosen, None] + weights.sum() * loadings @ residuals
     grid = np.linspace(positions.min(), positions.max(), 101)
-    degree = min(_DEGREE, len(np.unique(positions[:1000])) - 1) or 1
-    basis, along = (
-        np.vander((values - grid[50]) / np.ptp(grid), degree + 1).T for values in (positions, grid)
-    )
+    knots = np.unique(np.quantile(positions, _KNOTS))
+    basis, along = (_natural_spline(values, knots) for values in (positions, grid))
     fitting = np.linalg.pinv(basis * weights @ basis.T) @ basis
     fitted = estimates * weights @ fitting.T
     counts = 1.0 if cohort.freq is None else cohort.freq[rows]
@@ -204,3 +205,14 @@ def trends(model: Model, transform: str, chosen: Ints) -> Trends:
     errors = [np.einsum("ik,ij,jk->k", along, fitting * s @ fitting.T, along) for s in squares]
     curves = np.array([fitted @ along, np.sqrt(errors)])
     return Trends(cohort.sets.times[sets], positions, estimates, grid, curves)
+
+
+def _natural_spline(values: Floats, knots: Floats) -> Floats:
+    """A basis × values. Beyond the outer knots, where events are few, it runs straight."""
+    if len(knots) < 2:
+        return np.array([np.ones_like(values), values])
+    spline, inside = (
+        CubicSpline(knots, np.eye(len(knots)), bc_type="natural"),
+        values.clip(knots[0], knots[-1]),
+    )
+    return np.asarray(spline(inside).T + spline(inside, 1).T * (values - inside))

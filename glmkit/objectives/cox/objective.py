@@ -17,7 +17,7 @@ from glmkit.design.pieces import cross_products
 from glmkit.design.preparation import Prepared
 from glmkit.design.rank import weak_columns
 from glmkit.design.sums import Sums
-from glmkit.errors import GlmkitError, LimitError
+from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.families.cox import EXPECTED
 from glmkit.families.slots import SHARED, STILL, Predictors, weighted
@@ -64,9 +64,8 @@ class PartialLikelihood(Objective):
         sample = prepared.sample
         events = sample.sum(lambda block: block.outcome.y[1].sum()) if sample else 0
         if sample and events >= _EVENTS_EACH * size:
-            prepared = prepared._replace(sample=numbered(sample))
             whole = cls._of(prepared)._with(cohort)
-            if not whole.on_rows(whole.sample or sample)._weak_columns()[0]:
+            if not whole.on_rows(sample)._weak_columns()[0]:
                 return whole
         whole = cls._of(prepared._replace(sample=None))._with(cohort)
         weak, null = whole._weak_columns()
@@ -183,6 +182,8 @@ class PartialLikelihood(Objective):
         return matrix * np.outer(real, real) if by_term is None else matrix
 
     def unpenalised(self, params: Floats, information: str | None) -> Point:
+        if not self.cohort.sets.size:
+            raise ConvergenceError("These rows have no events.")
         risks, cohort = self.risks(params), self.cohort
         score = self.totals(cohort.events - weighted(cohort.weights, risks.expected()))
         matrix = self.covariances(risks, self.means(risks)) if information else np.zeros(0)
@@ -243,11 +244,11 @@ class _Statistics(Statistics):
 
     @cached_property
     def loglik(self) -> float:
-        return self._objective.risks(self._solution.params).loglik
+        return -self.deviance / 2 if self.has_likelihood else math.nan
 
     @cached_property
     def deviance(self) -> float:
-        return -2 * self.loglik
+        return -2 * self._objective.risks(self._solution.params).loglik
 
     @cached_property
     def pearson(self) -> float:
@@ -255,7 +256,7 @@ class _Statistics(Statistics):
 
     @cached_property
     def null_deviance(self) -> float:
-        return -2 * self._objective.with_drift(None).risks(np.zeros(self.rank)).loglik
+        return -2 * self._objective.with_drift(None).risks(self._objective.start).loglik
 
     @cached_property
     def df_null(self) -> int:
