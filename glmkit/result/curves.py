@@ -52,6 +52,7 @@ class SurvivalCurves(Document):
                 )
                 break
         medians = self.quantile().set_axis(["median", *_LIMITS], axis=1)
+        medians = medians if self._labels.shape[1] else medians.set_axis(["All"])
         medians.insert(0, "events", [curve.deaths.sum() for curve in self._curves])
         medians.insert(0, "n", [curve.table.subjects.weights.sum() for curve in self._curves])
         tail = 50 * (1 - level)

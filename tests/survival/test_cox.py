@@ -238,3 +238,18 @@ def test_a_saved_model_predicts_curves(tmp_path):
 def test_bad_responses_are_named(left, message):
     with pytest.raises(gk.GlmkitError, match=message):
         gk.fit(f"{left} ~ x", COHORT, "cox")
+
+
+def test_a_predictor_that_orders_the_times_has_a_lower_limit():
+    d = cohort(4).assign(start=-1, stop=lambda d: np.exp(-3 * d.x))
+    m = gk.fit("Surv(stop, status) ~ x", d, "cox")
+    low, high = m.confint().iloc[0]
+    assert (m.coef["x"], high, m.loglik) == (np.inf, np.inf, pytest.approx(0))
+    assert low * np.ptp(d.x) > 1400
+    assert direct_loglik(d, low * d.x) == pytest.approx(-3.841459 / 2, rel=1e-4)
+
+
+def test_a_ratio_beyond_floating_point_is_named():
+    d = pd.concat([COHORT, NEW.head(1).assign(x=999_999, stop=0.5, status=1)])
+    with pytest.raises(gk.DataError, match="impossible value"):
+        gk.fit("Surv(stop, status) ~ x", d, "cox")

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import linalg
-from scipy.interpolate import CubicSpline
 
 from glmkit.arrays import Floats, Ints
-from glmkit.design.likelihood import Block, stacked
+from glmkit.design.likelihood import stacked
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice
 from glmkit.families.slots import weighted
 from glmkit.inference.checks.hazards import schoenfeld
@@ -147,19 +146,13 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
     middle = times[times < times[-1]].max(initial=times[0]) if middle == times[-1] else middle
     cut = (middle + times[times > middle].min(initial=np.inf)) / 2
 
-    def coef(late: bool) -> Floats:
-        def in_period(block: Block) -> Block:
-            y = block.outcome.y.copy()
-            y[1] *= (y[0] > cut) == late
-            return block._replace(outcome=replace(block.outcome, y=y))
+    stops = stacked(objective.blocks, lambda block: block.outcome.y[0])
 
-        problem = objective.with_drift(None).on_rows(objective.blocks.map(in_period))
-        sample = objective.sample and objective.sample.map(in_period)
-        if sample and not sample.sum(lambda block: block.outcome.y[1].sum()):
-            sample = None
+    def coef(late: bool) -> Floats:
+        problem = objective.with_drift(None).with_events((stops > cut) == late)
         start = model.params if model.status == "converged" else objective.start
         with suppress(ConvergenceError):
-            solution = maximise(replace(problem, start=start, sample=sample))
+            solution = maximise(replace(problem, start=start))
             return Replicate(solution, np.arange(len(start)), np.zeros(0)).coef(model)
         return np.full(len(model.coef), np.nan)
 
@@ -209,6 +202,8 @@ def trends(model: Model, transform: str, chosen: Ints) -> Trends:
 
 def _natural_spline(values: Floats, knots: Floats) -> Floats:
     """A basis × values. Beyond the outer knots, where events are few, it runs straight."""
+    from scipy.interpolate import CubicSpline
+
     if len(knots) < 2:
         return np.array([np.ones_like(values), values])
     spline, inside = (

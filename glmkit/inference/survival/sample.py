@@ -120,6 +120,8 @@ def _present(values: Floats | None) -> list[Floats]:
 
 
 def _values(factor: Factor) -> list[Any]:
+    if set(factor.levels) <= {"FALSE", "TRUE"}:
+        return [level == "TRUE" for level in factor.levels]
     if factor.values is None:
         return list(factor.levels)
     return [int(value) if value == int(value) else value for value in factor.values.tolist()]

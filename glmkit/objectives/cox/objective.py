@@ -17,7 +17,7 @@ from glmkit.design.pieces import cross_products
 from glmkit.design.preparation import Prepared
 from glmkit.design.rank import weak_columns
 from glmkit.design.sums import Sums
-from glmkit.errors import ConvergenceError, GlmkitError, LimitError
+from glmkit.errors import ConvergenceError, DataError, GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.families.cox import EXPECTED
 from glmkit.families.slots import SHARED, STILL, Predictors, weighted
@@ -38,6 +38,8 @@ from glmkit.solve.separation import Separation
 _ROUNDING = 1e-11
 #: A sample is a guide if it has this many events for each parameter.
 _EVENTS_EACH = 30
+#: The width of a band of the predictor, and the most bands × rows in one pass.
+_BAND, _BAND_ROWS = 300.0, 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +95,16 @@ class PartialLikelihood(Objective):
     def on_rows(self, blocks: Blocks[Block]) -> Self:
         rows = blocks.sum(lambda block: block.rows)
         return replace(self, blocks=numbered(blocks), rows=rows, sample=None)
+
+    def with_events(self, kept: Bools) -> Self:
+        """The same rows, with the events of the others censored."""
+
+        def censored(block: Block) -> Block:
+            y = block.outcome.y.copy()
+            y[1] *= kept[_own(block)]
+            return block._replace(outcome=replace(block.outcome, y=y))
+
+        return self.on_rows(self.blocks.map(censored))
 
     def with_drift(self, drift: Floats | None) -> Self:
         return self if drift is self.likelihood.drift else super().with_drift(drift)
@@ -184,7 +196,32 @@ class PartialLikelihood(Objective):
     def unpenalised(self, params: Floats, information: str | None) -> Point:
         if not self.cohort.sets.size:
             raise ConvergenceError("These rows have no events.")
-        risks, cohort = self.risks(params), self.cohort
+        risks = self.risks(params)
+        overflows = not math.isfinite(risks.loglik)
+        return (
+            self._in_bands(params, information)
+            if overflows
+            else self._point(risks, params, information)
+        )
+
+    def _in_bands(self, params: Floats, information: str | None) -> Point:
+        """Near a monotone likelihood, risks span more than floating point does. The sets whose
+        events have similar risks are then taken together, each lot on its own scale."""
+        sets, predictors = self.cohort.sets, self.likelihood.finite_at(params)
+        eta, bands = self._stacked(lambda block: predictors(block).shared), np.zeros(sets.size + 1)
+        bands[sets.last[sets.events]] = eta[sets.events] // _BAND
+        distinct = np.unique(bands[:-1])
+        if not 1 < len(distinct) <= _BAND_ROWS // self.rows:
+            return Point(params, -np.inf, params)
+        parts = (self.with_events(bands[sets.last] == band) for band in distinct)
+        points = [part._point(part.risks(params), params, information) for part in parts]
+        matrices = [point.information.dense for point in points if point.information]
+        total = Information(np.sum(matrices, axis=0)) if len(matrices) == len(points) else None
+        score = np.sum([point.score for point in points], axis=0)
+        return Point(params, sum(point.value for point in points), score, total, information)
+
+    def _point(self, risks: Risks, params: Floats, information: str | None) -> Point:
+        cohort = self.cohort
         score = self.totals(cohort.events - weighted(cohort.weights, risks.expected()))
         matrix = self.covariances(risks, self.means(risks)) if information else np.zeros(0)
         if not math.isfinite(risks.loglik + score.sum() + matrix.sum()):
@@ -216,6 +253,11 @@ class PartialLikelihood(Objective):
         return Units("", np.arange(self.rows), scores.T, copies=copies)
 
     def statistics(self, solution: Solution) -> Statistics:
+        if not math.isfinite(self.risks(solution.params).loglik):
+            raise DataError(
+                "The hazard ratio between two rows is too large to compute. Look for an impossible "
+                "value of a predictor, such as a code for a missing one."
+            )
         return _Statistics(self, solution)
 
     @cached_property
