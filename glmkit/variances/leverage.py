@@ -151,9 +151,14 @@ def of_units(units: Units, coordinates: Floats, owners: Ints | None) -> Batches:
     scores = units.scores @ coordinates
     if units.roots is None:
         # The scores' outer products then stand in for the information.
-        sizes, axes = np.linalg.eigh(scores.T @ scores)
+        copies = np.ones(len(scores)) if units.copies is None else units.copies
+        sizes, axes = np.linalg.eigh(scores.T / copies @ scores)
         real = sizes > 1e-14 * sizes.max(initial=0)
         whitened = scores @ (axes[:, real] / np.sqrt(sizes[real]) @ axes[:, real].T)
+        if owners is None:
+            ones, share = np.ones(len(copies)), 1 / copies[:, None]
+            return _over([Batch((whitened * share)[:, None], scores * share, ones, copies, ones)])
+        whitened /= np.sqrt(copies)[:, None]
         roots: Iterable[tuple[Ints, Floats]] = [(np.arange(len(scores)), whitened[:, None])]
     else:
         roots = ((members, root @ coordinates) for members, root in units.roots())

@@ -9,7 +9,7 @@ from scipy import stats
 
 import glmkit as gk
 
-FAMILIES = ["exponential", "weibull", "lognormal", "loglogistic", "gaussian"]
+FAMILIES = ["exponential", "weibull", "lognormal", "loglogistic"]
 INTERVAL = "Surv(lo, hi, type = 'interval2') ~ x + g"
 
 

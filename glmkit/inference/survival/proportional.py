@@ -22,7 +22,7 @@ from glmkit.inference.survival.sample import Subjects
 from glmkit.inference.testing.anova import Tests
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
-from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
+from glmkit.objectives.cox.objective import EVENTS_EACH, PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risk_sets import reached
 from glmkit.solve.maximise import maximise
 
@@ -37,6 +37,8 @@ _LABELS = {
 }
 #: A time trend with less than this share of its information left is one of the model's terms.
 _ALIASED = 1e-9
+#: One row in this many guides the early and late fits to a large cohort.
+_SAMPLED = 17
 #: The quantiles at which the spline that smooths the residuals has its knots.
 _KNOTS = (0.05, 0.35, 0.65, 0.95)
 
@@ -150,6 +152,12 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
 
     def coef(late: bool) -> Floats:
         problem = objective.with_drift(None).with_events((stops > cut) == late)
+        if objective.sample:
+            sample = problem.blocks.map(lambda block: block.take(slice(None, None, _SAMPLED)))
+            if sample.sum(lambda block: block.outcome.y[1].sum()) >= EVENTS_EACH * len(
+                model.params
+            ):
+                problem = replace(problem, sample=sample)
         start = model.params if model.status == "converged" else objective.start
         with suppress(ConvergenceError):
             solution = maximise(replace(problem, start=start))

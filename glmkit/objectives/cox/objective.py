@@ -37,7 +37,7 @@ from glmkit.solve.separation import Separation
 #: The information is a difference, and below this share of what is subtracted it is rounding error.
 _ROUNDING = 1e-11
 #: A sample is a guide if it has this many events for each parameter.
-_EVENTS_EACH = 30
+EVENTS_EACH = 30
 #: The width of a band of the predictor, and the most bands × rows in one pass.
 _BAND, _BAND_ROWS = 300.0, 5_000_000
 
@@ -65,7 +65,7 @@ class PartialLikelihood(Objective):
         prepared = centred(prepared._replace(blocks=first.blocks), cohort.sets.size)
         sample = prepared.sample
         events = sample.sum(lambda block: block.outcome.y[1].sum()) if sample else 0
-        if sample and events >= _EVENTS_EACH * size:
+        if sample and events >= EVENTS_EACH * size:
             whole = cls._of(prepared)._with(cohort)
             if not whole.on_rows(sample)._weak_columns()[0]:
                 return whole
