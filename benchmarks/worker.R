@@ -72,6 +72,8 @@ work <- switch(paste(peer, job$model),
     list(names = sub("^([^.]*)[.](.*)", "\\2[\\1]", r$names), estimates = -r$estimates, errors = r$errors)
   },
   "survival weibull" = function() results(survreg(with_slopes("Surv(time, status) ~ %s"), d)),
+  "survival cox" = function() results(coxph(with_slopes("Surv(time, status) ~ %s"), d)),
+  "survival late_entry" = function() results(coxph(with_slopes("Surv(entry, time, status) ~ %s"), d)),
   # With one case in each set, Efron's method gives the exact likelihood.
   "survival conditional" = function() {
     results(clogit(with_slopes("y ~ %s + strata(set)"), d, method = "efron"))

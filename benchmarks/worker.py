@@ -24,12 +24,16 @@ LAPLACE = "glmkit, Laplace"
 COMPARED_ROWS = 50
 
 
+def survival_formula(job):
+    return f"Surv({'entry, ' * ('entry' in job['columns'])}time, status) ~ {job['slopes']}"
+
+
 def glmkit(job, frame, **options):
     import glmkit as gk
 
     slopes = job["slopes"]
     formula = {
-        "weibull": f"Surv(time, status) ~ {slopes}",
+        **dict.fromkeys(["weibull", "cox", "late_entry"], survival_formula(job)),
         "conditional": f"y ~ {slopes} + strata(set)",
         "absorbed": f"y ~ {slopes} | id + period",
     }.get(job["model"], f"y ~ {slopes}{job['random']}")
@@ -38,6 +42,7 @@ def glmkit(job, frame, **options):
         "zero_inflated": gk.zero_inflated("negative_binomial", "~ x0 + x1 + x2"),
         "probit": gk.binomial("probit"),
         "nonparallel": gk.cumulative(parallel=False),
+        "late_entry": "cox",
         "conditional": "binomial",
         "gee": "binomial",
         "absorbed": "poisson",
@@ -202,11 +207,33 @@ def gpboost(job, frame):
     return work
 
 
+def lifelines(job, frame):
+    from lifelines import CoxPHFitter
+
+    def work():
+        m = CoxPHFitter().fit(frame, "time", "status", formula=job["slopes"])
+        return m.params_.index, m.params_, m.standard_errors_
+
+    return work
+
+
+def survival_rust(job, frame):
+    import survival
+
+    def work():
+        m = survival.coxph(survival_formula(job), frame)
+        return survival.coef_names(m), survival.coef(m), np.sqrt(np.diag(survival.vcov(m)))
+
+    return work
+
+
 PACKAGES = {
     LAPLACE: (partial(glmkit, quadrature=1), "glmkit"),
     "glmm": (glmm, "glmm"),
     "gpboost": (gpboost, "gpboost"),
     "glmkit": (glmkit, "glmkit"),
+    "lifelines": (lifelines, "lifelines"),
+    "survival-rust": (survival_rust, "survival"),
     "glum": (glum, "glum"),
     "sklearn": (sklearn, "scikit-learn"),
     "rustystats": (rustystats, "rustystats"),

@@ -81,6 +81,8 @@ WORKLOADS = {
     ),
     "beta": Workload("beta", 200_000, 8, (4,), ("statsmodels", "betareg", "glmmTMB"), 4),
     "weibull": Workload("weibull", 500_000, 10, (10,), ("survival",), 2),
+    "cox": Workload("cox", 10**6, 10, (4,), ("lifelines", "survival-rust", "survival"), 5),
+    "cox_late_entry": Workload("late_entry", 500_000, 10, (4,), ("survival-rust", "survival"), 10),
     "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
     "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
     "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 2),
@@ -155,6 +157,12 @@ def _outcome(
         case "weibull":
             event, censoring = mu * rng.weibull(1.5, n), rng.exponential(3, n)
             return {"time": np.minimum(event, censoring), "status": (event <= censoring) * 1}
+        case "cox" | "late_entry":
+            # Whole days, so that many events are tied.
+            event, censoring = rng.exponential(1500 / mu), rng.uniform(200, 3000, n)
+            entry = {"entry": rng.integers(300, size=n)} if workload.model == "late_entry" else {}
+            time = entry.get("entry", 0) + np.ceil(np.minimum(event, censoring))
+            return {**entry, "time": time, "status": (event <= censoring) * 1}
         case "conditional":
             utility = rng.gumbel(eta).reshape(-1, GROUP_SIZE)
             return {"y": (utility == utility.max(axis=1, keepdims=True)).ravel() * 1, "set": group}
