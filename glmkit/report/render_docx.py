@@ -20,7 +20,7 @@ _NOT_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 #: In points: the text's width, the font's size, and a cell's two margins.
 _PAGE, _FONT, _MARGINS = 468, 10, 12
 #: A character's width, as a share of the font's size, and the most that one line of a cell holds.
-_LETTER, _LONGEST_CELL = 0.53, 34
+_LETTER, _LONGEST_CELL = 0.47, 34
 
 
 def word(blocks: Iterable[Block]) -> bytes:
@@ -65,7 +65,7 @@ def _table(document: Any, table: Table) -> None:
     grid = document.add_table(0, len(table.header))
     grid.autofit = False
     letters = [
-        max(min(len(cell), _LONGEST_CELL) for cell in ["-", header[:12], *cells]) + 1
+        max(min(len(cell), _LONGEST_CELL) for cell in ["-", header[:24], *cells]) + 1
         for header, *cells in zip(table.header, *table.indented(" "), *table.footer, strict=True)
     ]
     # A wide table is set smaller, down to 7 points, and past that its cells wrap.

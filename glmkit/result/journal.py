@@ -23,7 +23,7 @@ from glmkit.inference.contrasts.table import (
     given_values,
     subgroup_values,
 )
-from glmkit.inference.contrasts.values import has_rows, labels_for, levels_of, typical
+from glmkit.inference.contrasts.values import few_values, has_rows, labels_for, levels_of, typical
 from glmkit.inference.effects.subgroups import Subgroups
 from glmkit.inference.effects.variables import (
     Levels,
@@ -93,9 +93,12 @@ class _Rows:
         return [self._crude[kept], self.model]
 
     def p_values(self, *names: str) -> list[Entry]:
-        groups = [[name] for name in names]
+        spec, groups = self.model.spec, [[name] for name in names]
         tests = (VariableTests(model, self.test) for model in self.models(names[0]))
-        return [Entry(p_value=each.effect(*groups).p_value) for each in tests]
+        found = [Entry(p_value=each.effect(*groups).p_value) for each in tests]
+        if all(spec.terms[k].predictor for k in terms_holding(spec, names[0])):
+            found[:-1] = [Entry()] * (len(found) - 1)
+        return found
 
     def comparison(self, variable: Variable, given: Sequence[Any] | None) -> _Comparison:
         model, (key, step), *others = self.model, *variable.steps.items()
@@ -235,17 +238,34 @@ class _Rows:
                 else subgroup_values(self.model, self.known[by])
             }
             labels = [self.labels.level(by, label) for label in groups[by].labels]
-            countable = levels_of(self.model, self.known[by])
+            countable = has_rows(self.model) and few_values(self.model, self.known[by])
             sizes = self.counted(groups) if countable else np.full((len(labels), 2), np.nan)
             yield Row(by, self.labels.variable(by), 0, self.p_values(name, by))
         held = self.held([other for other in modifiers(self.model.spec, name) if other != by])
-        for equation, entries in self.entries(own, groups | held):
-            for label, size in zip(labels, sizes, strict=True):
-                for place in self.places(held):
-                    for caption in captions:
-                        parts = [label, caption * (len(captions) > 1), equation, place]
-                        text = ", ".join(filter(None, parts))
-                        yield Row(by or name, text, bool(by), next(entries), False, *size)
+        tables, places, depth = (
+            list(self.entries(own, groups | held)),
+            self.places(held),
+            int(bool(by)),
+        )
+        for label, size in zip(labels, sizes, strict=True):
+            rows = [
+                Row(
+                    by or name,
+                    ", ".join(filter(None, [caption, equation, place])),
+                    depth + 1,
+                    next(entries),
+                    False,
+                )
+                for equation, entries in tables
+                for place in places
+                for caption in captions
+            ]
+            heading = Row(by or name, label, depth, [None] * len(rows[0].entries), True, *size)
+            if len(rows) > 1:
+                yield from [heading, *rows]
+            else:
+                text = ", ".join(filter(None, [label, tables[0][0], places[0]]))
+                yield heading._replace(label=text, entries=rows[0].entries, is_heading=False)
 
 
 def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
@@ -324,6 +344,7 @@ def _notes(maker: _Rows, labels: Labels, rows: Sequence[Row], *, subgroups: bool
     )
     if maker.options.unadjusted:
         kept = ", and keep a variable's interactions" * any(interactions(model.spec))
+        kept += ", and the family's formulas" * any(term.predictor for term in model.spec.terms)
         yield f"Unadjusted fits use the same rows{kept}."
     if model.spec.random:
         yield "Estimates compare observations with the same random effects."

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
+from glmkit.errors import LimitError
 from glmkit.formula import Spec, Term, deparse
 from glmkit.formula.syntax import Name
+from glmkit.inference.contrasts.values import FEW_VALUES
+from glmkit.inference.effects.subgroups import chosen_rows
 from glmkit.inference.effects.variables import reads_in
+from glmkit.model import Model
 
 _KEPT_ROWS = "the rows chosen"
 
@@ -52,10 +57,18 @@ def _missable(spec: Spec, terms: Collection[Term]) -> dict[str, None]:
     return dict.fromkeys(found)
 
 
+def _new_term(model: Model, column: str) -> str:
+    """A number with few values, such as a site's code, enters as a factor."""
+    with suppress(LimitError):
+        if len(chosen_rows((model.copies or [model])[0], [column], None)) <= FEW_VALUES:
+            return f"factor({deparse(Name(column))})"
+    return deparse(Name(column))
+
+
 def with_interaction(fit: Any, name: str, column: str) -> Any:
     """With each term of the variable alone crossed with the column, as the model has that."""
     terms = [term for term in fit._estimates.spec.terms if not term.predictor]
     own = [_product(term) for term in terms if term.data_columns == {column}]
-    other = own[0] if own else deparse(Name(column))
+    other = own[0] if own else _new_term(fit._model, column)
     crossed = [_written(t, f"{_product(t)}:{other}") for t in terms if t.data_columns == {name}]
     return fit.update(". ~ . + " + " + ".join([other] * (not own) + crossed))

@@ -66,6 +66,16 @@ def test_each_subgroup_variable_gets_its_own_interaction():
         assert frame.loc[name].n.sum() == len(BIRTHS)
 
 
+def test_a_code_with_few_values_makes_subgroups():
+    data = BIRTHS.assign(site=BIRTHS.race.cat.codes + 1)
+    m = logistic("smoke", data)
+    assert_allclose(*(m.table(variables="smoke", by=by).frame for by in ("site", "race")))
+    frame = (
+        logistic("race + site:smoke + poly(ftv, 2)", data).table(variables="race", by="ftv").frame
+    )
+    assert frame.loc["ftv"].n.dropna().tolist() == BIRTHS.groupby("ftv").size().tolist()
+
+
 def test_counts_follow_trials_and_freq_but_not_sampling_weights():
     cells = BIRTHS.groupby(["smoke", "low"]).size().reset_index(name="k")
     wide = cells.pivot(index="smoke", columns="low", values="k").add_prefix("k").reset_index()

@@ -13,6 +13,7 @@ from glmkit.errors import GlmkitError, warn
 from glmkit.inference.contrasts.differences import differences, modifiers, variable_in_terms
 from glmkit.inference.contrasts.hypotheses import VariableTests
 from glmkit.inference.contrasts.values import (
+    few_values,
     labels_for,
     levels_of,
     quartiles,
@@ -68,8 +69,8 @@ def compared(model: Model, variable: Variable, given: Sequence[Any] | None) -> L
 
 
 def subgroup_values(model: Model, variable: Variable) -> Levels:
-    """The levels, or the three quartiles."""
-    if levels := levels_of(model, variable):
+    """Its few values, or else the three quartiles."""
+    if levels := few_values(model, variable):
         return levels
     values = list(dict.fromkeys(quartiles(model, variable)))
     return Levels(values, labels_for(variable, values), None)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -22,6 +24,8 @@ from glmkit.inference.effects.variables import Levels, Variable, levels_or_range
 from glmkit.model import Model
 
 _CONTINUOUS, _NOT_KEPT = "continuous", "not kept"
+#: A number with no more values than this has a subgroup for each.
+FEW_VALUES = 8
 
 
 def has_rows(model: Model) -> bool:
@@ -74,6 +78,18 @@ def _in_design(model: Model, variable: Variable, levels: Levels) -> bool:
     factors = [model.spec.factors[key] for key in variable.steps if key in model.spec.factors]
     named = any({*factor.levels} >= {*levels.labels} for factor in factors)
     return named and isinstance(variable.read.kind, Factor)
+
+
+def few_values(model: Model, variable: Variable) -> Levels | None:
+    """Its levels or, of a number such as a stage coded 1 to 4, its distinct values."""
+    if levels := levels_of(model, variable):
+        return levels
+    _require_rows(model, variable)
+    with suppress(LimitError):
+        found = levels_or_range(model, [replace(variable, steps={})])[variable.name]
+        if isinstance(found, Levels) and len(found.values) <= FEW_VALUES:
+            return found
+    return None
 
 
 def quartiles(model: Model, variable: Variable) -> list[float]:

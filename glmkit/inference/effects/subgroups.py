@@ -20,7 +20,7 @@ from glmkit.formula import parse_expression
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.steps import Read, Step
 from glmkit.formula.syntax import Name, Node, names_in
-from glmkit.formula.values import Value, numbers
+from glmkit.formula.values import Matrix, Value, numbers
 from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
 from glmkit.frames.columns import as_index
 from glmkit.frames.frame import unknown_column
@@ -52,7 +52,7 @@ class Subgroups:
         """Each row's subgroup, or -1 if it is in none."""
         codes, outside = np.zeros(block.rows, np.intp), np.zeros(block.rows, bool)
         for variable, levels in zip(self.variables, self.levels, strict=True):
-            step = _defining_step(variable)
+            step = _defining_step(variable, levels)
             own = _positions(step(frame_of(block)), step(Frame.of({variable.name: levels.values})))
             codes, outside = codes * len(levels.values) + own, outside | (own < 0)
         return np.where(outside, -1, codes)
@@ -64,11 +64,12 @@ class Subgroups:
         return block.take(np.flatnonzero(self.codes(block) == subgroup))
 
 
-def _defining_step(variable: Variable) -> Step:
+def _defining_step(variable: Variable, levels: Levels) -> Step:
     """What sorts a number into its levels, such as cut(x, breaks), or else the column itself."""
     if len(variable.steps) == 1 and isinstance(variable.read.kind, np.ndarray):
         (step,) = variable.steps.values()
-        if all(read.name == variable.name for read in reads_in(step)):
+        alone = all(read.name == variable.name for read in reads_in(step))
+        if alone and not isinstance(step(Frame.of({variable.name: levels.values})), Matrix):
             return step
     return variable.read
 
