@@ -158,6 +158,10 @@ KINDS = {
         'Surv(entry, amount, type = "interval2") ~ x + g', "lognormal", COUNTS | UNOBSERVABLE
     ),
     "tobit": kind('Surv(pmax(amount, 4), amount > 4, type = "left") ~ x + g', "gaussian", COUNTS),
+    "smooth": kind("count ~ s(x, k = 4) + g", "poisson", COUNTS | WALD_ONLY),
+    "smooth ordinal": kind(
+        "grade ~ x + g + s(amount, k = 3, by = g)", "cumulative", ORDINAL | WALD_ONLY
+    ),
     "159 thresholds": kind("amount ~ x + g", "cumulative", NOMINAL),
 }
 

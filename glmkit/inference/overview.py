@@ -27,7 +27,7 @@ def least_squares_statistics(model: Estimates) -> dict[str, Any]:
     statistics["r_squared"] = 1 - unexplained
     if stats.df_residual > 0:
         statistics["adj_r_squared"] = 1 - unexplained * stats.df_null / stats.df_residual
-    if stats.df_residual <= 0 or df > model.variance.largest_test:
+    if stats.df_residual <= 0 or df > model.variance.largest_test or stats.smooths:
         return statistics
     if model.variance.model_based:
         test = with_p_value(model, "f", stats.null_deviance - stats.deviance, df)
@@ -117,18 +117,21 @@ def _separation_note(model: Estimates, name_rows: bool) -> str:
     named = f" ({listed})" if name_rows and labels else ""
     rows = f"{count:,} {'row' if count == 1 else 'rows'}{named}"
     remedy = ", or method='firth' for finite estimates" if model.family.allows_firth else ""
+    tests = "" if model.spec.has_smooths else f", and likelihood-ratio tests{remedy}"
     return (
         f"Separation by {', '.join(terms)}: in {rows} the likelihood keeps rising as the estimates "
         f"grow, so {int(infinite.sum())} of them "
         f"{'is' if infinite.sum() == 1 else 'are'} not finite (NA if even the sign is open). The "
-        "other results are those of the limiting model. Use confint() for one-sided limits, and "
-        f"likelihood-ratio tests{remedy}."
+        "other results are those of the limiting model. Use confint() for one-sided limits"
+        f"{tests}."
     )
 
 
 def overall_test(model: Estimates) -> tuple[str, float, float, float] | None:
     """That every coefficient is zero: by the likelihood ratio, if that holds for the model."""
     stats, df = model.stats, model.stats.rank
+    if stats.smooths:
+        return None
     if model.variance.model_based and model.method == "ml":
         name, test = (
             "Likelihood-ratio",

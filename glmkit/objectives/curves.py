@@ -37,9 +37,9 @@ class FittedCurve(NamedTuple):
     straight: int
     #: The weighted cross-product of its columns.
     gram: Floats
-    #: Takes its penalised coefficients to what they add to the fit beyond all other terms.
-    beyond: Floats
-    #: The part of that vector's covariance which is the prior's, at unit dispersion.
+    #: Takes its penalised coefficients to a vector whose Bayesian covariance is the identity.
+    whitening: Floats
+    #: The part of that covariance which is the prior's. Both are at unit dispersion.
     prior: Floats
     #: Whether its smoothness is at a maximum of Laplace's approximation.
     laplace: bool
@@ -95,7 +95,7 @@ def fitted_curves(coefficients: Coefficients, solution: Solution) -> tuple[Fitte
         own, size = bent.searchsorted(positions[roughness > 0]), len(positions)
         edf, reference = (size - float(lost.sum()) for lost in (shrunk[own, own], shrunk[own] ** 2))
         gram = moves[:, positions].T @ information.dense @ moves[:, positions]
-        curved = _beyond(covariance[np.ix_(own, own)], precisions[own], roughness[roughness > 0])
+        curved = _whitened(covariance[np.ix_(own, own)], precisions[own], roughness[roughness > 0])
         sizes = max(edf, 0.0), max(reference, 0.0), size - len(own)
         laplace = not penalty or penalty.laplace
         fitted.append(FittedCurve(name, term, positions, *sizes, gram, *curved, laplace))
@@ -112,13 +112,9 @@ def _moves(coefficients: Coefficients, information: Information) -> Floats:
     return moves
 
 
-def _beyond(covariance: Floats, precisions: Floats, roughness: Floats) -> tuple[Floats, Floats]:
-    """`FittedCurve.beyond` and `prior`. The first is a root of the information that other terms
-    leave, but with the shrinkage that the coefficients would have if their penalty had no cap."""
+def _whitened(covariance: Floats, precisions: Floats, roughness: Floats) -> tuple[Floats, Floats]:
+    """`FittedCurve.whitening` and `prior`, as they would be if the penalty had no cap."""
     precision = np.linalg.inv(covariance)
-    sizes, axes = np.linalg.eigh(precision - np.diag(precisions))
-    root = (axes * np.sqrt(sizes.clip(0))).T
-    uncapped = roughness * (precisions / roughness).max(initial=0)
-    beyond = root @ np.linalg.solve(root.T @ root + np.diag(uncapped), precision)
-    spread = beyond @ covariance
-    return beyond, spread * precisions @ spread.T
+    capped = roughness * (precisions / roughness).max(initial=0) - precisions
+    spread = np.linalg.inv(np.linalg.cholesky(precision + np.diag(capped)))
+    return spread @ precision, spread * precisions @ spread.T

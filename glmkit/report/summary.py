@@ -73,6 +73,7 @@ class Summary(Document):
         statistics: FitStatistics,
         notes: Sequence[str],
         random: Sequence[Block] = (),
+        smooths: Sequence[Table] = (),
     ) -> None:
         blocks: list[Block] = [Heading(title), _call(call)]
         if equations:
@@ -81,6 +82,7 @@ class Summary(Document):
             blocks.append(Note(direction))
         blocks += random
         tables = [_table(section, statistic) for section in sections if len(section.frame)]
+        tables += smooths
         last_legend = max((i for i, table in enumerate(tables) if table.legend), default=None)
         blocks += [t if i == last_legend else replace(t, legend="") for i, t in enumerate(tables)]
         if not tables:

@@ -163,12 +163,11 @@ class Plots:
     ) -> Any:
         """Predictions along a variable with confidence bands, for each value of `by`.
 
-        A second `by` variable makes panels. `data` adds a rug and the observed means. Other
-        variables are held at `at`, and else at typical values or, with `average`, as in `means`.
-        The curve spans
-        the values that `at` gives `variable`. `type` is `"response"` or `"link"`, and for
-        categories also `"cumulative"`, `"stacked"` or `"mean"`. A two-part model has `"zero"` and
-        `"conditional"`.
+        A second `by` variable makes panels. `data` adds the observed means and a rug, which a
+        smooth always has. Other variables are held at `at`, and else at typical values or, with
+        `average`, as in `means`. The curve spans the values that `at` gives `variable`. `type` is
+        `"response"` or `"link"`, and for categories also `"cumulative"`, `"stacked"` or `"mean"`.
+        A two-part model has `"zero"` and `"conditional"`.
         In R: `marginaleffects::plot_predictions(m, condition)`.
 
         >>> import glmkit as gk
@@ -342,6 +341,8 @@ class Plots:
         coefficients = self._model.coefficients
         if terms is None:
             slopes = ~coefficients.is_intercept & ~coefficients.aliased
+            plain = slopes & coefficients.parametric
+            slopes = plain if plain.any() else slopes
             names = coefficients.names[slopes if slopes.any() else ~coefficients.aliased]
         else:
             names = coefficients.names[coefficients.chosen(terms)]
@@ -360,7 +361,11 @@ class Plots:
         model, names = self._model, self._names(terms, MAX_GROUPS)
         if model.variance.model_based and model.variance.shows_df:
             raise GlmkitError("This model's limits are t limits, not a profile's. Use plot.coef().")
-        absolute = model.method == "ml" and not model.stats.estimates_dispersion
+        absolute = (
+            model.method == "ml"
+            and not model.stats.estimates_dispersion
+            and not model.stats.smooths
+        )
         top, curves = model.stats.loglik if absolute else 0.0, {}
         for name in names:
             values, falls = profile_curve(model, model.coefficients.position(name))
@@ -399,7 +404,9 @@ class Plots:
         shared = coefficients.names[(coefficients.part == SHARED.part) & ~coefficients.aliased]
         # Too many panels are refused before any refit. Other refusals are those of the refits.
         if terms is None and len(shared) and model.family.ordered:
-            terms = list(shared)
+            terms = (
+                list(shared.intersection(coefficients.names[model.coefficients.parametric])) or None
+            )
         names = [] if terms is None else self._names(terms, MAX_GROUPS)
         table = slopes_by_cut(model)
         table = table[table["coefficient"].isin(names)]

@@ -32,9 +32,9 @@ def draw(
 ) -> Any:
     """Without `categories`, there is one quantity."""
     family, kind, labels, seen = model.family, effect.kind, effect.labels, None
-    if effect.data:
+    if effect.data or settings.knots_along(model, grid.along.name):
         seen = observed(model, grid, kind.replace("stacked", "cumulative"))
-        comparable = kind in ("response", "cumulative", "stacked", "mean")
+        comparable = effect.data and kind in ("response", "cumulative", "stacked", "mean")
         # An average is over every row's own exposure.
         if not comparable or (effect.averaged_at is not None and models_rates(model)):
             seen = seen._replace(means=None)

@@ -59,3 +59,9 @@ def smooth_notes(model: Estimates) -> list[str]:
                 "see whether the curve changes."
             )
     return notes
+
+
+def smooths_in_brief(model: Estimates) -> Iterator[str]:
+    """A footnote for a table that leaves out their coefficients."""
+    if curves := model.stats.smooths:
+        yield f"with the smooths {', '.join(f'{c.name} (edf {c.edf:.1f})' for c in curves)}."

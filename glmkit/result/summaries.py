@@ -27,6 +27,7 @@ from glmkit.report.summary import CoefficientSection, FitStatistics, Summary, br
 from glmkit.report.tests import INFINITE_NOTE
 from glmkit.result.intervals import Intervals
 from glmkit.result.random import random_blocks
+from glmkit.result.smooths import smooth_notes, smooth_tables, smooths_in_brief
 
 _BASIS = re.compile(r"(\w+::)?(ns|bs|poly)\(")
 _BASIS_NOTE = (
@@ -91,8 +92,14 @@ class Summaries(Intervals):
             list(_sections(model, self.tidy(), exponentiate)),
             "z" if math.isinf(model.variance.df) else "t",
             replace(_statistics(model), **self._discrimination()),
-            [*description.notes, *_method_notes(model, exponentiate), *remarks],
+            [
+                *description.notes,
+                *_method_notes(model, exponentiate),
+                *smooth_notes(model),
+                *remarks,
+            ],
             list(random_blocks(model)),
+            list(smooth_tables(model)),
         )
 
     def _discrimination(self) -> dict[str, Any]:
@@ -124,9 +131,9 @@ class Summaries(Intervals):
             statistics = replace(_statistics(model), iterations=None)
         notes = status_notes(model)
         title, event = model.stats.description.title, model.stats.description.event
-        return brief(
-            self._call(), title, self.coef, statistics, notes, event, list(random_blocks(model))
-        )
+        others = [*random_blocks(model), *smooth_tables(model, tests=False)]
+        coef = self.coef[model.coefficients.parametric]
+        return brief(self._call(), title, coef, statistics, notes, event, others)
 
     def __repr__(self) -> str:
         return repr(self._brief())
@@ -143,16 +150,13 @@ def _quoted(text: str) -> str:
 def _shown(name: str, value: Any) -> str:
     if isinstance(value, str):
         return _quoted(value)
-    return (
-        repr(value).replace("'", '"')
-        if name in ("correlation", "design", "quadrature")
-        else "[...]"
-    )
+    written_out = name in ("correlation", "design", "quadrature")
+    return repr(value).replace("'", '"') if written_out else "[...]"
 
 
 def _is_basis(term: Term) -> bool:
     trends = any(f"{factor}.L" in term.columns[0] for factor in term.factors if term.columns)
-    return trends or any(map(_BASIS.match, term.covariates))
+    return trends or bool(term.smooth) or any(map(_BASIS.match, term.covariates))
 
 
 def in_basis(model: Estimates) -> Bools:
@@ -161,7 +165,7 @@ def in_basis(model: Estimates) -> Bools:
 
 
 def _ratio_notes(model: Estimates) -> Iterator[str]:
-    if in_basis(model).any():
+    if (in_basis(model) & model.coefficients.parametric).any():
         yield _BASIS_NOTE
     slopes = model.coef[model.finite & ~model.coefficients.is_intercept]
     if (np.abs(slopes) > math.log(np.finfo(float).max)).any():
@@ -175,6 +179,7 @@ def _sections(
     ratio = (model.stats.description.ratio or "exp(Estimate)") if exponentiate else None
 
     def section(title: str, rows: Any, ratio: str | None) -> CoefficientSection:
+        rows = rows & model.coefficients.parametric
         frame = exponentiated(table[rows & ~coefficients.is_intercept]) if ratio else table[rows]
         aliased = int(coefficients.aliased[rows].sum())
         return CoefficientSection(title, frame, ratio=ratio, aliased=aliased)
@@ -230,7 +235,9 @@ def _statistics(model: Estimates) -> FitStatistics:
     if model.spec.random:
         stats = model.stats
         given: dict[str, Any] = (
-            {"reml": stats.deviance} if model.method == "reml" else {"loglik": stats.loglik}
+            {"reml": stats.deviance}
+            if model.method == "reml" and not stats.smooths
+            else {"loglik": stats.loglik}
         )
         given |= {"aic": stats.criterion(2), "bic": stats.criterion(math.log(stats.nobs))}
         given = (given if stats.has_deviance else {}) | {"events": stats.event_count}
@@ -354,6 +361,7 @@ def _comparison_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
         yield model.stats.description.direction
     if not model.variance.model_based:
         yield f"intervals and stars use the {model.variance.description}."
+    yield from smooths_in_brief(model)
     if exponentiate:
         yield from _ratio_notes(model)
     if np.isinf(model.coef).any():
@@ -378,6 +386,7 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
     ratio = model.stats.description.ratio or "exp(Estimate)"
     own = names and [name for name in names if len(coefficients.matching(name))]
     table, event = fit.tidy(False, level, ci, terms=own), model.stats.description.event
+    table = table if names else table[model.coefficients.parametric]
     ratios = {each.name: each.ratio_name for each in model.family.predictors}
     apart = {
         term_label(term): ("", "exp(Estimate)")

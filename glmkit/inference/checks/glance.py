@@ -53,7 +53,11 @@ def _pseudo_r_squared(model: Model) -> dict[str, float]:
     gain = (model.stats.null_deviance - model.stats.deviance) / 2
     if family.ancillary and math.isfinite(gain):
         # The null deviance keeps the negative binomial's θ, and the null likelihood refits it.
-        gain = model.solution.value - maximise(model.objective.without_predictors()).value
+        solution = model.solution
+        plain = (
+            solution.problem.unpenalised(model.params, None) if model.stats.smooths else solution
+        )
+        gain = plain.value - maximise(model.objective.without_predictors()).value
     if family.categories or (family.binary and family.moments):
         loglik = model.solution.total(lambda y, eta: family.derivatives(y, eta).loglik)
         count = model.blocks.sum(lambda block: block.all_weights.sum())

@@ -203,5 +203,6 @@ def variance_inflation(model: Model) -> pd.DataFrame:
     for term in np.unique(coefficients.term[slopes]):
         own = np.flatnonzero(coefficients.term[slopes] == term)
         log = sum(np.linalg.slogdet(m[np.ix_(own, own)])[1] for m in (correlation, precision))
-        rows[term_label(model.spec.terms[term])] = np.exp(log), len(own), np.exp(log / 2 / len(own))
+        df = sum(curve.edf for curve in model.stats.smooths if curve.term == term) or len(own)
+        rows[term_label(model.spec.terms[term])] = np.exp(log), df, np.exp(log / 2 / df)
     return pd.DataFrame(list(rows.values()), list(rows), ["gvif", "df", "se_factor"])

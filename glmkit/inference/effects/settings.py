@@ -158,7 +158,11 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: 
         # Numbers that cut() or a comparison puts into a few levels still lie along a line.
         if isinstance(levels, Levels) and len(levels.values) >= len(weights):
             return Axis(name, shown(name, list(levels.values)))
-        line = np.linspace(weights.index[0], weights.index[-1], _CURVE_POINTS)
+        line = np.linspace(
+            weights.index[0],
+            weights.index[-1],
+            max(_CURVE_POINTS, 8 * knots_along(model, name) + 1),
+        )
         return Axis(name, line.tolist(), continuous=True, dates=name in dates)
 
     def grouping(name: str) -> Axis:
@@ -182,6 +186,12 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: 
     others = [name for name in known if name not in varied]
     held = {name: (given.get(name) or shown(name, [_typical(seen[name])]))[0] for name in others}
     return Grid(axis, groups, held, "average" if model.spec.random else None, across)
+
+
+def knots_along(model: Model, name: str) -> int:
+    """The most knots of any smooth that reads a column, or 0 if none does."""
+    smooths = [t.smooth for t in model.spec.terms if t.smooth and name in t.data_columns]
+    return max((len(smooth.spline.knots) for smooth in smooths), default=0)
 
 
 def _listed(values: Any) -> list[Any]:

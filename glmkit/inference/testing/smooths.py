@@ -68,7 +68,9 @@ def curvature_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
     """That the penalised parts of some curves are zero, which puts a variance on its edge: Wood
     (2013), Biometrika 100, 1005-1010."""
     positions = np.concatenate([curve.positions[curve.straight :] for curve in curves])
-    rows = linalg.block_diag(*(c.beyond for c in curves)) @ model.coefficients.gradients(positions)
+    rows = linalg.block_diag(*(c.whitening for c in curves)) @ model.coefficients.gradients(
+        positions
+    )
     prior = model.stats.divisor * linalg.block_diag(*(curve.prior for curve in curves))
     covariance, df = model.covariance.of(rows) - prior, len(positions)
     if not np.isfinite(covariance).all() or not covariance.trace() > 0:

@@ -90,7 +90,8 @@ class PartialLikelihood(Objective):
         """Those that tell no risk set's rows apart, as a column does that defines the strata."""
         risks = Risks(self.cohort, np.zeros(self.rows))
         squares, centres = self._second_moments(risks, self.means(risks))
-        return weak_columns(squares - centres, _ROUNDING * squares.diagonal())
+        within = self.encoder.design.with_penalty(squares - centres)
+        return weak_columns(within, _ROUNDING * squares.diagonal())
 
     def on_rows(self, blocks: Blocks[Block]) -> Self:
         rows = blocks.sum(lambda block: block.rows)
