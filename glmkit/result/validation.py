@@ -8,6 +8,7 @@ from glmkit.errors import GlmkitError
 from glmkit.frames import read_frame
 from glmkit.report.tests import TestTable
 from glmkit.result.intervals import Intervals
+from glmkit.variances.survey import Survey
 
 
 class Validation(Intervals):
@@ -41,6 +42,12 @@ class Validation(Intervals):
         if data is None:
             model = self._model
             cases = cases_of(model, None, at)
+            design = isinstance(self._arguments.get("design"), Survey)
+            if design or "resampling" not in model.objective.capabilities:
+                raise GlmkitError(
+                    "A GEE or survey fit cannot be resampled, so validate it on new data, or "
+                    "validate the plain fit with cluster=."
+                )
             return TestTable(corrected(model, cases, n, seed, self._resampled_clusters(cluster)))
         if cluster is not None:
             raise GlmkitError("cluster= says what to resample, and new data are not resampled.")

@@ -111,11 +111,8 @@ def has_cases(model: Model) -> bool:
 def cases_of(model: Model, data: Blocks[Frame] | None, at: Any) -> Cases:
     family, notes = model.family, list[str]()
     if not has_cases(model):
-        what = "a model of matched sets" if model.spec.strata else f"the {family.name} family"
-        raise GlmkitError(
-            f"Validation is for the predicted risks of binary, ordinal and survival models, and "
-            f"{what} has none."
-        )
+        what = "matched sets" if model.spec.strata else f"the {family.name} family"
+        raise GlmkitError(f"Validation is for binary, ordinal and survival models, not {what}.")
     if data is None and model.copies:
         raise GlmkitError("A pooled fit has no one set of rows, so validate it on new data.")
     if data is None and model.fitted is None:

@@ -40,6 +40,7 @@ class Recalibration:
     cut: Any
     #: The first problem solved, whose maximum is a good start for the rest.
     _first: tuple[Problem, int | None] | None = None
+    _stack: Stack | None = None
 
     def line(self, index: Floats) -> tuple[float, float]:
         """The slope and intercept, from the rows that have a weight and a finite predictor."""
@@ -78,10 +79,10 @@ class Recalibration:
         x = np.zeros((len(indexes), layout.size, indexes.shape[1]))
         x[:, :slope], x[:, slope] = 1.0, (indexes - centre[:, None]) / spread[:, None]
         jacobians = {SHARED: x} | {slot: unit * x[0, :1] for slot, unit in constants.items()}
-        weights, freq = np.tile(self.weights, fits), np.tile(self.freq, fits)
-        params = Stack(self.family, self.y, weights, freq, self.strata).maxima(
-            jacobians, problem.start
-        )
+        if self._stack is None or len(self._stack.weights) != len(indexes):
+            weights, freq = np.tile(self.weights, fits), np.tile(self.freq, fits)
+            self._stack = Stack(self.family, self.y, weights, freq, self.strata)
+        params = self._stack.maxima(jacobians, problem.start)
         slopes = params[:, slope] / spread
         intercepts = np.nan * slopes if position is None else params[:, 0] - slopes * centre
         return np.column_stack([slopes, intercepts])

@@ -5,7 +5,7 @@ Plain Newton steps settle the regular ones. Any other is left as NaN, for the ge
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,11 +21,14 @@ from glmkit.objectives.cox.risks import Cohort, Risks
 #: Up to this many rows × parameters, fits are stacked, in runs of `RUN`.
 SMALL, RUN = 20_000, 50
 _MAX_STEPS = 10
-#: Convergence is quadratic, so a step this small leaves an error of about its square.
-_TOLERANCE = 3e-5
+#: After a step below the first of these the last information still serves, and one below the
+#: second leaves an error of about their product. Both need hold for only `_MOST` of the fits.
+_NEAR, _TOLERANCE, _MOST = 1e-2, 3e-5, 0.9
 
 #: For each slot, parameters × rows, or one such table for each fit.
 Jacobians = Mapping[Slot, Floats]
+#: The scores, and what forms the information.
+Evaluation = tuple[Floats, Callable[[], Floats]]
 
 
 @dataclass(frozen=True)
@@ -44,35 +47,41 @@ class Stack:
         """Fits × parameters."""
         params = np.tile(start, (len(self.weights), 1))
         evaluate = self._partial if self.family.partial else self._rows
+        sizes, unit = np.full(len(params), np.inf), self.family.unit
+        information: Any = None
         for _ in range(_MAX_STEPS):
             values = {slot: (params[:, None] @ x)[:, 0] for slot, x in jacobians.items()}
             values[SHARED] += offset
-            score, information = evaluate(jacobians, values)
+            score, form = evaluate(jacobians, values)
+            if (sizes < _NEAR).mean() <= _MOST:
+                information = form()
             broken = ~np.isfinite(information.sum(axis=(1, 2)) + score.sum(axis=1))
             score[broken], information[broken] = 0.0, 0.0
-            step = np.linalg.solve(information + 1e-10 * np.eye(len(start)), score[..., None])[
-                ..., 0
-            ]
-            params += step.clip(-2 * self.family.unit, 2 * self.family.unit)
-            settled = np.abs(step).max(axis=1) < _TOLERANCE * min(self.family.unit, 1)
-            if settled.mean() > 0.9:
+            ridged = information + 1e-10 * np.eye(len(start))
+            step = np.linalg.solve(ridged, score[..., None])[..., 0]
+            params += step.clip(-2 * unit, 2 * unit)
+            sizes = np.abs(step).max(axis=1) / min(unit, 1)
+            if (settled := sizes < _TOLERANCE).mean() > _MOST:
                 break
         curvatures = np.linalg.eigvalsh(information)
         params[~settled | (curvatures[:, 0] <= 1e-7 * curvatures[:, -1] + 1e-6)] = np.nan
         return params
 
-    def _rows(self, jacobians: Jacobians, values: Jacobians) -> tuple[Floats, Floats]:
+    def _rows(self, jacobians: Jacobians, values: Jacobians) -> Evaluation:
         named = {slot.part: each.ravel() for slot, each in values.items() if slot != SHARED}
         eta, weights = Predictors(values[SHARED].ravel(), named=named), self.weights
         _, score, curvature = self.family.derivatives(np.tile(self.y, len(weights)), eta)
-        total: Any = 0.0
-        for first, second, bend in curvature:
-            product = _crossed(
-                jacobians[first], bend.reshape(weights.shape) * weights, jacobians[second]
-            )
-            total += product if first == second else product + product.mT
+
+        def information() -> Floats:
+            total: Any = 0.0
+            for first, second, bend in curvature:
+                each = bend.reshape(weights.shape) * weights
+                product = _crossed(jacobians[first], each, jacobians[second])
+                total += product if first == second else product + product.mT
+            return np.asarray(total)
+
         sums = (_totals(jacobians[k], weights * g.reshape(weights.shape)) for k, g in score.items())
-        return np.asarray(sum(sums)), total
+        return np.asarray(sum(sums)), information
 
     # In a Cox model, each fit is a stratum of one large cohort.
 
@@ -94,16 +103,19 @@ class Stack:
         owners = cohort.terms.of_sets(owners).astype(np.intp)  # type: ignore[arg-type]
         return cohort, kept, owners, np.arange(len(owners)) - owners.searchsorted(owners)
 
-    def _partial(self, jacobians: Jacobians, values: Jacobians) -> tuple[Floats, Floats]:
+    def _partial(self, jacobians: Jacobians, values: Jacobians) -> Evaluation:
         (cohort, kept, owners, places), x = self._cohort, jacobians[SHARED]
         risks, expected = Risks(cohort, values[SHARED].take(kept)), np.zeros_like(self.weights)
         expected.put(kept, risks.expected())
         expected *= self.weights
-        rows = x[:, 0].take(kept)[None] if x.ndim == 3 else x.take(kept % x.shape[1], axis=1)
-        means = np.zeros((len(expected), places.max() + 1, len(rows)))
-        means[owners, places] = (risks.means(rows) * np.sqrt(cohort.terms.weights)).T
-        score = _totals(x, self.weights * self.y[1] - expected)
-        return score, _crossed(x, expected, x) - means.mT @ means
+
+        def information() -> Floats:
+            rows = x[:, 0].take(kept)[None] if x.ndim == 3 else x.take(kept % x.shape[1], axis=1)
+            means = np.zeros((len(expected), places.max() + 1, len(rows)))
+            means[owners, places] = (risks.means(rows) * np.sqrt(cohort.terms.weights)).T
+            return np.asarray(_crossed(x, expected, x) - means.mT @ means)
+
+        return _totals(x, self.weights * self.y[1] - expected), information
 
     def cumulative_hazards(self, eta: Floats, until: float) -> Floats:
         """Each row's, in each fit. NaN if its stratum is not followed for so long."""
