@@ -1,6 +1,6 @@
 """Times a Cox model's members beside R's survival, on cohorts in which no two times are equal.
 
-    python -m benchmarks.survival [rows ...]
+    python -m benchmarks.cox_members [rows ...]
 
 Both are timed by the processor's time. Rscript must be on the path, or named by PEER_RSCRIPT.
 """
