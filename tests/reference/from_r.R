@@ -115,6 +115,10 @@ record("VGAM::acat", "ordinal",
        "estimates(vglm(y ~ x, $2, d, epsilon = 1e-12), sign = c(1, 1, -1))")
 record("nnet", "ordinal", "{fit <- update($1, reltol = 1e-14, trace = FALSE); c(coef(fit), se(fit)[c(1, 3, 2, 4)])}")
 record("survreg", "linear", "estimates($1)")
+record("coxph", "linear", "estimates($1)")
+record("cox.zph", "linear", "$1$table[, 'p']")
+record("summary(survfit", "linear", "unclass($1)[c('surv', 'std.err', 'lower', 'upper')]")
+record("survdiff", "linear", "$1$pvalue")
 record("clogit", "logistic", "estimates($1)")
 record("geeglm", "quasipoisson", "coef(update($1, control = geese.control(1e-12)))",
        "se(update($1, control = geese.control(1e-12)))")
