@@ -187,7 +187,10 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
     problem = model.objective.with_drift(None)
     start = model.params if model.status == "converged" else problem.start
-    problem = replace(problem.on_rows(LocalBlocks(blocks)) or problem, start=start)
+    resample, rows = LocalBlocks(blocks), sum(block.rows for block in blocks)
+    # A mixed model is no sum over single rows, but finds its groups in whatever blocks it has.
+    problem = problem.on_rows(resample) or replace(problem, blocks=resample, rows=rows, sample=None)
+    problem = replace(problem, start=start)
     source: Ints = np.arange(len(start))
     beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood
