@@ -56,6 +56,11 @@ class Spline:
             columns[:, start : start + _CHUNK] = total
         return columns
 
+    @property
+    def derivative(self) -> Spline:
+        lowered = np.roll(self.polynomials * np.arange(3, -1, -1)[:, None, None], 1, axis=0)
+        return Spline(self.knots, self.cyclic, lowered)
+
     def totals(self, x: Floats, counts: Floats | None) -> Floats:
         """The sum of each column, from the sums of the powers in each piece."""
         sums = np.zeros((4, len(self.knots) + 1))

@@ -123,7 +123,7 @@ class Summaries(Intervals):
             deviance=model.stats.deviance
             if model.stats.has_deviance and not model.family.partial
             else None,
-            df_residual=model.stats.df_residual,
+            df_residual=round(model.stats.df_residual, 2),
             aic=self.aic if model.stats.has_likelihood else None,
             dropped=model.spec.dropped,
         )
@@ -242,7 +242,8 @@ def _statistics(model: Estimates) -> FitStatistics:
         given |= {"aic": stats.criterion(2), "bic": stats.criterion(math.log(stats.nobs))}
         given = (given if stats.has_deviance else {}) | {"events": stats.event_count}
         return FitStatistics(**given, nobs=stats.nobs, dropped=model.spec.dropped)
-    fields: dict[str, Any] = {"nobs": model.stats.nobs, "df_residual": model.stats.df_residual}
+    fields: dict[str, Any] = {"nobs": model.stats.nobs}
+    fields["df_residual"] = round(model.stats.df_residual, 2)
     fields["events"] = model.stats.event_count
     if family.moments and not family.least_squares:
         fields |= {"dispersion": model.stats.dispersion, "dispersion_label": family.name}

@@ -181,6 +181,17 @@ def test_an_ordered_by_gives_differences_from_the_first_level():
     assert list(m.smooths.index) == ["s(x)", "s(x):ordered(f)b", "s(x):ordered(f)c"]
 
 
+@pytest.mark.parametrize(
+    "terms", ["s(x)", "s(exp(x), by = f) + f", "s(x, bs = 'cc', period = c(0, 0.7)) + s(z, by = x)"]
+)
+def test_margins_follow_the_curve(terms):
+    m = gk.fit(f"count ~ {terms}", DATA, "poisson")
+    ahead, behind = (m.predict(DATA.assign(x=DATA.x + step)).mean() for step in (1e-6, -1e-6))
+    assert m.margins("x").estimate.item() == pytest.approx((ahead - behind) / 2e-6, abs=1e-5)
+    means = [m.predict(DATA.assign(x=x)).mean() for x in (0.2, 0.6)]
+    assert_allclose(m.means("x", at={"x": [0.2, 0.6]}).estimate, means)
+
+
 def test_tables_of_tests_agree():
     m = gk.fit("count ~ s(x) + z + f", DATA, "poisson")
     smooth, slope = m.smooths.p_value["s(x)"], m.tidy().p_value["z"]

@@ -16,6 +16,7 @@ from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError, suggestion
 from glmkit.formula import ModelFrame, Spec
 from glmkit.formula.rows import Key
+from glmkit.formula.splines import Spline
 from glmkit.formula.steps import Apply, Read, Step
 from glmkit.formula.values import NO_NUMBERS, Matrix, Value, categories, numbers
 from glmkit.frames import Factor, Frame, Logical
@@ -38,10 +39,13 @@ class Variable:
     steps: Mapping[Key, Step]
     #: Whether it shares no term with another column, so that it moves all rows' slots alike.
     additive: bool
+    #: The basis of each of those that is a smooth's. Its step gives only the smooth's argument.
+    splines: Mapping[Key, Spline]
 
     @property
     def linear(self) -> bool:
-        return self.additive and all(isinstance(step, Read) for step in self.steps.values())
+        plain = all(isinstance(step, Read) for step in self.steps.values())
+        return self.additive and plain and not self.splines
 
     def stored(self, value: Any) -> Value:
         """One value as the column holds it. A time with no zone is in the column's."""
@@ -63,8 +67,10 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
     interacting = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
     interacting |= {name for each in spec.random for t in each.terms for name in t.data_columns}
     interacting |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
+    splines = {("predictor", term.label): term.smooth.spline for term in spec.terms if term.smooth}
+    curved = {name: {k: splines[k] for k in own if k in splines} for name, own in steps.items()}
     return {
-        name: Variable(name, read, steps[name], name not in interacting)
+        name: Variable(name, read, steps[name], name not in interacting, curved[name])
         for name, read in reads.items()
         if name in spec.predictor_columns
     }
@@ -301,7 +307,16 @@ def tangents(
     for key in variable.steps.keys() - encoder.spec.factors.keys():
         value = block.origin.value(key)
         slope = derivative(variable.steps[key], variable.read, frame, spread)
+        if spline := variable.splines.get(key):
+            x = numbers(value)
+            value, slope = Matrix.numbered(spline.columns(x)), slope * spline.derivative.columns(x)
         for values, step in zip(moved, steps, strict=True):
             table = as_table(value) + step * slope
             values[key] = replace(value, columns=table) if isinstance(value, Matrix) else table
+    # Those smooths now come with their columns.
+    terms = (
+        replace(term, smooth=None) if ("predictor", term.label) in variable.splines else term
+        for term in encoder.spec.terms
+    )
+    encoder = replace(encoder, spec=replace(encoder.spec, terms=tuple(terms)))
     return [_rebuilt(encoder, block, frame, values) for values in moved]
