@@ -63,7 +63,7 @@ class Integrated(Objective):
 
     #: Quadrature points for each effect. 1 is Laplace's approximation.
     points: int = 1
-    #: Whether the points are enough for the integral to be taken as exact.
+    #: Whether each fit chooses enough points for the integral to be taken as exact.
     accurate: bool = False
     #: Whether a cheaper information will do, to guide the steps.
     guiding: bool = False

@@ -57,8 +57,6 @@ class RandomEffects(Integrated):
 
     #: For each grouping, each level's code in each of its variables.
     members: Sequence[Ints]
-    #: Whether the number of points is still to be chosen.
-    choosing: bool = False
     reml: bool = False
 
     @classmethod
@@ -110,8 +108,8 @@ class RandomEffects(Integrated):
         if points is None:
             if single and width in POINTS:
                 # On few rows a pass costs the same with more points, and may save a further one.
-                first = POINTS[width][1 if width == 1 and self.rows < 1000 else 0]
-                return replace(self, points=first, accurate=True, choosing=True)
+                first = POINTS[width][2 if width == 1 and self.rows < 1000 else 1]
+                return replace(self, points=first, accurate=True)
             return self
         if points > 1 and not single:
             raise GlmkitError(
@@ -173,7 +171,7 @@ class RandomEffects(Integrated):
 
     def climb(self, restriction: Restriction | None, near: Solution | None) -> Solution:
         problem = replace(self, guiding=True)
-        if self.choosing:
+        if self.accurate:
             return climb_choosing(problem, restriction)
         return maximise(problem, restriction, near, "observed")
 
@@ -190,7 +188,7 @@ class RandomEffects(Integrated):
 
     def _at_rest(self, found: Solution) -> Solution:
         """With variances that have all but vanished put at zero, and marked as on their edge."""
-        problem = replace(cast(Self, found.problem), guiding=False, choosing=False)
+        problem = replace(cast(Self, found.problem), guiding=False)
         components, point = self.components, found.point
         if not found.problem.exact:
             point = point._replace(information=None)
@@ -247,7 +245,7 @@ class RandomEffects(Integrated):
         points = min((each.points for each in mixed if not each.accurate), default=None)
         if points is None or (points == self.points and not self.accurate):
             return self
-        return replace(self, points=points, accurate=False, choosing=False)
+        return replace(self, points=points, accurate=False)
 
     def with_components(self, components: Components, **changes: Any) -> Self:
         encoder = replace(self.encoder, random=components)

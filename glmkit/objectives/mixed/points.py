@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.information import Inverse
-from glmkit.errors import warn
+from glmkit.errors import ConvergenceError, warn
 from glmkit.objectives.mixed.integrated import Integrated
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.newton import newton
@@ -38,22 +38,34 @@ def climb_choosing(problem: Integrated, restriction: Restriction | None) -> Solu
     """The points are chosen near the maximum, so that few passes are made with too few or many."""
     held = restriction.rows if restriction else np.zeros((0, len(problem.start)))
     start, checked = restriction.nearest(problem.start) if restriction else problem.start, None
-    if (point := problem.evaluate(start, "observed")).information:
-        result = newton(problem, point, held, stop_if_diverging=problem.separable, rough=True)
+    rough, problem = _coarser(problem), replace(problem, start=start)
+    if (point := rough.evaluate(start, "observed")).information:
+        result = newton(rough, point, held, stop_if_diverging=problem.separable, rough=True)
         if result.converged:
             checked = result.point.params
-            problem = _with_enough(replace(problem, start=checked), held)
+            problem = _with_enough(replace(rough, start=checked), held)
+    more = [k for k in POINTS[problem.components.width] if k > problem.points][:2]
     while True:
-        found = maximise(problem, restriction, None, "observed")
+        try:
+            found = maximise(problem, restriction, None, "observed")
+        except ConvergenceError:
+            # Far too few points give an information that misleads Newton's method.
+            if not more or problem.points >= more[-1]:
+                raise
+            problem = replace(problem, points=more[-1])
+            continue
         if checked is not None and np.abs(found.params - checked).max() < _NEARBY * problem.unit:
             return found
-        ladder = POINTS[problem.components.width]
-        fewer = ladder[max(ladder.index(problem.points) - 1, 0)]
-        limit = replace(cast(Integrated, found.problem), start=found.params, points=fewer)
-        finer = _with_enough(limit, np.vstack([found.held, found.tight]))
+        limit = replace(cast(Integrated, found.problem), start=found.params)
+        finer = _with_enough(_coarser(limit), np.vstack([found.held, found.tight]))
         if finer.points == problem.points:
             return found
         problem, checked = finer.with_drift(None), found.params
+
+
+def _coarser(problem: Chosen) -> Chosen:
+    ladder = POINTS[problem.components.width]
+    return replace(problem, points=ladder[ladder.index(problem.points) - 1])
 
 
 def _with_enough(problem: Chosen, held: Floats) -> Chosen:
