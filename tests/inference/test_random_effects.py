@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import glmkit as gk
+from glmkit.inference.intervals.bootstrap import Resampling
+from glmkit.inference.intervals.replicates import replicate
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "mixed.json").read_text("utf-8"))
 SLEEP, EPIL, WINE, OATS = map(gk.datasets.load, ["sleepstudy", "epil", "wine", "oats"])
@@ -103,8 +105,8 @@ def test_averages_under_a_log_link_have_their_closed_form(counts):
     up, down = (lognormal_mean(counts, EPIL.assign(period=EPIL.period + h)) for h in (1e-4, -1e-4))
     assert_allclose(counts.margins("period").estimate, (up - down).mean() / 2e-4, 1e-6)
     formula = (
-        "exp(`(Intercept)` + 2 * period + (sd((Intercept)|subject)^2 + 4 * sd(period|subject)^2 + 4 *"
-        "cor((Intercept),period|subject) * sd((Intercept)|subject) * sd(period|subject)) / 2)"
+        "exp(`(Intercept)` + 2 * period + (sd((Intercept)|subject)^2 + 4 * sd(period|subject)^2"
+        "+ 4 * cor((Intercept),period|subject) * sd((Intercept)|subject) * sd(period|subject)) / 2)"
     )
     columns = ["estimate", "std_error"]
     mean = counts.means("period", at={"period": [2], "lbase": 0})
@@ -162,6 +164,19 @@ def test_the_bootstrap_varies_whole_groups(kind):
     m = gk.fit("Reaction ~ Days + (1 | Subject)", SLEEP)
     errors = m.bootstrap(60, seed=1, kind=kind).se
     assert_allclose(errors["sd((Intercept)|Subject)"], m.ancillary.std_error.iloc[0], 0.3)
+
+
+def test_a_resample_of_unequal_groups_is_a_fit_to_their_copies():
+    d = SLEEP[SLEEP.Days < 3 + SLEEP.Subject % 7]
+    m = gk.fit("Reaction ~ Days + (1 | Subject)", d)
+    cases = Resampling.of(m._model, m._model.objective.workspace.listed, None)
+    counts = cases.counts(np.random.default_rng(1))
+    copies = d.loc[d.index.repeat(counts.astype(int))]
+    copies = copies.assign(Subject=100 * copies.Subject + copies.groupby(level=0).cumcount().array)
+    assert len(copies) != len(d)
+    assert_allclose(
+        replicate(m._model, cases.rows(counts)).solution.value, m.update(data=copies).loglik
+    )
 
 
 def test_robust_errors_of_a_balanced_design_are_the_models_own(slopes):

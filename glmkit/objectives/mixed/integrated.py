@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -93,6 +93,11 @@ class Integrated(Objective):
     @property
     def exact(self) -> bool:
         return not (self.guiding and self.costly_information) and super().exact
+
+    def on_rows(self, blocks: Blocks[Block]) -> Self:
+        rows = blocks.sum(lambda block: block.rows)
+        nobs = blocks.sum(lambda block: block.rows if block.freq is None else block.freq.sum())
+        return replace(self, blocks=blocks, rows=rows, nobs=int(nobs))
 
     def modes(self, params: Floats, tolerance: float = 1e-10) -> Modes:
         """Found from the last ones, moved as far as their derivatives predict."""
