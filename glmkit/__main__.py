@@ -13,14 +13,14 @@ def _step(title: str, words: str, *code: str) -> None:
 
 
 def main() -> None:
-    """Fit a proportional-odds model, check that assumption, and predict."""
+    """Fit a proportional-odds model, check that assumption, predict, and allow for the judges."""
     wine = gk.datasets.load("wine")
     model = gk.fit("rating ~ temp + contact", wine, family="cumulative")
     _step(
         "1. What makes white wine bitter?",
         "Nine judges each rated eight bottles, from 1 (least bitter) to 5 (most). The grapes were "
         "crushed cold or warm, with or without contact between juice and skins (Randall, 1989). "
-        "The ratings are ordered, so we fit a proportional-odds model. For simplicity it treats "
+        "The ratings are ordered, so we fit a proportional-odds model. At first it treats "
         "them as independent.",
         "import glmkit as gk",
         'wine = gk.datasets.load("wine")',
@@ -51,6 +51,18 @@ def main() -> None:
         "settings.join(model.predict(settings)).round(3)",
     )
     print(settings.join(model.predict(settings)).round(3).to_string(index=False))
+
+    mixed = model.update(". ~ . + (1 | judge)")
+    _step(
+        "4. Do the judges differ?",
+        "Ratings by one judge are not independent, so we give each judge a random effect. They do "
+        f"differ (p = {gk.anova(model, mixed).frame['p_value'].iloc[1]:.4f}). For any one judge, "
+        "warmth multiplies the odds of a higher rating by "
+        f"{mixed.tidy(exponentiate=True)['estimate']['tempwarm']:.1f}.",
+        'mixed = model.update(". ~ . + (1 | judge)")',
+        "mixed.summary()",
+    )
+    print(mixed.summary())
 
 
 if __name__ == "__main__":

@@ -20,3 +20,4 @@ def test_the_worked_analysis_prints_even_to_a_pipe_without_unicode():
     assert "tempwarm 2.5031 0.5287" in printed
     assert "Omnibus 3.7620 6 0.7088" in printed
     assert "warm yes 0.005 0.054 0.304 0.364 0.274" in printed
+    assert "(p = 0.0008)" in printed and "judge (Intercept) 1.288 1.135" in printed

@@ -15,6 +15,7 @@ from glmkit.arrays import Floats
 from glmkit.design.components import Components
 from glmkit.design.information import Information
 from glmkit.design.likelihood import Block
+from glmkit.frames import Blocks
 from glmkit.objectives.base import Objective
 from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.modes import Joint, Modes, NoMode
