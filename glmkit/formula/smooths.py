@@ -184,8 +184,8 @@ def _knots(
         return np.unique(x if period is None else np.append(wrapped(x, *period), period))
 
     values = rows.reduce(distinct, np.union1d)
-    if len(values) <= 2 * count:
-        # Values that differ only by rounding error cannot have a knot each.
-        values = values[np.diff(values, prepend=-np.inf) > 1e-12 * np.ptp(values)]
+    # Values that differ only by rounding error cannot have a knot each.
+    spread = values[-1 - len(values) // 10] - values[len(values) // 10]
+    values = values[np.diff(values, prepend=-np.inf) > 1e-12 * spread + 1e-15 * np.abs(values)]
     positions = np.linspace(0, len(values) - 1, min(count, len(values)))
     return np.interp(positions, np.arange(len(values)), values), count >= len(values)

@@ -52,13 +52,28 @@ def solve_smoothed(objective: Objective, finish: str) -> Solution:
     # Where a curve can separate the outcomes, Laplace's approximation rises without limit as the
     # information vanishes. To take the information as fixed in each round removes that reward.
     for laplace in (True, False):
+        found = None
         with suppress(ConvergenceError):
-            if found := _settled(first, kind, rows, roughness, laplace=laplace):
-                return found
+            found = _settled(first, kind, rows, roughness, laplace=laplace)
+        if found:
+            _require_residuals(found)
+            return found
     raise ConvergenceError(
         "REML did not settle on the smoothness, as when a curve can separate the outcomes exactly. "
         "Use fewer smooths, a lower k, or straight lines."
     )
+
+
+def _require_residuals(solution: Solution) -> None:
+    objective = cast(Objective, solution.problem)
+    if objective.nobs > len(solution.params):
+        return
+    stats = objective.statistics(solution)
+    if stats.estimates_dispersion and stats.df_residual < 0.1:
+        raise ConvergenceError(
+            f"The smooths pass through all {stats.nobs} rows, which leaves nothing from which to "
+            "estimate the dispersion. Lower k, or use fewer smooths."
+        )
 
 
 def _settled(
@@ -155,4 +170,6 @@ def _residual(solution: Solution, penalised: int) -> tuple[float, float] | None:
 
         change = objective.blocks.sum(fall) / 1e-4
         count += change if math.isfinite(change) else 0.0
-    return stats.deviance, max(count - stats.rank + penalised, 1.0)
+    # Residuals of mere rounding error are no evidence of a curve.
+    deviance = max(stats.deviance, 1e-20 * stats.nobs * objective.unit**2)
+    return deviance, max(count - stats.rank + penalised, 1.0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class Variable:
     #: Whether it shares no term with another column, so that it moves all rows' slots alike.
     additive: bool
     #: The basis of each of those that is a smooth's. Its step gives only the smooth's argument.
-    splines: Mapping[Key, Spline]
+    splines: Mapping[Key, Spline] = field(default_factory=dict)
 
     @property
     def linear(self) -> bool:
