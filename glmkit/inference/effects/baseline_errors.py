@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
-from glmkit.errors import LimitError
+from glmkit.errors import GlmkitError, LimitError
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risks import Risks
 
+NO_BASELINE = "Pooled curves need each copy's baseline, which a saved fit leaves with the rows."
 #: How many sums of steps a sandwich takes at once.
 _BATCH = 16
 #: The most rows × sums of steps in a sandwich.
@@ -23,8 +24,15 @@ class BaselineErrors:
     score. A sandwich takes each row's influence on them instead, as it does for the parameters."""
 
     def __init__(self, model: Model) -> None:
-        assert model.stats.baseline
+        if model.stats.baseline is None:
+            raise GlmkitError(NO_BASELINE)
         self._model, self._baseline = model, model.stats.baseline
+
+    @property
+    def df(self) -> float:
+        """The fewest of any coefficient, since a curve depends on them all."""
+        model = self._model
+        return float(np.fmin.reduce(np.ravel(model.df), initial=model.variance.df))
 
     def own(self, sets: slice, gradients: Floats) -> tuple[Floats, Floats]:
         """With the parameters held: the sums' variances, and their covariances with those."""
@@ -35,12 +43,18 @@ class BaselineErrors:
         self._require_room(len(gradients))
         variances, covariances = np.empty(len(gradients)), np.empty((len(gradients), size))
         order = np.lexsort((objective.cohort.sets.times, objective.set_strata))[sets]
+        information = model.solution.information(model.information).dense
         for first in range(0, len(gradients), _BATCH):
             batch = slice(first, first + _BATCH)
             by_set = np.zeros((len(gradients[batch]), objective.cohort.sets.size))
             by_set[:, order] = gradients[batch]
             own = risks.martingale(objective.cohort.terms.of_sets(by_set) / risks.totals)
             matrix = model.variance.of_totals(model, np.vstack([influences, own]).T)
+            # The steps get the mean of any small-sample correction that the parameters have had.
+            corrected, plain = (
+                np.sum(information * v) for v in (model.covariance.core, matrix[:size, :size])
+            )
+            matrix *= corrected / plain if plain > 0 else 1.0
             variances[batch], covariances[batch] = matrix.diagonal()[size:], matrix[size:, :size]
         return variances, covariances
 

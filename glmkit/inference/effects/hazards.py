@@ -19,7 +19,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError
 from glmkit.families.slots import FAR, STILL
-from glmkit.inference.effects.baseline_errors import BaselineErrors
+from glmkit.inference.effects.baseline_errors import NO_BASELINE, BaselineErrors
 from glmkit.model import Model
 from glmkit.objectives.cox.baseline import Baseline
 from glmkit.objectives.cox.risk_sets import reached
@@ -78,9 +78,7 @@ class Rows(NamedTuple):
         """The rows that share a baseline, that baseline, and the logarithms of their risks."""
         baseline, limit, keys = model.stats.baseline, model.separation, self.strata
         if baseline is None:
-            raise GlmkitError(
-                "Pooled curves need each copy's baseline, which a saved fit leaves with the rows."
-            )
+            raise GlmkitError(NO_BASELINE)
         if limit:
             table = np.vstack([keys, (limit.flat.T @ self.x).round(9) + 0.0])
             keys = np.unique(table, axis=1, return_inverse=True)[1].ravel()

@@ -242,7 +242,11 @@ class _Table:
         values = values.ravel()
         gradients, variance = gradients.reshape(len(values), -1), self._model.variance
         errors = self._errors(values, gradients)
-        df = variance.df if self._steps else variance.df_of(np.nan_to_num(gradients))
+        df = (
+            BaselineErrors(self._model).df
+            if self._steps
+            else variance.df_of(np.nan_to_num(gradients))
+        )
         if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
             warn(variance.gap)
         if np.isnan(values).any():

@@ -288,10 +288,9 @@ def predict(
             request, dispersion=model.stats.dispersion, variance=model.variance.without_rows()
         )
     if family.partial and (points := request.at) is not None:
-        errors, t = interval and BaselineErrors(model), critical_value(level, model.variance.df)
-        request = replace(
-            request, curves=partial(predicted, model, kind, points, errors or None, t)
-        )
+        errors = BaselineErrors(model) if interval else None
+        t = critical_value(level, errors.df) if errors else 0.0
+        request = replace(request, curves=partial(predicted, model, kind, points, errors, t))
         if (data or model.blocks).in_memory:
             rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
             what = f"Predictions of {rows:,} rows at {len(points):,} points"
