@@ -20,20 +20,11 @@ from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
 from glmkit.inference.effects.variables import in_terms, listed
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
-from glmkit.inference.survival import fitted
-from glmkit.inference.survival.proportional import trends
 from glmkit.inference.wald import critical_value
 from glmkit.model import Model
-from glmkit.report import (
-    plot_checks,
-    plot_coefficients,
-    plot_effects,
-    plot_forest,
-    plot_random,
-    plot_survival,
-)
+from glmkit.report import plot_checks, plot_coefficients, plot_effects, plot_forest, plot_random
 from glmkit.report.labels import Labels
-from glmkit.result import validation_plots
+from glmkit.result import plots_survival, validation_plots
 from glmkit.result.journal import Options, layout
 from glmkit.result.plots_effect import Effect, draw
 from glmkit.result.summaries import in_basis
@@ -43,11 +34,6 @@ Settings = Mapping[str, Any] | None
 
 #: Fewer values than this along an axis are filled in, so that a curve is not drawn as its chords.
 _FEWEST_POINTS = 50
-#: What a model of censored times predicts, by the name of its ratios.
-_TIMES: Mapping[str | None, str] = {
-    "Time ratio": "Time to event, exp(xβ)",
-    "Hazard ratio": "Relative hazard",
-}
 _PARTS = {
     "zero": "Probability of the zero part of {}",
     "conditional": "Mean {} outside the zero part",
@@ -198,7 +184,9 @@ class Plots:
         if kind in _PARTS:
             return _PARTS[kind].format(self._model.family.response_name)
         if self._model.family.censored:
-            return _TIMES.get(self._model.stats.description.ratio, "Mean before censoring")
+            return plots_survival.PREDICTED.get(
+                self._model.stats.description.ratio, "Mean before censoring"
+            )
         if self._model.stats.description.event:
             return self._of_event("Probability")
         return f"Mean {self._model.family.response_name}"
@@ -256,18 +244,8 @@ class Plots:
 
         `observed` draws the Kaplan–Meier curve of each group's own rows behind it.
         """
-        model = self._model
-        if not model.family.censored:
-            raise GlmkitError(
-                "Only a model of Surv() times has survival curves. Use plot.effect()."
-            )
-        grid = settings.grid(model, self._seen, None, by, at)
-        times, values = fitted.curves(model, grid, until, level)
-        behind = fitted.observed(model, grid) if observed else []
-        grid = replace(grid, along=Axis("Time", times.tolist(), continuous=True))
-        return plot_survival.fitted_curves(
-            ax, grid, values, behind, stepped=bool(model.family.partial)
-        )
+        grid = settings.grid(self._model, self._seen, None, by, at)
+        return plots_survival.curves(ax, self._model, grid, until, observed, level)
 
     def ph(
         self, terms: Terms = None, *, transform: str = "km", level: float = 0.95, ax: Any = None
@@ -276,12 +254,8 @@ class Plots:
 
         Time is on the scale of `ph_test`. In R: `plot(cox.zph(m))`.
         """
-        model, names = self._model, self._names(terms, MAX_GROUPS)
-        chosen = np.array([model.coefficients.position(name) for name in names])
-        found = trends(model, transform, chosen)
-        return plot_survival.hazard_trends(
-            ax, found, names, model.coef[chosen], critical_value(level)
-        )
+        names = self._names(terms, MAX_GROUPS)
+        return plots_survival.ratios(ax, self._model, names, transform, level)
 
     def coef(
         self,
