@@ -66,10 +66,9 @@ def table(
         raise GlmkitError("table takes a pandas DataFrame with rows, as in gk.table(m.tidy()).")
     notes = [Note(INFINITE_NOTE)] if _has_infinite_estimate(frame) else []
     # Means that are bounded, such as risks, come with no test.
-    untested = (
-        frame.columns.get_level_values(-1).isin(["statistic", "p_value"]) & frame.isna().all()
-    )
-    frame = frame if untested.all() else frame.loc[:, ~untested.to_numpy()]
+    tests = frame.columns.get_level_values(-1).isin(["statistic", "p_value"])
+    kept = np.flatnonzero(~tests | frame.notna().to_numpy().any(axis=0))
+    frame = frame.take(kept, axis=1) if len(kept) else frame
     if digits is not None:
         require_whole("digits", digits, 0, 10)
     names, levels, index = Labels.of(labels), frame.columns.nlevels, frame.index

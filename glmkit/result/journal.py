@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -293,7 +294,7 @@ def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
         "P value" if by is None else "P for interaction",
         bool(ratios),
         options.digits,
-        [*notes, *_notes(maker, labels, rows, subgroups=by is not None)],
+        [*notes, *_notes(maker, labels, rows, subgroups=by is not None, ratios=bool(ratios))],
     )
 
 
@@ -326,14 +327,18 @@ def _subgroup_rows(
     return rows, [f"{what}, from a model with its interaction with each subgroup's variable."]
 
 
-def _notes(maker: _Rows, labels: Labels, rows: Sequence[Row], *, subgroups: bool) -> Iterator[str]:
+def _notes(
+    maker: _Rows, labels: Labels, rows: Sequence[Row], *, subgroups: bool, ratios: bool
+) -> Iterator[str]:
     model = maker.model
     description, variance = model.stats.description, model.variance
     if description.event:
         yield f"Event: {labels.event(description.event)}."
     elif model.family.categories:
         name = model.family.response_name
-        yield description.direction.replace(f" {name}", f" {labels.variable(name)}")
+        rising = "A ratio above 1" if ratios else "A positive estimate"
+        direction = re.sub("^A positive (slope|coefficient)", rising, description.direction)
+        yield direction.replace(f" of {name} ", f" of {labels.variable(name)} ")
     ((n, events),) = maker.counted({}) if has_rows(model) else [(model.stats.nobs, math.nan)]
     missing = model.spec.dropped.get("missing", 0)
     yield (

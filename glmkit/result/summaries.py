@@ -29,10 +29,10 @@ from glmkit.result.intervals import Intervals
 from glmkit.result.random import random_blocks
 from glmkit.result.smooths import smooth_notes, smooth_tables, smooths_in_brief
 
-_BASIS = re.compile(r"(\w+::)?(ns|bs|poly)\(")
+_BASIS = re.compile(r"(\w+::)?(ns|bs|rcs|poly)\(")
 _BASIS_NOTE = (
     "The coefficients of a spline or polynomial describe a curve together, and none is a ratio by "
-    "itself. plot.effect() draws the curve, and means() compares points on it."
+    "itself. plot.effect() draws the curve, and contrast() compares points on it."
 )
 
 

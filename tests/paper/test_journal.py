@@ -46,6 +46,11 @@ def test_unadjusted_fits_keep_the_rows_and_the_design(subset):
     assert_allclose(frame.iloc[0, 3], crude.p_value)
 
 
+def test_the_coefficients_of_rcs_are_not_shown_as_ratios():
+    summary = str(logistic("rcs(lwt, 3) + smoke").summary(exponentiate=True))
+    assert "lwt'" in summary.partition("Spline and polynomial coefficients")[2]
+
+
 def test_an_interaction_is_shown_within_subgroups():
     m = logistic("smoke * race")
     frame = m.table().frame
