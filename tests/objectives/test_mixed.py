@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import glmkit as gk
-from glmkit.objectives.mixed import crossing, preparation, quadrature
+from glmkit.objectives.mixed import crossing, preparation, quadrature, two_way
 from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.precision import factoriser
 
@@ -211,6 +211,16 @@ def test_the_precision_agrees_with_a_dense_one(advantage, seed, shape):
     assert_allclose(
         precision.by_unit(precision.covariance), inverse[index[:, None], index], atol=1e-10
     )
+
+
+@pytest.mark.parametrize("second", ["(1 | b)", "(0 + x | b)", "(1 | I(w > 1))"])
+def test_the_shortcut_for_two_crossed_groupings_changes_nothing(second, monkeypatch):
+    m = gk.fit(f"y ~ x + (1 | a) + {second}", simulated(7), weights="w")
+    monkeypatch.setattr(two_way, "_FEWEST_PAIRS", 0)
+    short = m.update()
+    assert_allclose(short.loglik, m.loglik, 1e-10)
+    assert_allclose(short.tidy(), m.tidy(), 1e-5)
+    assert_allclose(short.ancillary, m.ancillary, 1e-5)
 
 
 def test_chunks_change_nothing(monkeypatch):

@@ -17,7 +17,8 @@ from glmkit.errors import DataError
 from glmkit.families.slots import weighted
 from glmkit.frames import LocalBlocks
 from glmkit.objectives.mixed.groupings import Groupings
-from glmkit.objectives.mixed.precision import Precision, factoriser
+from glmkit.objectives.mixed.precision import Factorised, factoriser
+from glmkit.objectives.mixed.two_way import TwoWay, TwoWayPrecision
 
 #: Stands in for a zero on the diagonal of Θ, so that it can be inverted.
 _TINY = 1e-9
@@ -91,7 +92,8 @@ class CrossProducts:
         if outer := groupings.outer:
             self._squares, codes = groupings.totals(self._squares), np.arange(groupings.levels[0])
             groupings = Groupings([codes, *outer.codes], groupings.levels, groupings.widths)
-        self._groupings, self._factorise = groupings, factoriser(groupings)
+        self._groupings = groupings
+        self._design = TwoWay.of(groupings, self._squares) or factoriser(groupings)
 
     def _add(self, shared: PartLayout, blocks: Sequence[Block], groupings: Groupings) -> None:
         size, first = shared.size + 1, 0
@@ -138,13 +140,16 @@ class CrossProducts:
         each = zip(offsets, offsets[1:], widths, strict=False)
         return [effects[:, a:b].reshape(len(effects), width, -1) for a, b, width in each]
 
-    def solved(self, root: Floats) -> tuple[Floats, Floats, Precision]:
+    def solved(self, root: Floats) -> tuple[Floats, Floats, Factorised]:
         """M, the modes for each column of [X y], and their precision."""
         each = zip(self._components.spans, self._parts(self._crossed), strict=True)
         parts = [(root[s, s].T @ part).reshape(len(part), -1) for s, part in each]
         pulls = parts[0] if len(parts) == 1 else np.hstack(parts)
-        flat = (root.T @ self._squares).reshape(len(root), -1)
-        precision = self._factorise((root.T @ flat).reshape(self._squares.shape))
+        if isinstance(self._design, TwoWay):
+            precision: Factorised = TwoWayPrecision(self._design, root)
+        else:
+            flat = (root.T @ self._squares).reshape(len(root), -1)
+            precision = self._design((root.T @ flat).reshape(self._squares.shape))
         modes = precision.solve(pulls)
         return self._plain - modes @ pulls.T, modes, precision
 

@@ -19,12 +19,10 @@ from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.stacks import NotDefinite, applied, inverse_root, product, transposed
 
 
-class Precision(ABC):
+class Factorised(ABC):
     """H = [[LL′, LE], [E′L′, R]], factorised, with R − E′E the Schur complement."""
 
     groupings: Groupings
-    #: H − I is the sum of these: effects × effects × cells. Cells are units, or groups of them.
-    blocks: Floats
     #: L⁻¹, for each level of the first grouping.
     root: Floats
     log_determinant: float
@@ -32,14 +30,6 @@ class Precision(ABC):
     @abstractmethod
     def _rest(self, head: Floats, tail: Floats) -> tuple[Floats, Floats]:
         """x = (R − E′E)⁻¹ (tail − E′ head), and E x."""
-
-    @property
-    @abstractmethod
-    def covariance(self) -> Floats:
-        """The entries of H⁻¹ that lie where `blocks` do."""
-
-    def by_unit(self, by_cell: Floats) -> Floats:
-        return by_cell
 
     def solve(self, values: Floats) -> Floats:
         """H⁻¹ times a vector, or times each row of a matrix."""
@@ -52,8 +42,27 @@ class Precision(ABC):
         return np.concatenate([head.reshape(*lead, -1), tail], axis=-1)
 
     @property
+    @abstractmethod
     def determined(self) -> Floats:
         """Σ (I − H⁻¹) over the levels. Its diagonal is the effective number of each effect."""
+
+
+class Precision(Factorised):
+    """It also gives the entries of H⁻¹ that the rows need."""
+
+    #: H − I is the sum of these: effects × effects × cells. Cells are units, or groups of them.
+    blocks: Floats
+
+    @property
+    @abstractmethod
+    def covariance(self) -> Floats:
+        """The entries of H⁻¹ that lie where `blocks` do."""
+
+    def by_unit(self, by_cell: Floats) -> Floats:
+        return by_cell
+
+    @property
+    def determined(self) -> Floats:
         return np.asarray(np.tensordot(self.blocks, self.covariance, ([1, 2], [0, 2])))
 
 

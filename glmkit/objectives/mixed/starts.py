@@ -13,7 +13,7 @@ from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Likelihood
 from glmkit.objectives.mixed.integrated import Integrated
 from glmkit.objectives.mixed.modes import NoMode
-from glmkit.objectives.mixed.precision import Precision
+from glmkit.objectives.mixed.precision import Factorised
 from glmkit.solve.maximise import maximise
 from glmkit.solve.newton import newton
 from glmkit.solve.rows import RowSum
@@ -23,7 +23,7 @@ _LIMITS = (0.1, 1e4)
 
 
 def rescaled_root(
-    components: Components, root: Floats, effects: Floats, precision: Precision
+    components: Components, root: Floats, effects: Floats, precision: Factorised
 ) -> tuple[Floats, float]:
     """A step of Fellner and Schall's iteration, and the largest log of a factor that it applies.
 
