@@ -77,7 +77,7 @@ def main(count: int, folder: Path) -> None:
         "glmkit failed": found.glmkit.isna(),
         "peer failed": found.peer.isna(),
     }
-    print(found[["family"]].assign(**counts).groupby("family").sum())
+    print(found[["family"]].assign(**counts).groupby("family").sum().to_string())
     print(found[counts["lower"] | counts["glmkit failed"]].to_string())
 
 
