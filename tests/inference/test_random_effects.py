@@ -153,6 +153,11 @@ def test_conditional_errors_are_those_of_the_mixed_model_equations(groups):
     assert_allclose(new.conf_high - new.estimate, stats.t.ppf(0.975, m.tidy().df) * spread)
 
 
+def test_new_rows_on_dask_have_their_groups(slopes):
+    dd = pytest.importorskip("dask.dataframe")
+    assert_allclose(slopes.predict(dd.from_pandas(SLEEP, 2)).compute(), slopes.predict())
+
+
 def test_simulations_draw_new_effects(slopes):
     first_day = slopes.simulate(300, seed=1)[SLEEP.Days == 0]
     assert_allclose(first_day.var(axis=1).mean(), 24.74**2 + 25.59**2, 0.06)

@@ -28,6 +28,7 @@ from glmkit.inference.effects.random import (
     KINDS,
     averaged,
     conditional_variances,
+    grouping_columns,
     groups_in,
     labelled,
     posterior_of,
@@ -276,6 +277,7 @@ def predict(
     predictor = replace(Predictor.of(model), random=random)
     if model.spec.random and random == "conditional":
         predictor = replace(predictor, posterior=posterior_of(model, "A conditional prediction"))
+        data = data and data.with_columns(grouping_columns(model.spec))
     request = _Request(predictor, kind, prediction_points(kind, at))
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])

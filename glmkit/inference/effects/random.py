@@ -17,6 +17,8 @@ from glmkit.design.pieces import Indexed
 from glmkit.errors import DataError, GlmkitError
 from glmkit.families.base import Family, Prediction
 from glmkit.families.slots import SHARED, Gradient, Predictors, Slot
+from glmkit.formula import Spec, parse_expression
+from glmkit.formula.syntax import names_in
 from glmkit.formula.values import categories
 from glmkit.frames import Frame
 from glmkit.frames.levels import recode
@@ -145,6 +147,11 @@ def posterior_of(model: Estimates, what: str) -> Posterior:
             "It predicts with random='average' or random='zero'."
         )
     return model.stats.posterior
+
+
+def grouping_columns(spec: Spec) -> list[str]:
+    read = {name for _, label in spec.grouping_steps for name in names_in(parse_expression(label))}
+    return [name for name in spec.columns_used if name in read]
 
 
 def groups_in(encoder: Encoder, frame: Frame, posterior: Posterior) -> list[Indexed]:
