@@ -106,8 +106,8 @@ class _Rows:
         if given is not None:
             categorical = not isinstance(variable.read.kind, np.ndarray)
             return _Comparison(variable, compared(model, variable, given), categorical)
-        if levels := levels_of(model, variable):
-            return _Comparison(variable, levels, True)
+        if levels_of(model, variable):
+            return _Comparison(variable, compared(model, variable, None), True)
         own = all(read.name == variable.name for read in reads_in(step))
         widths = [model.spec.terms[k].width for k in terms_holding(model.spec, variable.name)]
         if own and not others and min(widths) == 1:

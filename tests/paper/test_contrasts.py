@@ -195,6 +195,10 @@ def test_subgroups_and_weights_choose_the_rows_averaged():
         (lambda m: m.contrast("lwt", values=100), "at least two"),
         (lambda m: m.contrast("lwt", values=[100, np.nan]), "missing"),
         (lambda m: m.contrast(values=[1, 2]), "whose values"),
+        (
+            lambda m: m.update(". ~ is.na(age)", data=BIRTHS.assign(age=BIRTHS.age[9:])).table(),
+            "No two",
+        ),
         (lambda m: m.means("race", over="sight"), "no column 'sight'"),
         (lambda m: m.means("race", over="bwt"), "too many values"),
         (lambda m: m.means("race", weights="age - 20"), "negative"),

@@ -63,6 +63,11 @@ def given_values(model: Model, chosen: Sequence[Variable], values: Any) -> dict[
 def compared(model: Model, variable: Variable, given: Sequence[Any] | None) -> Levels:
     """The values given, or the levels, or the outer quartiles. The reference is the first."""
     if given is None and (levels := levels_of(model, variable)):
+        if len(levels.values) < 2:
+            raise GlmkitError(
+                f"No two values of {variable.name} give the levels of its term, as with is.na(). "
+                "Make that term a column of the data, or name the other variables."
+            )
         return levels
     values = given or quartiles(model, variable)[::2]
     return Levels(values, labels_for(variable, values), None)
