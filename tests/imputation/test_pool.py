@@ -168,7 +168,7 @@ def test_plots_and_the_report(tmp_path):
         except gk.GlmkitError:
             pass
         pyplot.close("all")
-    assert drawn == {"coef", "effect", "latent", "parallel"}
+    assert drawn == {"coef", "effect", "forest", "latent", "parallel"}
     assert "FMI" in pooled("Ozone ~ Wind").report(tmp_path / "fit.html").read_text("utf-8")
 
 
