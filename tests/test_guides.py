@@ -51,6 +51,7 @@ CODE = {
         "logistf": ["$1.coef", "$1.se", "$1.confint()"],
         "MASS::polr": ["$1", "$1", "[$1.coef * [-1, -1, 1], $1.se]"],
         "VGAM::acat": [AS_FAMILY, "gk.fit('y ~ x', d, $2, information='expected')"],
+        "gam(": ["$1.predict()", "$1.smooths.edf"],
         "geeglm": ["$1.coef", "$1.se"],
         "fixest": ["$1.coef", "$1.se", "$1.se"],
         "cox.zph": ["p_values($1)"],

@@ -124,6 +124,7 @@ record("geeglm", "quasipoisson", "coef(update($1, control = geese.control(1e-12)
        "se(update($1, control = geese.control(1e-12)))")
 record("fixest", "quasipoisson", "coef($1)", "se($1)",
        "se(update($1, ssc = fixest::ssc(K.adj = FALSE)))")
+record("gam(", "quasipoisson", "fitted(mgcv::$1)", "summary(mgcv::$1)$edf")
 record("lmer", "linear", "coef(summary(lme4::$1))[, 1:2]")
 record("glmer", "quasipoisson", "coef(summary(lme4::$1))[, 1:2]")
 record("glmmTMB", "quasipoisson", "{nbinom2 <- glmmTMB::nbinom2; coef(summary(glmmTMB::$1))$cond[, 1:2]}")

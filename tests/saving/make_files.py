@@ -13,6 +13,7 @@ import glmkit as gk
 
 FILES = Path(__file__).parent / "files"
 KEPT = ["weibull", "robust", "separated", "aliased", "scale", "two absorbed", "strata", "gee"]
+KEPT += ["smooth"]
 
 
 def answers(m):
