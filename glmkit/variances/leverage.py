@@ -21,13 +21,16 @@ from glmkit.design.pieces import Indexed
 from glmkit.design.sums import Sums
 from glmkit.errors import LimitError
 from glmkit.families.base import Family
-from glmkit.families.slots import Curvature, Predictors, Slot, weighted
+from glmkit.families.slots import SHARED, Curvature, Predictors, Slot, weighted
 from glmkit.frames import Blocks
 from glmkit.model import Model
 from glmkit.objectives.base import Units
 
 #: The most numbers held for the clusters' roots.
 MAX_ROOTS = 400_000_000
+#: The width of a category that has k rows gives each an observed leverage of 1/k. That comes of
+#: falling in it, and shrinks no residual, so it is cut down to this.
+_MAX_WIDTH_LEVERAGE = 0.02
 _BATCH_NUMBERS = 2**20
 _LENGTHS = np.unique(np.ceil(1.25 ** np.arange(120)).astype(np.intp))
 
@@ -76,7 +79,7 @@ class RowRoots:
         """The slots, each row's score in them, and its information's root: rank × slots × rows."""
         y, eta = block.outcome.y, self.predictors(block)
         _, score, curvature = self.family.derivatives(y, eta)
-        slots, precision = list(score), block.outcome.precision
+        slots, precision = sorted(score, key=SHARED.__ne__), block.outcome.precision
         curvature = self.family.expected_curvature(y, eta) if self.expected else curvature
         root = _cholesky(slots, curvature, block.rows)
         scores = weighted(precision, np.array([score[slot] for slot in slots]))
@@ -89,9 +92,13 @@ class RowRoots:
             moved = move(block)
             for j, slot in enumerate(slots):
                 moves[j, k] = moved.at(slot, block.outcome.y)
-        ones = np.ones(block.rows)
+        ones, roots = np.ones(block.rows), np.einsum("ksn,spn->nkp", root, moves)
+        if self.family.latent and block.outcome.y.ndim == 1:
+            width = roots[:, 1:]
+            excess = np.einsum("nkp,nkp->n", width, width) / _MAX_WIDTH_LEVERAGE
+            width /= np.sqrt(np.maximum(excess, 1.0))[:, None, None]
         return Batch(
-            np.einsum("ksn,spn->nkp", root, moves),
+            roots,
             np.einsum("sn,spn->np", scores, moves),
             weighted(block.outcome.weights if self.sampled else None, ones),
             weighted(block.freq, ones),

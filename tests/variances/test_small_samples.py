@@ -179,3 +179,13 @@ def test_a_saved_fit_keeps_its_degrees_of_freedom(tmp_path):
     assert_allclose(*(f.predict(d, interval="confidence") for f in (loaded, m)))
     live, bound = (f.estimate("x + armTRUE").df.item() for f in (m, loaded))
     assert 1 <= bound <= live
+
+
+@pytest.mark.parametrize("cluster", [None, "id"])
+def test_categories_of_one_row_do_not_inflate_the_errors(cluster):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    data = {"x": x, "y": x + rng.logistic(size=200), "id": np.arange(200) % 40}
+    m = gk.fit("y ~ x", data, "cumulative")
+    ratios = m.robust(cluster=cluster).se / m.robust("HC0", cluster=cluster).se
+    assert ratios.between(0.95, 1.1).all()
