@@ -124,7 +124,11 @@ def test_every_kind_of_fit_is_pooled_or_refused(name, tmp_path):
     # Divided by a scale, the link is not linear in the parameters.
     if name != "scale":
         links = np.mean([f.predict(NEW, "link") for f in fits], axis=0)
-        assert_allclose(m.predict(NEW, "link"), links, 1e-5, 1e-6)
+        found = m.predict(NEW, "link")
+        if name.startswith("cox"):
+            # Each copy measures from its own means, and the pooled fit from the first's.
+            found, links = np.diff(found), np.diff(links)
+        assert_allclose(found, links, 1e-5, 1e-6)
     loaded = gk.load(m.save(tmp_path / "pooled.json"))
     assert str(loaded.summary()) == str(m.summary())
     assert str(loaded.drop1()) == str(m.drop1())
