@@ -138,6 +138,12 @@ KINDS = {
         (BINARY | DEPENDENT | WALD_ONLY) - {"qic", "correlation"},
         correlation=gk.exchangeable("id"),
     ),
+    "survey": kind(
+        "grade ~ x + g",
+        "cumulative",
+        ORDINAL | WALD_ONLY | RESAMPLING | {"robust"},
+        design=gk.survey(weights="low + 1", clusters="id"),
+    ),
     "linear mixed": mixed(
         "I(amount + id %% 3 + x * (id %% 2)) ~ x + g + (x | id)", "gaussian", CONTINUOUS
     ),

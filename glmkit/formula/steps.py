@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -57,6 +57,12 @@ def operation(name: str) -> Callable[[Operation], Operation]:
         return function
 
     return enter
+
+
+@operation("refuse")
+def _refuse(*, reason: str) -> NoReturn:
+    """The step of a saved model that cannot predict."""
+    raise DataError(reason)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,10 @@ from glmkit.design.components import Components
 from glmkit.design.encoder import Encoder
 from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Likelihood
-from glmkit.errors import DataError, GlmkitError
+from glmkit.errors import GlmkitError
 from glmkit.families.base import Family
 from glmkit.formula import Spec
-from glmkit.formula.steps import Apply, operation
+from glmkit.formula.steps import Apply
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.checks.glance import glance
 from glmkit.inference.contrasts.hypotheses import remember_for_saving
@@ -159,11 +159,6 @@ def _by_signs(model: Model, direction: Floats, flat: Floats) -> Separation:
     gradients = model.coefficients.gradients(known)[:, len(model.params) - len(flat) :]
     faces = np.sign(model.coef[known, None]) * (gradients @ flat)
     return Separation(direction, flat, faces / np.linalg.norm(faces, axis=1, keepdims=True))
-
-
-@operation("refuse")
-def _refuse(*, reason: str) -> NoReturn:
-    raise DataError(reason)
 
 
 def unable_to_predict(spec: Spec, reason: str) -> Spec:

@@ -64,7 +64,7 @@ def test_clusters_may_be_a_formula(formula, plain):
 def test_few_clusters_draw_a_warning_and_give_no_large_test():
     m = gk.fit("Sat ~ Infl + Cont", gk.datasets.load("housing"), "cumulative", freq="Freq")
     with pytest.warns(gk.GlmkitWarning, match="only 4 clusters"):
-        m = m.robust(cluster="Type")
+        m = m.robust("HC0", cluster="Type")
     with pytest.warns(gk.GlmkitWarning, match="only 4 clusters"):
         empty = m.update(". ~ 1")
     for table, row in [
@@ -80,7 +80,7 @@ def test_few_clusters_draw_a_warning_and_give_no_large_test():
 
 def test_few_clusters_give_no_overall_f_test():
     with pytest.warns(gk.GlmkitWarning, match="only 3 clusters"):
-        m = gk.fit("bwt ~ poly(age, 2)", BIRTHS).robust(cluster="race")
+        m = gk.fit("bwt ~ poly(age, 2)", BIRTHS).robust("HC0", cluster="race")
     assert "F-statistic" not in text(m.summary())
     assert "too few clusters" in text(m.summary())
     assert "Too few clusters" in text(m.drop1())
@@ -106,7 +106,7 @@ def test_the_call_is_python():
 def test_a_comparison_says_which_errors_are_robust():
     m = gk.fit(TASTE, WINE, "cumulative")
     shown = text(gk.compare({"Plain": m, "Judges": m.robust(cluster="judge")}))
-    assert "Judges: intervals and stars use the HC0 sandwich clustered by judge" in shown
+    assert "Judges: intervals and stars use the small-sample sandwich clustered by judge" in shown
     assert "Plain:" not in shown
 
 

@@ -100,7 +100,7 @@ def test_operations_keep_the_names_that_saved_models_use():
         "restricted_spline knots name; "
         "round_like other; single_column; spline knots coefficients degree natural; "
         "standardise centre spread; user_function name keywords constants; "
-        "interval_censored; left_censored"
+        "interval_censored; left_censored; refuse reason"
     )
     arguments = {name: rest for name, *rest in map(str.split, saved.split(";"))}
     assert arguments.keys() == OPERATIONS.keys()

@@ -260,6 +260,10 @@ def random_effects(m):
     assert table.loc["id"].std_error.min() > 0
 
 
+def smooths(m):
+    assert len(m.smooths) == m.formula.count(" s(")
+
+
 def qic(m):
     assert m.qic > 0
 
@@ -276,7 +280,7 @@ MEMBERS = {
             *(estimate, robust, influence, dfbetas, vif, goodness_of_fit, drop1, update, simulate),
             *(contrast, table),
             *(compare, pickling, parallel_test, hazard_ratios, random_effects, qic, correlation),
-            ph_test,
+            *(ph_test, smooths),
         )
     },
     **{c.__name__.replace("_", " "): c for c in (bootstrap_statistic, validate_new, validate_own)},
