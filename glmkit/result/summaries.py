@@ -16,7 +16,7 @@ from glmkit.design.coefficients import as_names, term_label
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
-from glmkit.inference.checks.concordance import concordance
+from glmkit.inference.checks.glance import glance
 from glmkit.inference.overview import least_squares_statistics, overall_test, status_notes
 from glmkit.inference.wald import exponentiated, wald_table
 from glmkit.model import Estimates
@@ -106,7 +106,8 @@ class Summaries(Intervals):
         """A Cox model has these in the place of deviances."""
         if not self.family.partial:
             return {}
-        return {"concordance": concordance(self._model), "overall": overall_test(self._estimates)}
+        concordance = glance(self._model).concordance.item()
+        return {"concordance": concordance, "overall": overall_test(self._estimates)}
 
     def _call(self) -> str:
         shown = [_quoted(self.formula), "data", f"family={self.family!r}".replace("'", '"')]

@@ -111,7 +111,7 @@ def margins(m):
 def means(m):
     # A row counts as often as its freq or its weight says.
     weights = DATA.repeats if m.nobs > len(DATA) else None
-    if given := m._arguments.get("weights"):
+    if given := m._arguments.get("weights") or getattr(m._arguments.get("design"), "weights", None):
         weights = DATA.eval(given)
     if "hits" in m.formula:
         weights = DATA.hits + DATA.misses
@@ -261,7 +261,8 @@ def random_effects(m):
 
 
 def smooths(m):
-    assert len(m.smooths) == m.formula.count(" s(")
+    assert m.smooths.empty == (" s(" not in m.formula)
+    assert (m.smooths.edf > 0).all()
 
 
 def qic(m):
