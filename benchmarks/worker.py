@@ -71,7 +71,7 @@ def glmkit(job, frame, **options):
         "predict": lambda m: m.predict(frame),
         "anova": gk.anova,
         "confint": lambda m: m.confint(method="profile"),
-        "robust": lambda m: m.robust().se,
+        "robust": lambda m: m.robust("HC0").se,
         "report": lambda m: m.report(Path(job["data"]).with_name("report.html")),
     }
     member = job.get("member")
