@@ -188,7 +188,7 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     problem = model.objective.with_drift(None)
     start = model.params if model.status == "converged" else problem.start
     resample, rows = LocalBlocks(blocks), sum(block.rows for block in blocks)
-    # A mixed model is no sum over single rows, but finds its groups in whatever blocks it has.
+    # An objective with no `on_rows` is refitted rightly only if it keeps its rows in `blocks`.
     problem = problem.on_rows(resample) or replace(problem, blocks=resample, rows=rows, sample=None)
     problem = replace(problem, start=start)
     source: Ints = np.arange(len(start))
