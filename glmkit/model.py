@@ -229,6 +229,16 @@ class Model(Estimates):
         fields = objective.coefficients, objective.likelihood, solution.params, solution.separation
         return cls(*fields, variance, stats, information, method, solution)
 
+    @property
+    def has_rows(self) -> bool:
+        """False for a saved model."""
+        return bool(self.fitted or self.copies)
+
+    @property
+    def each_copy(self) -> tuple[Model, ...]:
+        """The model of each imputed copy of the data, or else this one alone."""
+        return self.copies or (self,)
+
     def require_own_rows(self) -> None:
         if self.copies:
             raise GlmkitError(
@@ -260,7 +270,7 @@ class Model(Estimates):
     @property
     def objective(self) -> Objective:
         """That of a pooled model is its first copy's."""
-        return cast(Objective, (self.copies[0] if self.copies else self).solution.problem)
+        return cast(Objective, self.each_copy[0].solution.problem)
 
     @property
     def blocks(self) -> Blocks[Block]:

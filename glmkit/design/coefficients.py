@@ -27,8 +27,9 @@ def term_label(term: Term) -> str:
     return f"{term.label}[{term.predictor}]" if term.predictor else term.label
 
 
-def as_names(terms: str | Iterable[str]) -> list[str]:
-    return [terms] if isinstance(terms, str) or not isinstance(terms, Iterable) else list(terms)
+def as_list(values: Any) -> list[Any]:
+    """An argument that takes one value or several."""
+    return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
 
 
 @lru_cache(maxsize=64)
@@ -140,7 +141,7 @@ class Coefficients:
         if terms is None:
             return np.arange(len(self))
         positions: list[int] = []
-        for name in as_names(terms):
+        for name in as_list(terms):
             if not len(found := self.matching(name)):
                 labels = [term_label(term) for term in self.encoder.spec.terms]
                 hint = suggestion(name, [*labels, *self.names[-2000:]])

@@ -98,14 +98,18 @@ class Partial:
     ties: str
 
 
+def as_points(at: Any) -> Floats:
+    try:
+        return np.asarray(at, float).ravel()
+    except (TypeError, ValueError):
+        raise GlmkitError(f"Times, probabilities and counts must be numbers, not {at!r}.") from None
+
+
 def require_points(kind: str, at: Any) -> Floats:
     """The times or probabilities of a type of prediction."""
     if at is None and kind != "quantile":
         raise GlmkitError(f"For type={kind!r}, give the times, as at=[...].")
-    try:
-        points = np.asarray(0.5 if at is None else at, float).ravel()
-    except (TypeError, ValueError):
-        raise GlmkitError(f"The times or probabilities must be numbers, not {at!r}.") from None
+    points = as_points(0.5 if at is None else at)
     if kind == "quantile" and not (len(points) and ((points > 0) & (points < 1)).all()):
         raise GlmkitError("A quantile takes probabilities between 0 and 1.")
     if not len(points) or not (points >= 0).all() or (kind == "rmst" and np.isinf(points).any()):

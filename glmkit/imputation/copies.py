@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Ints
-from glmkit.design.coefficients import as_names
+from glmkit.design.coefficients import as_list
 from glmkit.errors import LimitError, require_whole
 from glmkit.frames import Frame, read_frame
 from glmkit.frames.frame import unknown_column
@@ -55,7 +55,7 @@ def impute(
         copies = impute(data.compute(), n, rng, exclude=exclude, iterations=iterations)
         return [dd.from_pandas(copy, data.npartitions, sort=False) for copy in copies]  # type: ignore[no-untyped-call]
     frame: Frame = blocks.peek(lambda frame: frame)
-    excluded = [*map(str, as_names(exclude or ()))]
+    excluded = [*map(str, as_list(exclude or ()))]
     for name in excluded:
         if name not in frame:
             raise unknown_column(name, frame.names)

@@ -79,13 +79,11 @@ def status_notes(model: Estimates, *, name_rows: bool = True) -> list[str]:
             "p-values are approximate. Prefer profile or bootstrap intervals."
         )
     if (random := model.encoder.random) and not random.root(model.params).diagonal().all():
-        values = {
-            name: value for name, (value, _) in model.ancillary.items() if random.effects_of(name)
-        }
+        values = {name: value for name, (value, _) in model.ancillary.items()}
         named = [
             f"{name} is {value:g}"
             for name, value in values.items()
-            if abs(value) == (name[0] == "c")
+            if random.effects_of(name) and abs(value) == (1 if name.startswith("cor(") else 0)
         ]
         edge = ", and ".join(named) or "one random effect is a combination of the others"
         notes.append(
@@ -133,12 +131,10 @@ def overall_test(model: Estimates) -> tuple[str, float, float, float] | None:
     if stats.smooths:
         return None
     if model.variance.model_based and model.method == "ml":
-        name, test = (
-            "Likelihood-ratio",
-            with_p_value(model, "lrt", stats.null_deviance - stats.deviance, df),
-        )
+        name = "Likelihood-ratio"
+        test = with_p_value(model, "lrt", stats.null_deviance - stats.deviance, df)
     else:
-        name, test = "Wald", wald_test(model, Restriction.of(np.eye(df)))
-        name = "Wald F" if uses_f(model, "wald") else name
+        name = "Wald F" if uses_f(model, "wald") else "Wald"
+        test = wald_test(model, Restriction.of(np.eye(df)))
     known = df <= model.variance.largest_test and not math.isnan(test.p_value)
     return (name, test.statistic, df, test.p_value) if known else None

@@ -11,6 +11,9 @@ import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
+from glmkit.model import Estimates
+
+LIMITS = ["conf_low", "conf_high"]
 
 
 def critical_value(level: float, df: Floats | float = math.inf) -> Any:
@@ -54,15 +57,36 @@ def wald_table(
     below = -np.abs(statistic)
     tail = scipy.special.ndtr(below) if np.isinf(df).all() else scipy.special.stdtr(df, below)
     limits = estimate - half_width, estimate + half_width
-    columns = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", *own]
+    columns = ["estimate", "std_error", "statistic", "p_value", *LIMITS, *own]
     values = np.transpose([estimate, std_error, statistic, 2 * tail, *limits, *own.values()])
     return pd.DataFrame(values, index, columns)
+
+
+def delta_table(
+    model: Estimates, estimates: Floats, gradients: Floats, index: Any, level: float
+) -> pd.DataFrame:
+    """The Wald table of functions of the parameters, whose gradients come one to a row. One whose
+    value or gradient is not finite gets no error."""
+    known = np.isfinite(estimates) & np.isfinite(gradients).all(axis=1)
+    gradients, variance = np.nan_to_num(gradients, posinf=0.0, neginf=0.0), model.variance
+    errors = np.where(known, np.sqrt(model.covariance.variances(gradients)), np.nan)
+    df = variance.df_of(gradients)
+    # Two values that the model cannot tell apart differ by exactly 0, on any degrees of freedom.
+    df = np.where(errors == 0, np.inf, df) if isinstance(df, np.ndarray) else df
+    fmi = variance.missing_information(lambda each: each.variances(gradients), df)
+    return wald_table(estimates, errors, index, level, df, fmi)
 
 
 @np.errstate(over="ignore")
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """With the estimates and their limits as ratios."""
-    return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "conf_low", "conf_high")})
+    return table.assign(**{column: np.exp(table[column]) for column in ("estimate", *LIMITS)})
+
+
+def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    """`exponentiated`, with the errors of the ratios in place of those of their logarithms."""
+    table = exponentiated(table)
+    return table.assign(std_error=table["std_error"] * table["estimate"])
 
 
 @np.errstate(all="ignore")

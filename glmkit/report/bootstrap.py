@@ -5,22 +5,14 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from glmkit.inference.wald import critical_value
+from glmkit.inference.wald import LIMITS, critical_value
 from glmkit.report.document import Document
 from glmkit.report.table import Heading, Note
-from glmkit.report.tests import frame_table
+from glmkit.report.tests import HEADERS, frame_table, limit_headers
 
 #: Stands in for infinity between order statistics, where inf − inf would give NaN.
 _FAR = 1e300
 _MOST_SHOWN = 100
-_HEADERS = {
-    "estimate": "Estimate",
-    "std_error": "Std. Error",
-    "conf_low": "2.5 %",
-    "conf_high": "97.5 %",
-    "infinite": "Infinite",
-    "missing": "Missing",
-}
 
 
 class Bootstrap(Document):
@@ -59,9 +51,8 @@ class Bootstrap(Document):
         if len(table) > _MOST_SHOWN:
             notes.append(f"The last {_MOST_SHOWN} of {len(table):,} coefficients are shown.")
             table = table.iloc[-_MOST_SHOWN:]
-        super().__init__(
-            [Heading(description), frame_table(table, "", _HEADERS), *map(Note, notes)]
-        )
+        shown = frame_table(table, "", HEADERS | limit_headers(0.95))
+        super().__init__([Heading(description), shown, *map(Note, notes)])
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Percentile limits, the (n + 1)p-th smallest replicates. In R: `boot.ci(type="perc")`."""
@@ -75,4 +66,4 @@ class Bootstrap(Document):
         )
         limits = (below + ranks % 1 * (above - below)).T
         limits = np.where(np.abs(limits) > _FAR**0.5, np.copysign(np.inf, limits), limits)
-        return pd.DataFrame(limits, self.samples.columns, ["conf_low", "conf_high"])
+        return pd.DataFrame(limits, self.samples.columns, LIMITS)

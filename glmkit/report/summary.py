@@ -48,7 +48,7 @@ class CoefficientSection:
     """Rows of a tidy frame under one title.
 
     Without `tests` there are no p-values, and a long section is folded. With `ratio`, such as
-    "Odds ratio", the frame is already exponentiated, and its `level` interval is shown.
+    "Odds ratio", the frame is already exponentiated, and its 95% interval is shown.
     """
 
     title: str
@@ -56,7 +56,6 @@ class CoefficientSection:
     tests: bool = True
     ratio: str | None = None
     aliased: int = 0
-    level: float = 0.95
 
 
 class Summary(Document):
@@ -128,8 +127,7 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
     # Plain lists, because picking a frame's columns would take a third of a summary's time.
     values = dict(zip(frame.columns.tolist(), frame.to_numpy(float).T.tolist(), strict=True))
     if section.ratio:
-        tail = 50 * (1 - section.level)
-        headers = [section.ratio, f"{tail:.6g} %", f"{100 - tail:.6g} %"]
+        headers = [section.ratio, "2.5 %", "97.5 %"]
         limits = zip(values["estimate"], values["conf_low"], values["conf_high"], strict=True)
         rows = numbers.ratios(list(limits))
         columns += [(header, [row[j] for row in rows]) for j, header in enumerate(headers)]

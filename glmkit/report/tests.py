@@ -25,11 +25,28 @@ INFINITE_NOTE = (
 )
 
 
-class TestTable(Document):
-    """Tests by term or by model. `frame` holds the numbers at full precision. R: `anova`.
+#: The usual header of each column of results: R's, where it has one.
+HEADERS = {
+    **{name: name.capitalize() for name in ("estimate", "df", "shared", "early", "late")},
+    **{name: name.capitalize() for name in ("apparent", "optimism", "infinite", "missing")},
+    **{name: name.capitalize() for name in ("n", "events", "median", "observed", "expected")},
+    "max_change": "Max change",
+    "std_error": "Std. Error",
+    "statistic": "Chisq",
+    "p_value": "Pr(>Chi)",
+    "p_bootstrap": "Pr(boot)",
+    "df_denominator": "Den. Df",
+    "df_residual": "Resid. Df",
+    "deviance": "Resid. Dev",
+    "deviance_change": "Deviance",
+    "parameters": "npar",
+    "loglik": "logLik",
+    "aic": "AIC",
+}
 
-    The `labels` of the tests are the columns' printed headers, and `extra` are further tables.
-    """
+
+class TestTable(Document):
+    """Tests by term or by model. `frame` holds the numbers at full precision. R: `anova`."""
 
     __test__ = False
 
@@ -39,7 +56,7 @@ class TestTable(Document):
         blocks: list[Block] = [Heading(title)]
         if heading:
             blocks.append(Lines(heading))
-        tables = [("", frame), *extra]
+        tables, labels = [("", frame), *extra], {**HEADERS, **labels}
         blocks += [frame_table(table, name, labels) for name, table in tables if len(table)]
         super().__init__([*blocks, *map(Note, notes)])
 
@@ -90,6 +107,11 @@ def _has_infinite_estimate(frame: pd.DataFrame) -> bool:
     estimate, low = known.reindex(columns=["estimate", "conf_low"]).astype(float).to_numpy().T
     zero_ratio = (estimate == 0) & np.isnan(low) & ("conf_low" in known)
     return bool((np.isinf(estimate) | zero_ratio).any())
+
+
+def limit_headers(level: float) -> dict[str, str]:
+    tail = 50 * (1 - level)
+    return {"conf_low": f"{tail:.6g} %", "conf_high": f"{100 - tail:.6g} %"}
 
 
 def frame_table(

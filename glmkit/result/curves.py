@@ -16,20 +16,11 @@ from glmkit.inference.survival.curves import Curve, LifeTable
 from glmkit.inference.survival.log_rank import log_rank
 from glmkit.inference.survival.sample import Sample, read_sample
 from glmkit.inference.testing.anova import Tests
-from glmkit.inference.wald import critical_value, wald_table
+from glmkit.inference.wald import LIMITS, as_ratios, critical_value, wald_table
 from glmkit.report.document import Document
 from glmkit.report.summary import dropped_rows
 from glmkit.report.table import Heading, Lines
-from glmkit.report.tests import TestTable, frame_table
-
-_LIMITS = ["conf_low", "conf_high"]
-_HEADERS = {
-    **{name: name.capitalize() for name in ("events", "median", "observed", "expected")},
-    "n": "N",
-    "statistic": "Chisq",
-    "df": "Df",
-    "p_value": "Pr(>Chi)",
-}
+from glmkit.report.tests import HEADERS, TestTable, frame_table, limit_headers
 
 
 class SurvivalCurves(Document):
@@ -51,12 +42,11 @@ class SurvivalCurves(Document):
                     "with subset=."
                 )
                 break
-        medians = self.quantile().set_axis(["median", *_LIMITS], axis=1)
+        medians = self.quantile().set_axis(["median", *LIMITS], axis=1)
         medians = medians if self._labels.shape[1] else medians.set_axis(["All"])
         medians.insert(0, "events", [curve.deaths.sum() for curve in self._curves])
         medians.insert(0, "n", [curve.table.subjects.weights.sum() for curve in self._curves])
-        tail = 50 * (1 - level)
-        headers = _HEADERS | {"conf_low": f"{tail:.6g} %", "conf_high": f"{100 - tail:.6g} %"}
+        headers = HEADERS | limit_headers(level)
         title = "Aalen-Johansen cumulative incidence" if sample.causes else "Kaplan-Meier curves"
         lines = Lines([sample.formula, *dropped_rows(sample.dropped)], code=True)
         super().__init__([Heading(title), lines, frame_table(medians, "", headers)])
@@ -84,7 +74,7 @@ class SurvivalCurves(Document):
         parts = [
             np.vstack([c.at(points, self._z), c.table.at_risk_at(points)]) for c in self._curves
         ]
-        columns = ["estimate", "std_error", *_LIMITS, "at_risk"]
+        columns = ["estimate", "std_error", *LIMITS, "at_risk"]
         return pd.DataFrame(np.hstack(parts).T, self._index("time", times), columns)
 
     def quantile(self, p: Any = 0.5) -> pd.DataFrame:
@@ -99,7 +89,7 @@ class SurvivalCurves(Document):
         """
         points = require_points("quantile", p)
         parts = [curve.quantiles(points, self._z) for curve in self._curves]
-        return pd.DataFrame(np.hstack(parts).T, self._index("p", p), ["estimate", *_LIMITS])
+        return pd.DataFrame(np.hstack(parts).T, self._index("p", p), ["estimate", *LIMITS])
 
     def rmst(self, until: Any, contrast: str | None = None) -> pd.DataFrame:
         """The restricted mean: the area under each curve from 0 to `until`.
@@ -139,10 +129,7 @@ class SurvivalCurves(Document):
         changes, errors = values[each:] - values[first], np.hypot(errors[each:], errors[first])
         index = self._index("until", until, labels)
         table = wald_table(changes.ravel(), errors.ravel(), index, self._level)
-        if ratio:
-            table[["estimate", *_LIMITS]] = np.exp(table[["estimate", *_LIMITS]])
-            table["std_error"] *= table["estimate"]
-        return table
+        return as_ratios(table) if ratio else table
 
     @property
     def _names(self) -> list[str]:
@@ -174,7 +161,7 @@ class SurvivalCurves(Document):
         }
         frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
         said = [note for note, holds in notes.items() if holds]
-        return TestTable(Tests("Log-rank test", frame, [sample.formula], said, _HEADERS, extra))
+        return TestTable(Tests("Log-rank test", frame, [sample.formula], said, extra=extra))
 
     def plot(
         self,

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.design.coefficients import as_list
 from glmkit.design.likelihood import Block
 from glmkit.errors import GlmkitError, LimitError, require_whole
 from glmkit.formula.steps import Read
-from glmkit.inference.contrasts.differences import differences, modifiers, terms_holding
+from glmkit.inference.contrasts.differences import differences, modifiers
 from glmkit.inference.contrasts.hypotheses import SMOOTH_NOTE, VariableTests, interactions
 from glmkit.inference.contrasts.table import (
     chosen_variables,
@@ -24,14 +25,14 @@ from glmkit.inference.contrasts.table import (
     given_values,
     subgroup_values,
 )
-from glmkit.inference.contrasts.values import few_values, has_rows, labels_for, levels_of, typical
+from glmkit.inference.contrasts.values import few_values, labels_for, levels_of, typical
 from glmkit.inference.effects.subgroups import Subgroups
 from glmkit.inference.effects.variables import (
     Levels,
     Variable,
-    listed,
-    reads_in,
+    reads_only,
     settings_in,
+    terms_holding,
     variables_in,
 )
 from glmkit.inference.wald import critical_value
@@ -108,9 +109,8 @@ class _Rows:
             return _Comparison(variable, compared(model, variable, given), categorical)
         if levels_of(model, variable):
             return _Comparison(variable, compared(model, variable, None), True)
-        own = all(read.name == variable.name for read in reads_in(step))
         widths = [model.spec.terms[k].width for k in terms_holding(model.spec, variable.name)]
-        if own and not others and min(widths) == 1:
+        if reads_only(step, variable.name) and not others and min(widths) == 1:
             unit = variable.name if isinstance(step, Read) else key[1]
             return _Comparison(variable, Levels([0.0, 1.0], ["0", "1"], None), False, unit)
         return _Comparison(variable, compared(model, variable, None), False)
@@ -118,7 +118,7 @@ class _Rows:
     def counted(self, groups: Mapping[str, Levels]) -> Floats:
         """The observations and the events in each combination of levels."""
         subgroups = Subgroups([self.known[name] for name in groups], list(groups.values()))
-        if not has_rows(self.model):
+        if not self.model.has_rows:
             return np.full((subgroups.count, 2), np.nan)
         family, sampled = self.model.family, self.model.objective.sampled
 
@@ -126,8 +126,7 @@ class _Rows:
             each = (count(family, sampled, block) for count in (counts.observations, counts.events))
             return np.transpose([subgroups.totals(values, block) for values in each])
 
-        copies = self.model.copies or [self.model]
-        found = np.mean([copy.blocks.sum(totals) for copy in copies], axis=0)
+        found = np.mean([copy.blocks.sum(totals) for copy in self.model.each_copy], axis=0)
         return np.asarray(found * [1, 1 if counts.has_events(family) else np.nan])
 
     def held(self, names: Sequence[str]) -> dict[str, Levels]:
@@ -239,15 +238,13 @@ class _Rows:
                 else subgroup_values(self.model, self.known[by])
             }
             labels = [self.labels.level(by, label) for label in groups[by].labels]
-            countable = has_rows(self.model) and few_values(self.model, self.known[by])
+            countable = self.model.has_rows and few_values(self.model, self.known[by])
             sizes = self.counted(groups) if countable else np.full((len(labels), 2), np.nan)
             yield Row(by, self.labels.variable(by), 0, self.p_values(name, by))
         held = self.held([other for other in modifiers(self.model.spec, name) if other != by])
-        tables, places, depth = (
-            list(self.entries(own, groups | held)),
-            self.places(held),
-            int(bool(by)),
-        )
+        tables = list(self.entries(own, groups | held))
+        places = self.places(held)
+        depth = int(bool(by))
         for label, size in zip(labels, sizes, strict=True):
             rows = [
                 Row(
@@ -283,7 +280,7 @@ def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
     elif len(chosen) > 1:
         raise GlmkitError("by= shows one variable in subgroups. Name it, as in variables='arm'.")
     else:
-        rows, notes = _subgroup_rows(maker, comparisons[0], listed(by))
+        rows, notes = _subgroup_rows(maker, comparisons[0], as_list(by))
     ratios = bool(description.ratio) if options.exponentiate is None else options.exponentiate
     measure = (description.ratio or "exp(Estimate)") if ratios else "Estimate"
     return Layout(
@@ -339,10 +336,10 @@ def _notes(
         rising = "A ratio above 1" if ratios else "A positive estimate"
         direction = re.sub("^A positive (slope|coefficient)", rising, description.direction)
         yield direction.replace(f" of {name} ", f" of {labels.variable(name)} ")
-    ((n, events),) = maker.counted({}) if has_rows(model) else [(model.stats.nobs, math.nan)]
+    ((n, events),) = maker.counted({}) if model.has_rows else [(model.stats.nobs, math.nan)]
     missing = model.spec.dropped.get("missing", 0)
     yield (
-        f"{n:,.0f} {'observations' if has_rows(model) else 'rows'}"
+        f"{n:,.0f} {'observations' if model.has_rows else 'rows'}"
         + f", with {events:,.0f} events" * (not math.isnan(events))
         + f"; {missing:,} left out for missing values" * bool(missing)
         + "."

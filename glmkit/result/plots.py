@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError, LimitError, require_choice
 from glmkit.families.slots import SHARED
 from glmkit.inference.checks import diagnostics
@@ -17,7 +18,7 @@ from glmkit.inference.checks.outcomes import has_outcomes, models_rates, ranks_b
 from glmkit.inference.effects import settings
 from glmkit.inference.effects.random import KINDS, effects_table
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS, Axis, Grid
-from glmkit.inference.effects.variables import in_terms, listed
+from glmkit.inference.effects.variables import in_terms
 from glmkit.inference.intervals.profile import confidence_limits, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.wald import critical_value
@@ -168,10 +169,8 @@ class Plots:
         for_categories = ["cumulative", "stacked", "mean"] if family.categories else []
         parts = [each for each in _PARTS if each in family.prediction_types]
         require_choice("type", kind, ["response", "link", *for_categories, *parts])
-        grid, single = (
-            _filled(self._grid(variable, by, at)),
-            not family.categories or kind == "mean",
-        )
+        grid = _filled(self._grid(variable, by, at))
+        single = not family.categories or kind == "mean"
         if not single and len(grid.groups) > MAX_GROUPS:
             raise LimitError(f"The plot has room for {MAX_GROUPS} panels. Choose some with at=.")
         wanted = Effect(kind, level, list(at or ()) if average else None, data, Labels.of(labels))
@@ -197,7 +196,7 @@ class Plots:
 
     def _grid(self, variable: str | None, by: Terms, at: Settings) -> Grid:
         if variable is None:
-            variable = next((n for n in in_terms(self._model.spec) if n not in listed(by)), None)
+            variable = next((n for n in in_terms(self._model.spec) if n not in as_list(by)), None)
         if variable is None:
             raise GlmkitError("The model has no variable to plot its predictions against.")
         return settings.grid(self._model, self._seen, variable, by, at)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from glmkit.arrays import Floats
 from glmkit.inference.checks.observed import observed
 from glmkit.inference.checks.outcomes import models_rates
@@ -63,13 +61,8 @@ def draw(
 
 
 def _averages(model: Model, grid: Grid, kind: str, level: float) -> Floats:
-    """Laid out as `settings.predictions` is."""
     at = dict(grid.held) | {axis.name: axis.values for axis in [*grid.splits, grid.along]}
-    table = means(model, grid.along.name, Request(at, kind, level=level))
-    values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    return np.asarray(
-        values.reshape(3, len(grid.groups), len(grid.along.values), -1).swapaxes(2, 3)
-    )
+    return grid.arranged(means(model, grid.along.name, Request(at, kind, level=level)))
 
 
 def _level(labels: Labels, name: str, value: Any) -> Any:

@@ -60,7 +60,7 @@ def _missable(spec: Spec, terms: Collection[Term]) -> dict[str, None]:
 def _new_term(model: Model, column: str) -> str:
     """A number with few values, such as a site's code, enters as a factor."""
     with suppress(LimitError):
-        if len(chosen_rows((model.copies or [model])[0], [column], None)) <= FEW_VALUES:
+        if len(chosen_rows(model.each_copy[0], [column], None)) <= FEW_VALUES:
             return f"factor({deparse(Name(column))})"
     return deparse(Name(column))
 

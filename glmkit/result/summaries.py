@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Bools
-from glmkit.design.coefficients import as_names, term_label
+from glmkit.design.coefficients import as_list, term_label
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
 from glmkit.inference.checks.glance import glance
 from glmkit.inference.overview import least_squares_statistics, overall_test, status_notes
-from glmkit.inference.wald import exponentiated, wald_table
+from glmkit.inference.wald import delta_table, exponentiated, wald_table
 from glmkit.model import Estimates
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
@@ -59,7 +59,7 @@ class Summaries(Intervals):
         model, coefficients = self._estimates, self._estimates.coefficients
         fmi = model.variance.missing_information(coefficients.variances, model.df)
         table = wald_table(model.coef, model.se, coefficients.names, level, model.df, fmi)
-        chosen = coefficients.chosen(terms := None if terms is None else as_names(terms))
+        chosen = coefficients.chosen(terms := None if terms is None else as_list(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":
             table[["conf_low", "conf_high"]] = self.confint(level, ci, terms=terms).to_numpy()
@@ -225,10 +225,8 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     log_ratios = -model.coef[slopes] / scale
     by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
-    errors = np.where(model.finite[slopes], np.sqrt(model.covariance.variances(gradients)), np.nan)
-    names, df = model.coefficients.names[slopes], model.variance.df_of(gradients)
-    fmi = model.variance.missing_information(lambda v: v.variances(gradients), df)
-    return exponentiated(wald_table(log_ratios, errors, names, level, df, fmi))
+    names = model.coefficients.names[slopes]
+    return exponentiated(delta_table(model, log_ratios, gradients, names, level))
 
 
 def _statistics(model: Estimates) -> FitStatistics:
@@ -324,7 +322,7 @@ def compare(
     if not isinstance(fits, Mapping) or not all(isinstance(f, Summaries) for f in fits.values()):
         raise GlmkitError('compare takes a dict of fits by label: {"Crude": m0, "Adjusted": m1}.')
     models = [fit._model for fit in fits.values()]
-    names = None if terms is None else as_names(terms)
+    names = None if terms is None else as_list(terms)
     for name in names or ():
         if models and not any(len(model.coefficients.matching(name)) for model in models):
             models[-1].coefficients.chosen(name)

@@ -129,7 +129,7 @@ def _readable(number: float) -> float | str | None:
 
 def _remembered(model: Model) -> dict[str, Any]:
     """Run, while the rows are here, what a saved model should answer but cannot compute."""
-    if model.fitted is None and not model.copies:
+    if not model.has_rows:
         return model.remembered
     model = replace(model)
     glance(model)

@@ -169,10 +169,8 @@ def _coefficients(old: Any) -> Coefficients:
 def _recovered(old: Any, coefficients: Coefficients) -> Model:
     """A fit to a Dask frame was pickled with its covariance and its summary's figures."""
     spec, family, maximum = coefficients.encoder.spec, coefficients.encoder.family, old.maximum
-    params, cone = (
-        maximum.point.given[0],
-        maximum.separation and _as(Separation, maximum.separation),
-    )
+    params = maximum.point.given[0]
+    cone = maximum.separation and _as(Separation, maximum.separation)
     sums = ("deviance", "null_deviance", "loglik", "cases", "pearson")
     figures = {name: getattr(old, name, math.nan) for name in sums}
     stats = Statistics.known({"_spec": spec, "_family": family, **figures})

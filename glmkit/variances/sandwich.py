@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.sums import Sums
-from glmkit.errors import DataError, GlmkitError, LimitError, require_choice, warn
+from glmkit.errors import DataError, GlmkitError, LimitError, require_choice, require_whole, warn
 from glmkit.families.slots import product
 from glmkit.formula.syntax import names_in
 from glmkit.model import Model
@@ -95,8 +94,7 @@ class Estimator:
                 f"{kind} is for independent rows. Leave the type out, or use 'HC0' or 'HC1'."
             )
         if lags is not None:
-            if isinstance(lags, bool) or not isinstance(lags, Integral) or int(lags) < 0:
-                raise GlmkitError(f"lags must be a whole number, zero or more, not {lags!r}.")
+            require_whole("lags", lags, 0)
             if (lags := int(lags)) > MAX_LAGS:
                 raise LimitError(f"lags may be at most {MAX_LAGS:,}. Cluster by period instead.")
             kind = kind or "HC0"
@@ -144,10 +142,8 @@ class Estimator:
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions, whose gradients come one to a row."""
-        meats, power = (
-            partial(self._meats, model, self._ways(model)),
-            _POWERS.get(self.kind or "", 0.0),
-        )
+        meats = partial(self._meats, model, self._ways(model))
+        power = _POWERS.get(self.kind or "", 0.0)
         return added(along(model, self._units(model), meats, gradients, power))
 
     def of_units(self, model: Model, units: Units) -> Floats:

@@ -192,3 +192,11 @@ def test_stacked_bars_can_be_averaged_and_carry_percentages():
 def test_slips_are_named(arguments, message):
     with pytest.raises(gk.GlmkitError, match=message):
         logistic("smoke + age").table(**arguments)
+
+
+def test_values_of_by_in_one_level_share_its_data():
+    m = gk.fit("bwt ~ lwt + I(age > 25)", births := gk.datasets.load("birthwt"))
+    figure = m.plot.effect("lwt", by="age", at={"age": [18, 22, 30]}, data=True, ax=Figure())
+    rugs = [len(rug.get_segments()) for rug in figure.axes[0].collections[-3:]]
+    young, old = births.groupby(births.age > 25).lwt.nunique()
+    assert rugs == [young, 0, old]

@@ -35,10 +35,8 @@ def _concordance(model: Model) -> float:
         return math.nan
     blocks, scores = model.blocks, ranking(model)
     if family.censored:
-        y, weights = (
-            stacked(blocks, lambda b: b.outcome.y),
-            stacked(blocks, lambda b: b.all_weights),
-        )
+        y = stacked(blocks, lambda b: b.outcome.y)
+        weights = stacked(blocks, lambda b: b.all_weights)
         strata = stacked(blocks, lambda block: block.groups[0].codes if block.groups else None)
         eta = blocks.collect(model.likelihood.at(model.params))
         return float(Pairs.of(family, y, strata).concordance(in_order(eta), weights[None])[0])

@@ -29,8 +29,9 @@ from glmkit.inference.checks.outcomes import (
     models_rates,
     observed,
     ranking,
+    scaled_residuals,
 )
-from glmkit.inference.checks.residuals import QuantileResiduals, scaled_residuals
+from glmkit.inference.checks.residuals import QuantileResiduals
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.settings import MAX_GROUPS
 from glmkit.inference.wald import critical_value

@@ -53,10 +53,8 @@ def _pseudo_r_squared(model: Model) -> dict[str, float]:
     gain = (model.stats.null_deviance - model.stats.deviance) / 2
     if family.ancillary and math.isfinite(gain):
         # The null deviance keeps the negative binomial's θ, and the null likelihood refits it.
-        solution = model.solution
-        plain = (
-            solution.problem.unpenalised(model.params, None) if model.stats.smooths else solution
-        )
+        smooth = model.stats.smooths
+        plain = model.objective.unpenalised(model.params, None) if smooth else model.solution
         gain = plain.value - maximise(model.objective.without_predictors()).value
     if family.categories or (family.binary and family.moments):
         loglik = model.solution.total(lambda y, eta: family.derivatives(y, eta).loglik)

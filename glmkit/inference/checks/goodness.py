@@ -69,7 +69,7 @@ def goodness_of_fit(model: Model, groups: int) -> Tests:
     values = np.reshape([row[1:] for row in rows], (-1, 3))
     frame = pd.DataFrame(values, [row.test for row in rows], list(Row._fields[1:]))
     notes = [finding for finding in findings if isinstance(finding, str)]
-    labels = {"statistic": "Statistic", "df": "Df", "p_value": "p-value"}
+    labels = {"statistic": "Statistic", "p_value": "p-value"}
     return Tests("Goodness of fit", frame, [f"Model: {model.spec.formula}"], notes, labels)
 
 

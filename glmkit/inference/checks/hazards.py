@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, stacked
 from glmkit.families.slots import weighted
+from glmkit.inference.checks.outcomes import scaled_residuals
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 
@@ -66,19 +68,14 @@ def dfbetas(model: Model) -> pd.DataFrame:
 @np.errstate(all="ignore")
 def measures(model: Model) -> Callable[[Block], dict[str, Floats]]:
     """The leverage is a row's share of the information, and Cook's distance that of `dfbetas`."""
-    objective, covariance, predictors = (
-        _objective(model),
-        model.inverse.covariance(),
-        model.predictors,
-    )
+    objective = _objective(model)
+    covariance = model.inverse.covariance()
+    predictors = model.predictors
     scores, weights = _scores(model)
-    hat = weighted(weights, objective.leverages(objective.risks(model.params), covariance)[0]).clip(
-        0
-    )
-    deviance = stacked(
-        model.blocks, lambda b: model.family.residuals("deviance", b.outcome.y, predictors(b))
-    )
-    residual = deviance if weights is None else deviance * np.sqrt(weights)
+    leverages = objective.leverages(objective.risks(model.params), covariance)[0]
+    hat = weighted(weights, leverages).clip(0)
+    deviance = partial(scaled_residuals, model.family, "deviance")
+    residual = stacked(model.blocks, lambda block: deviance(block.outcome, predictors(block)))
     moved, rest = covariance.variances(scores.T), np.where(hat < 1, 1 - hat, np.nan)
     columns = {
         "hat": hat,

@@ -25,7 +25,7 @@ from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, times, weighted
 from glmkit.inference.checks import hazards
-from glmkit.inference.checks.residuals import scaled_residuals
+from glmkit.inference.checks.outcomes import scaled_residuals
 from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
 

@@ -13,9 +13,8 @@ from glmkit.design.pieces import Indexed
 from glmkit.formula.values import numbers
 from glmkit.frames import Frame
 from glmkit.inference.checks import outcomes
-from glmkit.inference.effects.settings import Axis, Grid
-from glmkit.inference.effects.subgroups import Subgroups
-from glmkit.inference.effects.variables import Levels, levels_or_range, variables_in
+from glmkit.inference.effects.settings import Grid, places_among
+from glmkit.inference.effects.variables import variables_in
 from glmkit.model import Model
 
 #: The most bins along a curve, the fewest rows that each is meant to hold, and the rug's steps.
@@ -35,16 +34,14 @@ class Observed(NamedTuple):
 def observed(model: Model, grid: Grid, kind: str) -> Observed:
     """Each row joins the nearest curve. A pooled fit shows its first copy."""
     along, count, family = grid.along, len(grid.groups), model.family
-    read, coders = (
-        variables_in(model.spec)[along.name].read,
-        [_coder(model, a) for a in grid.splits],
-    )
-    level_of = None if along.continuous else _coder(model, along)
+    read = variables_in(model.spec)[along.name].read
+    coders = [places_among(model, a) for a in grid.splits]
+    level_of = None if along.continuous else places_among(model, along)
     low, high = (along.values[0], along.values[-1]) if along.continuous else (0, len(along.values))
     rates = outcomes.models_rates(model)
 
     def located(block: Block) -> tuple[Block, Floats, Ints]:
-        x = level_of(block) * 1.0 if level_of else numbers(read(frame_of(block)))
+        x = level_of(block).astype(float) if level_of else numbers(read(frame_of(block)))
         group, inside = np.zeros(block.rows, np.intp), (x >= low) & (x <= high)
         for coder, axis in zip(coders, grid.splits, strict=True):
             own = coder(block)
@@ -56,11 +53,8 @@ def observed(model: Model, grid: Grid, kind: str) -> Observed:
         total = rows.sum(lambda each: each[0].all_weights.sum())
         bins = int(np.clip(total / (count * _ROWS_EACH), 2, _BINS))
         blocks = rows.map(lambda each: each[0])
-        limits = (
-            outcomes.group_limits(blocks, lambda b: numbers(read(frame_of(b))), bins)
-            if total
-            else limits
-        )
+        if total:
+            limits = outcomes.group_limits(blocks, lambda b: numbers(read(frame_of(b))), bins)
     width = len(limits) + 1
 
     def totals(each: tuple[Block, Floats, Ints]) -> Floats:
@@ -101,12 +95,3 @@ def _responses(model: Model, block: Block, kind: str) -> Floats:
         scores = family.classes if numbered else range(1, len(shares) + 1)
         return np.asarray(np.array([scores], float) @ shares)
     return shares.cumsum(axis=0)[:-1] if kind == "cumulative" else shares
-
-
-def _coder(model: Model, axis: Axis) -> Any:
-    """Gives each row's place among the values: its level's, or for a number the nearest."""
-    variable = variables_in(model.spec)[axis.name]
-    if isinstance(levels_or_range(model, [variable])[axis.name], Levels):
-        return Subgroups([variable], [Levels(axis.values, [], None)]).codes
-    values = numbers(variable.read(Frame.of({axis.name: axis.values})))
-    return lambda b: np.abs(numbers(variable.read(frame_of(b)))[:, None] - values).argmin(axis=1)

@@ -11,7 +11,7 @@ from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Indexed
 from glmkit.families.base import Family
 from glmkit.families.links import LOG
-from glmkit.families.slots import Predictors, weighted
+from glmkit.families.slots import Outcome, Predictors, weighted
 from glmkit.formula.statistics import order_statistics
 from glmkit.frames import Blocks
 from glmkit.model import Model
@@ -54,6 +54,14 @@ def expected(family: Family, eta: Predictors) -> Floats:
     """The fitted mean of `observed`."""
     mean = family.predict("response", eta).values
     return np.vstack([1 - mean, mean]) if family.binary else mean
+
+
+def scaled_residuals(family: Family, kind: str, outcome: Outcome, eta: Predictors) -> Floats:
+    """Deviance and Pearson residuals carry the root of the prior weight, as in R."""
+    values = family.residuals(kind, outcome.y, eta)
+    if outcome.precision is None or kind not in ("deviance", "pearson"):
+        return values
+    return values * np.sqrt(outcome.precision)
 
 
 def ranks_by_location(model: Model) -> bool:

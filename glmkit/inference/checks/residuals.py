@@ -15,8 +15,9 @@ from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
 from glmkit.errors import require_choice, require_whole
 from glmkit.families.base import Family
-from glmkit.families.slots import Outcome, Predictors
+from glmkit.families.slots import Predictors
 from glmkit.inference.checks.hazards import residuals_by_coefficient
+from glmkit.inference.checks.outcomes import scaled_residuals
 from glmkit.inference.effects.prediction import require_table
 from glmkit.model import Model
 
@@ -45,14 +46,6 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
         return dict(zip(map(str, family.classes), rows, strict=True)) if by_category else rows
 
     return model.by_row(values)
-
-
-def scaled_residuals(family: Family, kind: str, outcome: Outcome, eta: Predictors) -> Floats:
-    """Deviance and Pearson residuals carry the root of the prior weight, as in R."""
-    values = family.residuals(kind, outcome.y, eta)
-    if outcome.precision is None or kind not in ("deviance", "pearson"):
-        return values
-    return values * np.sqrt(outcome.precision)
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,20 @@ from glmkit.families.slots import CATEGORY
 from glmkit.formula import ModelFrame, Spec
 from glmkit.formula.rows import parts_of
 from glmkit.frames import Frame
-from glmkit.inference.effects.variables import Variable, evaluated, look_up, variables_in
-from glmkit.inference.wald import wald_table
+from glmkit.inference.effects.variables import (
+    Variable,
+    columns_of,
+    evaluated,
+    look_up,
+    terms_holding,
+    variables_in,
+)
+from glmkit.inference.wald import delta_table
 from glmkit.model import Estimates
 from glmkit.solve.separation import in_the_limit
 
 #: The most numbers in the rows of the design that are compared.
 MAX_NUMBERS = 20_000_000
-
-
-def terms_holding(spec: Spec, name: str) -> list[int]:
-    return [k for k, term in enumerate(spec.terms) if name in term.data_columns]
 
 
 def variable_in_terms(spec: Spec, name: Any) -> Variable:
@@ -39,11 +42,6 @@ def modifiers(spec: Spec, name: str) -> list[str]:
     """The other columns in a variable's terms, on which its effect depends."""
     held = {other for k in terms_holding(spec, name) for other in spec.terms[k].data_columns}
     return [other for other in variables_in(spec) if other in held and other != name]
-
-
-def columns_of(spec: Spec, terms: Sequence[int]) -> Ints:
-    owners = np.arange(len(spec.terms)).repeat([len(term.columns) for term in spec.terms])
-    return np.flatnonzero(np.isin(owners, terms))
 
 
 def require_room(rows: int, columns: int) -> None:
@@ -130,15 +128,10 @@ def _estimable(model: Estimates, positions: Ints, weights: Floats) -> Bools:
 
 
 def _wald_table(model: Estimates, positions: Ints, weights: Floats, level: float) -> pd.DataFrame:
-    gradients, variance = weights @ model.coefficients.gradients(positions), model.variance
+    gradients = weights @ model.coefficients.gradients(positions)
     estimates = in_the_limit(gradients @ model.params, gradients, model.separation)
     estimates[~_estimable(model, positions, weights)] = np.nan
-    errors = np.sqrt(model.covariance.variances(gradients))
-    df = variance.df_of(gradients)
-    # Two values that the model cannot tell apart differ by exactly 0, on any degrees of freedom.
-    df = np.where(errors == 0, np.inf, df) if isinstance(df, np.ndarray) else df
-    errors[~np.isfinite(estimates)] = np.nan
-    if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
-        warn(variance.gap)
-    fraction = variance.missing_information(lambda each: each.variances(gradients), df)
-    return wald_table(estimates, errors, None, level, df, fraction)
+    table = delta_table(model, estimates, gradients, None, level)
+    if model.variance.gap and table["std_error"][np.isfinite(estimates)].hasnans:
+        warn(model.variance.gap)
+    return table

@@ -20,20 +20,19 @@ from scipy import linalg
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
 from glmkit.formula import Spec, Term
-from glmkit.formula.steps import Apply, Read, Step
+from glmkit.formula.steps import Apply, Step
 from glmkit.formula.values import Matrix, numbers
 from glmkit.frames import Frame
-from glmkit.inference.contrasts.differences import (
-    columns_of,
-    design_rows,
-    equations,
-    modifiers,
-    require_room,
-    terms_holding,
-)
+from glmkit.inference.contrasts.differences import design_rows, equations, modifiers, require_room
 from glmkit.inference.contrasts.values import levels_of, remember_levels, typical
 from glmkit.inference.effects.settings import distributions
-from glmkit.inference.effects.variables import Variable, in_terms, variables_in
+from glmkit.inference.effects.variables import (
+    Variable,
+    columns_of,
+    in_terms,
+    terms_holding,
+    variables_in,
+)
 from glmkit.inference.testing.anova import Submodels, Tests, tests_frame, tests_table
 from glmkit.inference.testing.restricted import Tested, restriction_test
 from glmkit.inference.testing.smooths import curvature_test, term_test
@@ -78,7 +77,7 @@ class VariableTests:
             # The variable may be the `by` of a smooth, in which it has no curve of its own.
             own = all(_is_smoothed(variable, self.model.spec.terms[k]) for k in terms)
             return curvature_test(self.model, curves) if own else UNTESTED
-        if _is_plain(variable) or levels_of(self.model, variable):
+        if variable.plain or levels_of(self.model, variable):
             return UNTESTED
         return self._tested(f"the curve of {name}", terms, partial(_from_chord, variable))
 
@@ -128,7 +127,7 @@ class VariableTests:
         if levels := levels_of(self.model, variable):
             return list(levels.values)
         seen = self._seen[name].index.dropna().to_numpy()
-        if _is_plain(variable):
+        if variable.plain:
             return [seen[0], seen[-1]]
         held = [spec.terms[k] for k in terms_holding(spec, name)]
         count = 10 + 3 * sum(max(t.width, 1) * t.cells for t in held if len(t.variables) == 1)
@@ -136,10 +135,6 @@ class VariableTests:
         by_value = np.searchsorted(seen, np.linspace(seen[0], seen[-1], count))
         by_rank = np.linspace(0, len(seen) - 1, count).astype(int)
         return list(seen[np.union1d(by_value, by_rank)])
-
-
-def _is_plain(variable: Variable) -> bool:
-    return all(isinstance(step, Read) for step in variable.steps.values())
 
 
 def _is_smoothed(variable: Variable, term: Term) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError, warn
 from glmkit.inference.contrasts.differences import differences, modifiers, variable_in_terms
 from glmkit.inference.contrasts.hypotheses import VariableTests
@@ -26,7 +27,6 @@ from glmkit.inference.effects.variables import (
     Variable,
     as_in_data,
     in_terms,
-    listed,
     look_up,
     settings_in,
     variables_in,
@@ -37,7 +37,7 @@ from glmkit.model import Model
 
 def chosen_variables(model: Model, names: Any) -> list[Variable]:
     """Those named, or all that are in the terms."""
-    names = in_terms(model.spec) if names is None else listed(names)
+    names = in_terms(model.spec) if names is None else as_list(names)
     chosen = [variable_in_terms(model.spec, name) for name in names]
     if not chosen:
         raise GlmkitError("There are no predictors, so there is nothing to compare.")
@@ -88,7 +88,7 @@ def crossed(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 def contrasts(
     model: Model, names: Any, by: Any, values: Any, at: Any, exponentiate: bool, level: float
 ) -> pd.DataFrame:
-    known, groups = variables_in(model.spec), [] if by is None else listed(by)
+    known, groups = variables_in(model.spec), [] if by is None else as_list(by)
     subgroups = [look_up(known, name) for name in groups]
     chosen = [
         v for v in chosen_variables(model, names) if names is not None or v.name not in groups
@@ -102,10 +102,8 @@ def contrasts(
     for variable in subgroups:
         if variable.name not in fixed:
             levels = subgroup_values(model, variable)
-            fixed[variable.name], shown[variable.name] = (
-                [*levels.values],
-                as_in_data(variable, levels),
-            )
+            fixed[variable.name] = [*levels.values]
+            shown[variable.name] = as_in_data(variable, levels)
     fixed = {name: fixed[name] for name in [*groups, *fixed]}
     places = list(itertools.product(*(shown.get(name, own) for name, own in fixed.items())))
 

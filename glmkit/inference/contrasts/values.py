@@ -28,12 +28,8 @@ _CONTINUOUS, _NOT_KEPT = "continuous", "not kept"
 FEW_VALUES = 8
 
 
-def has_rows(model: Model) -> bool:
-    return bool(model.fitted or model.copies)
-
-
 def _require_rows(model: Model, variable: Variable) -> None:
-    if not has_rows(model):
+    if not model.has_rows:
         name = variable.name
         raise GlmkitError(
             f"Choosing values of {name} needs the rows, and a saved fit holds none. Give those to "
@@ -54,7 +50,7 @@ def levels_of(model: Model, variable: Variable) -> Levels | None:
 def remember_levels(model: Model, variables: Sequence[Variable]) -> None:
     """Numbers share one pass. Only levels that show no row's value are kept for a saved fit."""
     wanted = [v for v in variables if f"levels of {v.name}" not in model.remembered]
-    if not wanted or not has_rows(model):
+    if not wanted or not model.has_rows:
         return
     try:
         found = levels_or_range(model, wanted)
@@ -95,7 +91,7 @@ def few_values(model: Model, variable: Variable) -> Levels | None:
 def quartiles(model: Model, variable: Variable) -> list[float]:
     """Of the rows fitted, with their weights. If the outer two are equal, the range stands in."""
     _require_rows(model, variable)
-    each = [_five_numbers(copy, variable) for copy in model.copies or [model]]
+    each = [_five_numbers(copy, variable) for copy in model.each_copy]
     least, lower, median, upper, greatest = (each[0] + np.mean(each - each[0], axis=0)).tolist()
     return [lower, median, upper] if lower < upper else [least, median, greatest]
 
@@ -125,7 +121,7 @@ def typical(model: Model, variable: Variable) -> tuple[Any, str]:
     def commonest() -> int:
         _require_rows(model, variable)
         totals = partial(_sizes, Subgroups([variable], [levels]))
-        return int(np.argmax(sum(copy.blocks.sum(totals) for copy in model.copies or [model])))
+        return int(np.argmax(sum(copy.blocks.sum(totals) for copy in model.each_copy)))
 
     k = model.remember(f"commonest level of {variable.name}", commonest)
     return levels.values[k], levels.labels[k]

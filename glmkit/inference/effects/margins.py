@@ -12,26 +12,26 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
+from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import POINTS
 from glmkit.inference.effects import subgroups
 from glmkit.inference.effects.baseline_errors import BaselineErrors
 from glmkit.inference.effects.multiplicity import adjusted, require_adjustment
-from glmkit.inference.effects.pooled import pooled_table
+from glmkit.inference.effects.pooled import blank_prediction, pooled_table
 from glmkit.inference.effects.prediction import prediction_points
-from glmkit.inference.effects.routes import Effects, Population, averager_of, blank_prediction
+from glmkit.inference.effects.routes import Effects, Population, averager_of
 from glmkit.inference.effects.variables import (
     Levels,
     Variable,
     as_in_data,
     in_terms,
     levels_or_range,
-    listed,
     look_up,
     settings_in,
     variables_in,
 )
-from glmkit.inference.wald import critical_value, exponentiated, table_in_range, wald_table
+from glmkit.inference.wald import as_ratios, critical_value, table_in_range, wald_table
 from glmkit.model import Model
 
 #: The most rows in a table, and the most numbers in their gradients.
@@ -53,13 +53,13 @@ class Request(NamedTuple):
 def margins(model: Model, names: Any, request: Request, adjust: str | None = None) -> pd.DataFrame:
     """Slopes of continuous variables, and each level's difference from the reference."""
     require_adjustment(adjust, pairwise=False)
-    tables = [_margins(copy, names, _Table(copy, request)) for copy in model.copies or [model]]
+    tables = [_margins(copy, names, _Table(copy, request)) for copy in model.each_copy]
     result = pooled_table(model, tables, request.level) if model.copies else tables[0]
     return adjusted(result, adjust, request.level, model.variance.df)
 
 
 def _margins(model: Model, names: Any, table: _Table) -> pd.DataFrame:
-    names = in_terms(model.spec) if names is None else listed(names)
+    names = in_terms(model.spec) if names is None else as_list(names)
     chosen = [look_up(table.variables, name) for name in names]
     if not chosen:
         raise GlmkitError("There are no predictors, so there are no marginal effects.")
@@ -94,7 +94,7 @@ def means(
     if adjust and contrast is None:
         raise GlmkitError("adjust= is for comparisons. Add contrast='difference' or 'ratio'.")
     level, df, each = request.level, model.variance.df, []
-    for copy in model.copies or [model]:
+    for copy in model.each_copy:
         each.append(_means(copy, table := _Table(copy, request), name, contrast, pairwise))
     # A ratio is pooled as its logarithm.
     result = pooled_table(model, each, level) if model.copies else each[0]
@@ -104,10 +104,7 @@ def means(
         untested = {} if math.isinf(table.valid_range[0]) else {"statistic", "p_value"}
         return result.assign(**dict.fromkeys(untested, np.nan))
     result = adjusted(result, adjust, level, df, table.cases)
-    if contrast == "ratio":
-        result = exponentiated(result)
-        result["std_error"] *= result["estimate"]
-    return result
+    return as_ratios(result) if contrast == "ratio" else result
 
 
 def _means(
@@ -184,14 +181,13 @@ class _Table:
             )
         times = None if times is None else prediction_points(kind, times)
         #: A Cox model's curves depend on each step of the baseline too.
-        self._steps = (
-            0 if times is None or not model.stats.baseline else len(model.stats.baseline.times)
-        )
+        baseline = model.stats.baseline
+        self._steps = len(baseline.times) if baseline and times is not None else 0
         critical_value(level)
         self._model, self._level, self._averager = model, level, averager_of(model, kind, times)
         self.variables = variables_in(model.spec)
         self.at = settings_in(self.variables, at)
-        self._over = [] if over is None else listed(over)
+        self._over = [] if over is None else as_list(over)
         self._rows = subgroups.chosen_rows(model, self._over, weights)
         #: How many values of the variable are compared.
         self.cases = 0
@@ -242,11 +238,10 @@ class _Table:
         values = values.ravel()
         gradients, variance = gradients.reshape(len(values), -1), self._model.variance
         errors = self._errors(values, gradients)
-        df = (
-            BaselineErrors(self._model).df
-            if self._steps
-            else variance.df_of(np.nan_to_num(gradients))
-        )
+        if self._steps:
+            df: Floats | float = BaselineErrors(self._model).df
+        else:
+            df = variance.df_of(np.nan_to_num(gradients))
         if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
             warn(variance.gap)
         if np.isnan(values).any():
@@ -264,9 +259,8 @@ class _Table:
         """Standard errors. Values that separation leaves open are set to NaN."""
         known = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         if separation := self._model.separation:
-            along_flat = np.linalg.norm(
-                gradients[:, : len(separation.flat)] @ separation.flat, axis=1
-            )
+            flat = separation.flat
+            along_flat = np.linalg.norm(gradients[:, : len(flat)] @ flat, axis=1)
             values[known & (along_flat >= 1e-6 * np.linalg.norm(gradients, axis=1))] = np.nan
             known &= ~np.isnan(values)
         errors = np.full(len(values), np.nan)

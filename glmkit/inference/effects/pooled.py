@@ -8,10 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
+from glmkit.families.base import Prediction
+from glmkit.families.slots import Predictors
 from glmkit.inference.wald import table_in_range, wald_table
-from glmkit.model import Model
+from glmkit.model import Estimates, Model
 from glmkit.variances.rubin import pooled_estimates
+
+
+@np.errstate(all="ignore")
+def blank_prediction(model: Estimates, kind: str, times: Floats | None = None) -> Prediction:
+    """A prediction for no rows, which still has its labels and its valid range."""
+    empty, named = np.zeros(0), dict.fromkeys(model.likelihood.layout.named, np.zeros(1))
+    no_rows = Predictors(empty, np.zeros(model.likelihood.equations), named, trials=empty)
+    return model.family.predict(kind, no_rows, times)
 
 
 def pooled_table(model: Model, tables: Sequence[pd.DataFrame], level: float) -> pd.DataFrame:
@@ -30,8 +41,6 @@ def pooled_predictions(
     model: Model, each: Iterable[Any], kind: str, interval: str | None, level: float, at: Any
 ) -> Any:
     """Rubin's rules for predictions that need more than the parameters, such as a copy's rows."""
-    from glmkit.inference.effects.routes import blank_prediction
-
     if kind == "class" or interval == "prediction":
         raise GlmkitError(
             "Classes and prediction intervals are not averaged over the copies. Pass new data and, "

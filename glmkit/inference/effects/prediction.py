@@ -17,7 +17,7 @@ from glmkit.design.likelihood import Block, Likelihood
 from glmkit.design.row_covariance import RowCovariance
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import POINTS, Prediction
-from glmkit.families.protocols import require_points
+from glmkit.families.protocols import as_points, require_points
 from glmkit.families.slots import FAR, STILL, Predictors
 from glmkit.frames import Blocks, Frame
 from glmkit.frames.columns import as_index
@@ -33,7 +33,7 @@ from glmkit.inference.effects.random import (
     labelled,
     posterior_of,
 )
-from glmkit.inference.wald import critical_value, limits_in_range
+from glmkit.inference.wald import LIMITS, critical_value, limits_in_range
 from glmkit.model import Estimates, Model, Variance
 from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.solve.constraints import applies, combine
@@ -41,7 +41,6 @@ from glmkit.solve.separation import Separation
 
 #: The most numbers in one table of rows × categories held in memory.
 MAX_TABLE = 250_000_000
-_INTERVAL_COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,9 @@ class Predictor:
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         """Averaged over the effects that are still random."""
-        family = self.likelihood.family
-        return (
-            averaged(family, kind, eta, at)
-            if self.encoder.random
-            else family.predict(kind, eta, at)
-        )
+        if self.encoder.random:
+            return averaged(self.likelihood.family, kind, eta, at)
+        return self.likelihood.family.predict(kind, eta, at)
 
     def undetermined(self, block: Block, eta: Predictors, kind: str) -> Bools:
         """The new rows about which the data say nothing, through aliasing or separation."""
@@ -96,10 +92,10 @@ class _Request:
     predictor: Predictor
     kind: str
     at: Floats | None
+    dispersion: float
     interval: str | None = None
     level: float = 0.95
     variance: Variance | None = None
-    dispersion: float = 1.0
     #: For a type that needs a baseline hazard: gives a block's measures.
     curves: Callable[[Block], Floats] | None = None
 
@@ -230,7 +226,7 @@ class _Request:
             codes = np.tile(np.arange(len(labels)), len(index))
             inner = pd.Categorical.from_codes(codes, pd.Index(labels))
             index = pd.MultiIndex.from_arrays([*repeated, inner], names=[*index.names, name])
-        return pd.DataFrame(values.T.reshape(-1, 4), index, _INTERVAL_COLUMNS)
+        return pd.DataFrame(values.T.reshape(-1, 4), index, ["estimate", "std_error", *LIMITS])
 
     def fitted(self, predictors: Callable[[Block], Predictors], block: Block) -> Any:
         return self.table(*self.values(block, predictors), block.origin.index)
@@ -269,16 +265,16 @@ def predict(
     require_choice("random", random, KINDS)
     by_group = model.spec.random and random == "conditional"
     curves = family.partial and kind in POINTS
-    if model.copies and (
-        data is None or by_group or curves or (interval and model.covariance.uncovered)
-    ):
+    needs_copies = data is None or by_group or curves or (interval and model.covariance.uncovered)
+    if model.copies and needs_copies:
         each = (predict(copy, data, kind, interval, level, at, random) for copy in model.copies)
         return pooled_predictions(model, each, kind, interval, level, prediction_points(kind, at))
     predictor = replace(Predictor.of(model), random=random)
-    if model.spec.random and random == "conditional":
+    if by_group:
         predictor = replace(predictor, posterior=posterior_of(model, "A conditional prediction"))
         data = data and data.with_columns(grouping_columns(model.spec))
-    request = _Request(predictor, kind, prediction_points(kind, at))
+    dispersion = model.stats.dispersion if interval else 1.0
+    request = _Request(predictor, kind, prediction_points(kind, at), dispersion)
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
         if kind == "class" or (interval == "prediction" and kind != "response"):
@@ -286,28 +282,30 @@ def predict(
         critical_value(level)
         model.covariance.require(np.ones(len(model.params)))
         request = replace(request, interval=interval, level=level)
-        request = replace(
-            request, dispersion=model.stats.dispersion, variance=model.variance.without_rows()
-        )
+        request = replace(request, variance=model.variance.without_rows())
     if family.partial and (points := request.at) is not None:
         errors = BaselineErrors(model) if interval else None
         t = critical_value(level, errors.df) if errors else 0.0
         request = replace(request, curves=partial(predicted, model, kind, points, errors, t))
-        if (data or model.blocks).in_memory:
-            rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
-            what = f"Predictions of {rows:,} rows at {len(points):,} points"
-            require_table(rows * len(points) * (4 if interval else 1), what, "Predict fewer")
-    if kind not in ("class", "mean") and family.equations and (data or model.blocks).in_memory:
-        rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
-        require_table(
-            rows * len(family.equations) * (4 if interval else 1),
-            f"Predictions of {rows:,} rows by {len(family.equations) + 1:,} categories",
-            "Predict fewer rows, or use type='mean'",
-        )
+        _require_room(model, data, len(points), interval, f"at {len(points):,} points")
+    if kind not in ("class", "mean") and (width := len(family.equations)):
+        what = f"by {width + 1:,} categories"
+        _require_room(model, data, width, interval, what, ", or use type='mean'")
     if data is None:
         predictors = predictor.predictors if model.spec.random else model.predictors
         return labelled(model, model.blocks.gather(partial(request.fitted, predictors)), random)
     return labelled(model, data.gather(request.new), random)
+
+
+def _require_room(
+    model: Model, data: Any, width: int, interval: str | None, what: str, remedy: str = ""
+) -> None:
+    if (data or model.blocks).in_memory:
+        rows = model.objective.rows if data is None else data.sum(lambda frame: frame.nrows)
+        numbers = rows * width * (4 if interval else 1)
+        require_table(
+            numbers, f"Predictions of {rows:,} rows {what}", f"Predict fewer rows{remedy}"
+        )
 
 
 def require_table(numbers: int, what: str, remedy: str) -> None:
@@ -325,9 +323,4 @@ def prediction_points(kind: str, at: Any) -> Floats | None:
         raise GlmkitError(
             f"type={kind!r} takes no times, probabilities or counts. Put values in newdata."
         )
-    try:
-        return np.asarray(at, float).ravel()
-    except (TypeError, ValueError):
-        raise GlmkitError(
-            f"The times, probabilities or counts must be numbers, not {at!r}."
-        ) from None
+    return as_points(at)

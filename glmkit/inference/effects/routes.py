@@ -13,8 +13,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.basis import part_names
 from glmkit.design.components import loading
 from glmkit.design.likelihood import Block
-from glmkit.families.base import Prediction
-from glmkit.families.slots import CATEGORY, SHARED, Predictors, Slot
+from glmkit.families.slots import CATEGORY, SHARED, Slot
 from glmkit.formula import ModelFrame
 from glmkit.formula.rows import parts_of
 from glmkit.frames import Blocks, Frame
@@ -22,8 +21,14 @@ from glmkit.inference.effects import condensed
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.standardised import CurveAverager
-from glmkit.inference.effects.variables import Variable, evaluated, with_values
-from glmkit.model import Estimates, Model
+from glmkit.inference.effects.variables import (
+    Variable,
+    columns_of,
+    evaluated,
+    terms_holding,
+    with_values,
+)
+from glmkit.model import Model
 from glmkit.solve.penalties import WIDTH
 
 
@@ -42,16 +47,6 @@ def averager_of(model: Model, kind: str, times: Floats | None) -> Averager:
     fields = Predictor.of(model), kind, times, model.objective.unit, slots
     curves = model.family.partial and times is not None
     return CurveAverager(*fields, model) if curves else Averager(*fields)
-
-
-@np.errstate(all="ignore")
-def blank_prediction(model: Estimates, kind: str, times: Floats | None = None) -> Prediction:
-    """A prediction for no rows, which still has its labels and its valid range."""
-    named = dict.fromkeys(model.likelihood.layout.named, np.zeros(1))
-    no_rows = Predictors(
-        np.zeros(0), np.zeros(model.likelihood.equations), named, trials=np.zeros(0)
-    )
-    return model.family.predict(kind, no_rows, times)
 
 
 @dataclass(frozen=True)
@@ -124,9 +119,7 @@ class Population:
         return aliases is None or not aliases[self._columns(variable)].any()
 
     def _columns(self, variable: Variable) -> Ints:
-        terms = self.model.spec.terms
-        reads = [variable.name in term.data_columns for term in terms]
-        return np.flatnonzero(np.repeat(reads, [len(term.columns) for term in terms]))
+        return columns_of(self.model.spec, terms_holding(self.model.spec, variable.name))
 
     def _moves(self, variable: Variable, values: Sequence[Any]) -> tuple[list[Floats], Floats]:
         """From the first value to each: the change in every slot's columns, and in the slots."""

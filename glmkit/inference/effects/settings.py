@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Ints
+from glmkit.design.coefficients import as_list
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.design.pieces import Indexed
 from glmkit.errors import GlmkitError, LimitError
@@ -20,14 +21,15 @@ from glmkit.frames import Column, Factor, Frame, read_frame
 from glmkit.frames.labels import date_label
 from glmkit.inference.effects.prediction import predict
 from glmkit.inference.effects.random import KINDS
+from glmkit.inference.effects.subgroups import Subgroups
 from glmkit.inference.effects.variables import (
     Levels,
     date_columns,
     levels_or_range,
-    listed,
     look_up,
     variables_in,
 )
+from glmkit.inference.wald import LIMITS
 from glmkit.model import Model
 
 #: The most curves or panels, and the most levels along an axis, that can be told apart.
@@ -86,6 +88,11 @@ class Grid:
         # An offset that came as an array is held at zero.
         return columns | {"offset=": np.zeros(len(along.values) * len(groups))}
 
+    def arranged(self, table: pd.DataFrame) -> Floats:
+        """The estimates and their limits: 3 × groups × quantities × values along the axis."""
+        values = table[["estimate", *LIMITS]].to_numpy().T
+        return values.reshape(3, len(self.groups), len(self.along.values), -1).swapaxes(2, 3)
+
 
 def distributions(model: Model) -> dict[str, Any]:
     """For each predictor column, a Series of the weight of each value among the rows fitted."""
@@ -96,7 +103,7 @@ def distributions(model: Model) -> dict[str, Any]:
         drawn = np.flatnonzero(np.random.default_rng(block.first).random(block.rows) < rate)
         return [_weights_by_value(frame.column(name), weights, drawn) for name in names]
 
-    found = [part for copy in model.copies or [model] for part in copy.blocks.collect(by_value)]
+    found = [part for copy in model.each_copy for part in copy.blocks.collect(by_value)]
     columns = zip(names, zip(*found, strict=True), strict=True)
     return {name: pd.concat(parts).groupby(level=0).sum() for name, parts in columns}
 
@@ -129,7 +136,7 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: 
         raise GlmkitError(f"at takes values by variable, such as {{'age': 40}}, not {at!r}.")
     given = {name: _listed(v) for name, v in (at or {}).items()}
     known = variables_in(model.spec)
-    splits = [] if by is None else listed(by)
+    splits = [] if by is None else as_list(by)
     if len(splits) > (1 if along is None else 2):
         raise GlmkitError("by takes one variable or, in plot.effect, a second for the panels.")
     varied = splits if along is None else [along, *splits]
@@ -158,11 +165,8 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: 
         # Numbers that cut() or a comparison puts into a few levels still lie along a line.
         if isinstance(levels, Levels) and len(levels.values) >= len(weights):
             return Axis(name, shown(name, list(levels.values)))
-        line = np.linspace(
-            weights.index[0],
-            weights.index[-1],
-            max(_CURVE_POINTS, 8 * knots_along(model, name) + 1),
-        )
+        count = max(_CURVE_POINTS, 8 * knots_along(model, name) + 1)
+        line = np.linspace(weights.index[0], weights.index[-1], count)
         return Axis(name, line.tolist(), continuous=True, dates=name in dates)
 
     def grouping(name: str) -> Axis:
@@ -210,14 +214,18 @@ def _within(variable: Axis, limit: int) -> Axis:
     return variable
 
 
+def places_among(model: Model, axis: Axis) -> Callable[[Block], Ints]:
+    """Gives each row's place among the values: its level's or -1, or for a number the nearest."""
+    variable = variables_in(model.spec)[axis.name]
+    if isinstance(levels_or_range(model, [variable])[axis.name], Levels):
+        return Subgroups([variable], [Levels(axis.values, [], None)]).codes
+    values = numbers(variable.read(Frame.of({axis.name: axis.values})))
+    return lambda b: np.abs(numbers(variable.read(frame_of(b)))[:, None] - values).argmin(axis=1)
+
+
 def predictions(model: Model, points: Grid, kind: str, level: float, at: Any = None) -> Floats:
-    """The estimate and its limits: 3 × groups × quantities × values along the axis."""
-    table = predict(
-        model, read_frame(points.columns), kind, "confidence", level, at, points.random or "average"
-    )
-    values = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    shape = (3, len(points.groups), len(points.along.values), -1)
-    return np.asarray(values.reshape(shape).swapaxes(2, 3))
+    data, random = read_frame(points.columns), points.random or "average"
+    return points.arranged(predict(model, data, kind, "confidence", level, at, random))
 
 
 def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Floats]:
@@ -233,10 +241,8 @@ def latent_distributions(model: Model, points: Grid) -> tuple[Floats, Floats, Fl
     if rows.nrows < rows.source.nrows:
         raise GlmkitError("at has a missing value. Give each variable a value that it can take.")
     block = model.encoder.predictors(rows)
-    eta, thresholds = (
-        model.likelihood.at(model.params)(block),
-        model.coef[model.coefficients.is_intercept],
-    )
+    eta = model.likelihood.at(model.params)(block)
+    thresholds = model.coef[model.coefficients.is_intercept]
     # Centring the columns moved the working thresholds and the predictor alike.
     centre = eta.shared + thresholds[0] - eta.category[0]
     centre = np.where(model.encoder.estimable(block), centre, np.nan)

@@ -23,11 +23,9 @@ class CurveAverager(Averager):
         model, baseline, size = self.model, self.model.stats.baseline, len(self.model.params)
         assert baseline
         assert self.times is not None
-        rows, weights, shape = (
-            Rows.of(model, block),
-            block.all_weights,
-            (len(shifts), len(self.times)),
-        )
+        rows = Rows.of(model, block)
+        weights = block.all_weights
+        shape = (len(shifts), len(self.times))
         values, slopes = np.zeros(shape), np.zeros((*shape, len(self.slots)))
         gradients = np.zeros((*shape, size + len(baseline.times)))
         groups = list(rows.by_hazard(model))

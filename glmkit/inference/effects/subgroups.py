@@ -29,7 +29,7 @@ from glmkit.inference.effects.variables import (
     Variable,
     as_in_data,
     levels_or_range,
-    reads_in,
+    reads_only,
     variables_in,
 )
 from glmkit.model import Model
@@ -68,7 +68,7 @@ def _defining_step(variable: Variable, levels: Levels) -> Step:
     """What sorts a number into its levels, such as cut(x, breaks), or else the column itself."""
     if len(variable.steps) == 1 and isinstance(variable.read.kind, np.ndarray):
         (step,) = variable.steps.values()
-        alone = all(read.name == variable.name for read in reads_in(step))
+        alone = reads_only(step, variable.name)
         if alone and not isinstance(step(Frame.of({variable.name: levels.values})), Matrix):
             return step
     return variable.read
@@ -80,8 +80,10 @@ def _positions(value: Value, among: Value) -> Ints:
             return np.array([*each.levels, None], object)
         return numbers(each)
 
-    known = keys(among)[among.codes] if isinstance(among, Factor) else keys(among)
-    positions = pd.Index(known).get_indexer(keys(value))
+    known = pd.Index(keys(among)[among.codes] if isinstance(among, Factor) else keys(among))
+    # Two numbers may lie in one level of cut(). The first of them gets its rows.
+    first = np.flatnonzero(~known.duplicated())
+    positions = np.append(first, -1)[known[first].get_indexer(keys(value))]
     return np.asarray(positions[value.codes] if isinstance(value, Factor) else positions)
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
+from glmkit.design.coefficients import as_list
 from glmkit.design.encoder import Encoder
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError, suggestion
@@ -43,9 +44,13 @@ class Variable:
     splines: Mapping[Key, Spline] = field(default_factory=dict)
 
     @property
+    def plain(self) -> bool:
+        """Whether no function of it is in the formula."""
+        return all(isinstance(step, Read) for step in self.steps.values())
+
+    @property
     def linear(self) -> bool:
-        plain = all(isinstance(step, Read) for step in self.steps.values())
-        return self.additive and plain and not self.splines
+        return self.additive and self.plain and not self.splines
 
     def stored(self, value: Any) -> Value:
         """One value as the column holds it. A time with no zone is in the column's."""
@@ -82,6 +87,19 @@ def in_terms(spec: Spec) -> list[str]:
     return [name for name in variables_in(spec) if name in entered]
 
 
+def terms_holding(spec: Spec, name: str) -> list[int]:
+    return [k for k, term in enumerate(spec.terms) if name in term.data_columns]
+
+
+def columns_of(spec: Spec, terms: Sequence[int]) -> Ints:
+    owners = np.arange(len(spec.terms)).repeat([len(term.columns) for term in spec.terms])
+    return np.flatnonzero(np.isin(owners, terms))
+
+
+def reads_only(step: Step, name: str) -> bool:
+    return all(read.name == name for read in reads_in(step))
+
+
 def reads_in(step: Step) -> list[Read]:
     if isinstance(step, Apply):
         return [read for operand in step.operands for read in reads_in(operand)]
@@ -97,17 +115,13 @@ def look_up(variables: Mapping[str, Variable], name: Any) -> Variable:
     return variables[name]
 
 
-def listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
-
-
 def settings_in(
     variables: Mapping[str, Variable], at: Any, argument: str = "at"
 ) -> dict[str, list[Any]]:
     """The values that an argument gives each column."""
     if at is not None and not isinstance(at, Mapping):
         raise GlmkitError(f"{argument} must map columns to values, as in {{'age': [30, 60]}}.")
-    given = {look_up(variables, name).name: listed(values) for name, values in (at or {}).items()}
+    given = {look_up(variables, name).name: as_list(values) for name, values in (at or {}).items()}
     for name, values in given.items():
         if not values or any(np.ndim(value) for value in values):
             raise GlmkitError(f"{argument} needs a value, or a list of values, for {name}.")
@@ -140,10 +154,8 @@ def as_in_data(variable: Variable, levels: Levels) -> Sequence[Any]:
     if isinstance(kind, Factor) and isinstance(kind.labels, Labels) and not dated:
         number = dict(zip(kind.levels, kind.labels.keys.tolist(), strict=True))
         return [number[label] for label in levels.labels]
-    coarse = isinstance(kind, np.ndarray) and [*map(number_label, levels.values)] != [
-        *levels.labels
-    ]
-    if dated or coarse:
+    own = [*map(number_label, levels.values)] if isinstance(kind, np.ndarray) else None
+    if dated or own not in (None, [*levels.labels]):
         return levels.labels
     whole = all(isinstance(value, float) and value.is_integer() for value in levels.values)
     return [int(value) for value in levels.values] if whole else levels.values
@@ -186,7 +198,7 @@ def _has_slope(model: Model, variable: Variable, spread: float) -> bool:
 def _step_levels(model: Model, variable: Variable) -> Levels:
     """A value of the variable on each step of the one function that reads it."""
     (key, step), *others = variable.steps.items()
-    if others or any(read.name != variable.name for read in reads_in(step)):
+    if others or not reads_only(step, variable.name):
         return _distinct(model, variable)
 
     def members(block: Block) -> dict[float, float]:
@@ -213,11 +225,7 @@ def _levels(model: Model, variable: Variable) -> Levels:
     name, read, spec = variable.name, variable.read, model.spec
     if isinstance(read.kind, Logical):
         return Levels([False, True], ["FALSE", "TRUE"], name)
-    own = [
-        key
-        for key, step in variable.steps.items()
-        if key in spec.factors and all(other.name == name for other in reads_in(step))
-    ]
+    own = [k for k, step in variable.steps.items() if k in spec.factors and reads_only(step, name)]
     if isinstance(read.kind, Factor):
         present = model.blocks.reduce(
             lambda block: levels_present(categories(read(frame_of(block)))), operator.or_

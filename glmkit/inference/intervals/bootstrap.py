@@ -10,13 +10,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block
-from glmkit.errors import (
-    ConvergenceError,
-    GlmkitError,
-    require_choice,
-    require_whole,
-    warn,
-)
+from glmkit.errors import ConvergenceError, GlmkitError, require_choice, require_whole, warn
 from glmkit.inference.effects.prediction import require_table
 from glmkit.inference.intervals.replicates import (
     drawn,
@@ -60,10 +54,9 @@ def bootstrap_coefficients(
         reported = random.reported(params, sigma=sigma) if random else ()
         return {name: value for name, value, _ in reported}
 
-    own, size = components(model.params), len(model.coef)
-    names = (
-        model.coefficients.names.append(pd.Index(list(own))) if own else model.coefficients.names
-    )
+    own = components(model.params)
+    names, estimated = model.coefficients.names, np.flatnonzero(~model.coefficients.aliased)
+    names = names.append(pd.Index(list(own))) if own else names
     what = f"{count:,} replicates of {len(names):,} coefficients"
     require_table(count * len(names), what, "Ask for fewer replicates")
     description, resample = _scheme(model, generator(seed), kind, clusters)
@@ -75,16 +68,13 @@ def bootstrap_coefficients(
             continue
         with np.errstate(all="ignore"):
             samples[k] = [*fitted.coef(model), *components(fitted.solution.params).values()]
-        infinite = fitted.beyond.any() or fitted.solution.separation
-        status[k] = "separated" if infinite else fitted.solution.status
-        if (
-            status[k] != "separated"
-            and np.isnan(samples[k, :size][~model.coefficients.aliased]).any()
-        ):
+        if fitted.beyond.any() or fitted.solution.separation:
+            status[k] = "separated"
+        elif np.isnan(samples[k, estimated]).any():
             status[k] = "incomplete"
-    if irregular := int(
-        (~np.isfinite(samples[:, :size][:, ~model.coefficients.aliased])).any(axis=1).sum()
-    ):
+        else:
+            status[k] = fitted.solution.status
+    if irregular := int((~np.isfinite(samples[:, estimated])).any(axis=1).sum()):
         warn(
             f"{irregular:,} of {count:,} replicates have an infinite or missing estimate, which "
             "se leaves out. Print the result for the counts, and prefer its confint()."

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.design.coefficients import as_names
+from glmkit.design.coefficients import as_list
 from glmkit.design.information import Inverse
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice, warn
 from glmkit.inference.intervals.ancillary import ancillary_limits
-from glmkit.inference.wald import critical_value
+from glmkit.inference.wald import LIMITS, critical_value
 from glmkit.model import Model
 from glmkit.progress import progress
 from glmkit.solve.maximise import NoValidModel, Restriction, Solution
@@ -23,7 +23,6 @@ from glmkit.solve.maximise import NoValidModel, Restriction, Solution
 MAX_PROFILED_THRESHOLDS = 100
 #: A limit is exact to about this many standard errors.
 _TOLERANCE = 1e-8
-_LIMITS = ["conf_low", "conf_high"]
 _MAX_STEPS = 25
 _MAX_REFITS = 100
 #: A profile that stays level over this many typical predictors stays so for ever.
@@ -169,13 +168,12 @@ def confidence_limits(
 ) -> pd.DataFrame:
     """`conf_low` and `conf_high`, by coefficient."""
     require_choice("method", method, ["profile", "wald"])
-    names = [] if terms is None else as_names(terms)
-    if own := [
-        n for n in names if n in model.ancillary and not len(model.coefficients.matching(n))
-    ]:
+    names = [] if terms is None else as_list(terms)
+    own = [n for n in names if n in model.ancillary and not len(model.coefficients.matching(n))]
+    if own:
         profiling = method == "profile" and model.variance.model_based
         tables = [
-            pd.DataFrame([ancillary_limits(model, name, level, profile=profiling)], [name], _LIMITS)
+            pd.DataFrame([ancillary_limits(model, name, level, profile=profiling)], [name], LIMITS)
             if name in own
             else confidence_limits(model, level, method, name)
             for name in progress(names, "confint")
@@ -199,7 +197,7 @@ def confidence_limits(
         for row in progress(np.flatnonzero(profiled), "confint"):
             profile = Profile(model, chosen[row])
             limits[row] = profile.limit(-1, critical), profile.limit(1, critical)
-    return pd.DataFrame(limits, coefficients.names[chosen], _LIMITS)
+    return pd.DataFrame(limits, coefficients.names[chosen], LIMITS)
 
 
 @np.errstate(all="ignore")

@@ -86,10 +86,8 @@ def drawn(model: Model, blocks: Sequence[Block], rng: np.random.Generator) -> Ou
     """A new response from the fitted model, for all the rows of some blocks."""
     if not model.stats.dispersion > 0:
         raise GlmkitError("The model fits exactly, so it has no variance to simulate from.")
-    predictors, simulate = (
-        model.objective.drawn_predictors(model.params, rng),
-        model.family.simulate,
-    )
+    predictors = model.objective.drawn_predictors(model.params, rng)
+    simulate = model.family.simulate
     outcomes = [simulate(b.outcome, predictors(b), model.stats.dispersion, rng) for b in blocks]
     outcome, censored = _joined(outcomes), model.family.censored
     return censored.as_observed(outcome, [b.outcome for b in blocks], rng) if censored else outcome
@@ -165,11 +163,9 @@ class Replicate(NamedTuple):
         solution = self.solution
         held = np.vstack([solution.held, solution.tight])
         # Across an edge, the likelihood may curve upwards, and that is no flat direction.
-        information = (
-            solution.last_information.on_face(independent(held))
-            if len(solution.tight)
-            else solution.last_information
-        )
+        information = solution.last_information
+        if len(solution.tight):
+            information = information.on_face(independent(held))
         information = information.stiffened(held)
         if not Inverse(information).singular:
             return np.zeros((len(self.source), 0))

@@ -142,10 +142,8 @@ class Freed:
         def largest(block: Block) -> float:
             before = shared.predictors(shared.encoder.predictors(block.origin))
             after = freed.predictors(block)
-            old, new = (
-                shared.predict("response", before).values,
-                freed.predict("response", after).values,
-            )
+            old = shared.predict("response", before).values
+            new = freed.predict("response", after).values
             return float(np.abs(new - old).max(initial=0))
 
         return self.model.blocks.reduce(largest, max)

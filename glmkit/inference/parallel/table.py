@@ -17,7 +17,13 @@ from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
 from glmkit.inference.parallel.pooled import PooledFreed
-from glmkit.inference.testing.anova import Tests, blank_untestable, model_heading, tests_frame
+from glmkit.inference.testing.anova import (
+    Tests,
+    beside_omnibus,
+    blank_untestable,
+    model_heading,
+    tests_frame,
+)
 from glmkit.inference.testing.restricted import (
     Tested,
     headers,
@@ -29,10 +35,6 @@ from glmkit.model import Model
 from glmkit.progress import progress
 
 _TITLES = {"lrt": "Likelihood-ratio", "score": "Score", "wald": "Wald", "brant": "Brant"}
-_LABELS = {
-    "max_change": "Max change",
-    "shared": "Shared",
-}
 _NO_SCORE = (
     "There is no score statistic for {}: the covariance of the scores is singular, as when a term "
     "varies in few clusters."
@@ -78,14 +80,8 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     heading = [model_heading(model), "A small p-value says that slopes differ between cuts."]
     heading += ["Smooths stay shared, and are not tested."] * model.spec.has_smooths
     title, notes = f"{_TITLES[method]} tests of parallel slopes", _notes(model, terms, rows, method)
-    tests = Tests(
-        title,
-        frame,
-        heading,
-        notes,
-        headers(model, "wald") | _LABELS,
-        [(f"Slopes by cut, {source}", slopes)],
-    )
+    extra = [(f"Slopes by cut, {source}", slopes)]
+    tests = Tests(title, frame, heading, notes, headers(model, "wald"), extra)
     return blank_untestable(tests, model)
 
 
@@ -138,8 +134,7 @@ def _chosen(model: Model, method: str | None) -> str:
 
 
 def _label(model: Model, term: int) -> str:
-    label = model.spec.terms[term].label
-    return f"`{label}`" if label == "Omnibus" else label
+    return beside_omnibus(model.spec.terms[term].label)
 
 
 def _freed(model: Model, terms: Sequence[int]) -> Freed | None:
@@ -162,9 +157,8 @@ def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
     change = freed.largest_change()
     # A variance of zero is on the boundary too, with no curves that meet.
     inside = freed.model.status == "boundary" and not freed.model.stats.on_edge
-    return _Row(
-        _tested(freed, method), change, "converged" if inside else freed.model.status, slopes
-    )
+    status = "converged" if inside else freed.model.status
+    return _Row(_tested(freed, method), change, status, slopes)
 
 
 def _brant_row(binary: BinaryFits, terms: Sequence[int]) -> _Row:
@@ -201,7 +195,7 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         return [label for label, row in rows.items() if row.status in statuses]
 
     fitted = having("converged", "separated", "boundary")
-    cells = expected_counts(model.copies[0] if model.copies else model, terms)
+    cells = expected_counts(model.each_copy[0], terms)
     sparse = [k for k, counts in cells.items() if is_sparse(counts)]
     remarks = {
         "Sparse cells make the chi-square doubtful for {}: some expected counts are below "
@@ -234,7 +228,7 @@ def _notes(model: Model, terms: Sequence[int], rows: dict[str, _Row], method: st
         notes[0] += " Brant's method approximates it from the binary fits."
     if not model.variance.model_based:
         notes.append(f"The tests use the {model.variance.description}.")
-    own = (model.copies[0] if model.copies else model).variance
+    own = model.each_copy[0].variance
     if not own.model_based and method == "wald":
         notes.append("With a sandwich, Wald tests on many degrees of freedom reject too often.")
     return notes + [text.format(", ".join(labels)) for text, labels in remarks.items() if labels]

@@ -7,13 +7,10 @@ import warnings
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.design.likelihood import Block, frame_of, stacked
+from glmkit.design.likelihood import stacked
 from glmkit.errors import GlmkitError, GlmkitWarning
 from glmkit.families.protocols import require_points
-from glmkit.formula.values import categories, numbers
-from glmkit.frames import Frame
-from glmkit.inference.effects.settings import Grid, predictions
-from glmkit.inference.effects.variables import variables_in
+from glmkit.inference.effects.settings import Grid, places_among, predictions
 from glmkit.inference.survival.curves import Curve, LifeTable
 from glmkit.inference.survival.sample import Subjects
 from glmkit.model import Model
@@ -50,16 +47,6 @@ def observed(model: Model, grid: Grid) -> list[Curve | None]:
     subjects = Subjects(start, stop, status.astype(np.intp), weights, None, None)
     if not grid.by.name:
         return [Curve(LifeTable(subjects))]
-    read = variables_in(model.spec)[grid.by.name].read
-    wanted = read(Frame.of({grid.by.name: grid.by.values}))
-
-    def groups(block: Block) -> Floats:
-        own = read(frame_of(block))
-        if isinstance(own, np.ndarray):
-            return np.asarray(np.abs(own - numbers(wanted)[:, None]).argmin(axis=0))
-        matches = categories(own).codes == categories(wanted).codes[:, None]
-        return np.where(matches.any(axis=0), matches.argmax(axis=0), -1)
-
-    codes = stacked(model.blocks, groups)
+    codes = stacked(model.blocks, places_among(model, grid.by))
     members = (np.flatnonzero(codes == k) for k in range(len(grid.by.values)))
     return [Curve(LifeTable(subjects.take(rows))) if len(rows) else None for rows in members]

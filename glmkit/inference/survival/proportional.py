@@ -19,7 +19,7 @@ from glmkit.inference.intervals.replicates import Replicate
 from glmkit.inference.survival.curves import LifeTable
 from glmkit.inference.survival.log_rank import chi_square
 from glmkit.inference.survival.sample import Subjects
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.anova import Tests, beside_omnibus, model_heading
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import EVENTS_EACH, PartialLikelihood, partial_likelihood
@@ -27,14 +27,6 @@ from glmkit.objectives.cox.risk_sets import reached
 from glmkit.solve.maximise import maximise
 
 _SCALES = {"km": "1 - the Kaplan-Meier curve", "identity": "time", "log": "log time"}
-_LABELS = {
-    "statistic": "Chisq",
-    "df": "Df",
-    "p_value": "Pr(>Chi)",
-    "shared": "Shared",
-    "early": "Early",
-    "late": "Late",
-}
 #: A time trend with less than this share of its information left is one of the model's terms.
 _ALIASED = 1e-9
 #: One row in this many guides the early and late fits to a large cohort.
@@ -107,12 +99,8 @@ def ph_test(model: Model, transform: str) -> Tests:
             return np.nan, int(real.sum()), np.nan
         return statistic, df, float(chi_square_tail(statistic, df))
 
-    rows = {
-        f"`{term.label}`" if term.label == "Omnibus" else term.label: row(
-            np.flatnonzero(coefficients.term == k)
-        )
-        for k, term in enumerate(model.spec.terms)
-    }
+    terms = enumerate(model.spec.terms)
+    rows = {beside_omnibus(t.label): row(np.flatnonzero(coefficients.term == k)) for k, t in terms}
     rows["Omnibus"] = row(np.arange(len(coefficients)))
     frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
     middle, ratios = early_and_late(model, objective)
@@ -121,13 +109,10 @@ def ph_test(model: Model, transform: str) -> Tests:
         notes.append(f"The tests use the {model.variance.description}.")
     if untested := frame.index[frame["statistic"].isna()].tolist():
         notes.append(f"The data leave no trend to test for {', '.join(untested)}.")
-    heading = [
-        f"Model: {model.spec.formula}, {model.family!r}",
-        "A small p-value says that a hazard ratio changes with time.",
-    ]
+    heading = [model_heading(model), "A small p-value says that a hazard ratio changes with time."]
     title = f"Hazard ratios up to time {middle:.6g}, which half the events reach, and after it"
     return Tests(
-        "Score tests of proportional hazards", frame, heading, notes, _LABELS, [(title, ratios)]
+        "Score tests of proportional hazards", frame, heading, notes, {}, [(title, ratios)]
     )
 
 
@@ -135,9 +120,8 @@ def _directions(model: Model, held: Ints) -> Floats:
     rows = model.coefficients.gradients(held)
     if not len(rows):
         return np.eye(len(model.params))
-    return np.asarray(
-        linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T)[0][:, len(rows) :]
-    )
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(linalg.qr(rows.T)[0][:, len(rows) :])
 
 
 def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, pd.DataFrame]:
@@ -154,9 +138,8 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
         problem = objective.with_drift(None).with_events((stops > cut) == late)
         if objective.sample:
             sample = problem.blocks.map(lambda block: block.take(slice(None, None, _SAMPLED)))
-            if sample.sum(lambda block: block.outcome.y[1].sum()) >= EVENTS_EACH * len(
-                model.params
-            ):
+            events = sample.sum(lambda block: block.outcome.y[1].sum())
+            if events >= EVENTS_EACH * len(model.params):
                 problem = replace(problem, sample=sample)
         start = model.params if model.status == "converged" else objective.start
         with suppress(ConvergenceError):
@@ -214,8 +197,6 @@ def _natural_spline(values: Floats, knots: Floats) -> Floats:
 
     if len(knots) < 2:
         return np.array([np.ones_like(values), values])
-    spline, inside = (
-        CubicSpline(knots, np.eye(len(knots)), bc_type="natural"),
-        values.clip(knots[0], knots[-1]),
-    )
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = values.clip(knots[0], knots[-1])
     return np.asarray(spline(inside).T + spline(inside, 1).T * (values - inside))

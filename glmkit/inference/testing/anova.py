@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
@@ -55,7 +55,8 @@ class Tests(NamedTuple):
     frame: pd.DataFrame
     heading: Sequence[str] = ()
     notes: Sequence[str] = ()
-    labels: dict[str, str] = {}  # noqa: RUF012
+    #: The columns' headers, where those are not the usual ones.
+    labels: Mapping[str, str] = {}
     extra: Sequence[tuple[str, pd.DataFrame]] = ()
 
 
@@ -143,6 +144,11 @@ class Submodels:
 
 def model_heading(model: Estimates) -> str:
     return f"Model: {model.spec.formula}, {model.family!r}"
+
+
+def beside_omnibus(label: str) -> str:
+    """A term's label, kept apart from that of the row which tests them all."""
+    return f"`{label}`" if label == "Omnibus" else label
 
 
 def tests_table(model: Estimates, test: str, title: str, frame: pd.DataFrame, *lines: str) -> Tests:
@@ -327,11 +333,8 @@ def bootstrapped(models: Sequence[Model], test: str | None, count: int, seed: An
     note = f"Pr(boot) is from {count:,} responses drawn from the smaller model."
     if failed:
         note += f" The refit failed for {failed:,}, which count as extreme."
-    return table._replace(
-        frame=table.frame.assign(p_bootstrap=p_values),
-        notes=[*table.notes, note],
-        labels={**table.labels, "p_bootstrap": "Pr(boot)"},
-    )
+    frame = table.frame.assign(p_bootstrap=p_values)
+    return table._replace(frame=frame, notes=[*table.notes, note])
 
 
 def _loses_slopes(smaller: Model, larger: Model) -> bool:

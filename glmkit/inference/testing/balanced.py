@@ -81,7 +81,7 @@ def _over_rows(model: Model, source: Term, term: Term) -> Floats:
         return np.asarray(product.sum(axis=-1))
 
     def over_copies() -> Floats:
-        return np.asarray(np.mean([m.blocks.sum(totals) for m in model.copies or [model]], axis=0))
+        return np.asarray(np.mean([m.blocks.sum(totals) for m in model.each_copy], axis=0))
 
     sums = model.remember(f"totals of {names} but {kept}", over_copies)
     means, levels = sums / model.stats.cases, coding.shape[:-2]

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.design.coefficients import as_names
+from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError
 from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
 from glmkit.inference.testing.anova import Tests, tests_frame, tests_table
 from glmkit.inference.testing.expressions import Reader, evaluate
 from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
 from glmkit.inference.testing.restricted import Tested, wald_test
-from glmkit.inference.wald import wald_table
+from glmkit.inference.wald import delta_table
 from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction
 
@@ -68,28 +68,14 @@ def _linearised(model: Estimates, quantity: Quantity, label: str) -> Dual:
 
 
 def _texts(given: str | Iterable[str], example: str) -> list[str]:
-    if not (texts := as_names(given)):
+    if not (texts := as_list(given)):
         raise GlmkitError(f"Give at least one {example}, written with the names in coef.")
     return texts
-
-
-def _errors(model: Estimates, gradients: Floats) -> Floats:
-    errors = np.sqrt(model.covariance.variances(np.nan_to_num(gradients)))
-    return np.where(np.isnan(gradients).any(axis=1), np.nan, errors)
 
 
 def _stacked(duals: Iterable[Dual]) -> tuple[Floats, Floats]:
     values, gradients = zip(*duals, strict=True)
     return np.array(values), np.array(gradients)
-
-
-def _wald_rows(
-    model: Estimates, duals: Iterable[Dual], texts: list[str], level: float
-) -> pd.DataFrame:
-    values, gradients = _stacked(duals)
-    df = model.variance.df_of(np.nan_to_num(gradients))
-    fmi = model.variance.missing_information(lambda v: v.variances(np.nan_to_num(gradients)), df)
-    return wald_table(values, _errors(model, gradients), texts, level, df, fmi)
 
 
 @np.errstate(all="ignore")
@@ -100,8 +86,9 @@ def estimates(model: Estimates, expressions: str | Iterable[str], level: float) 
     for text in texts:
         node = reader.parse(text)
         quantities.append(evaluate(node, _named(model, node, text), Algebra(model.separation)))
-    table = _wald_rows(model, map(partial(_linearised, model), quantities, texts), texts, level)
-    inner = _wald_rows(model, (quantity.inner for quantity in quantities), texts, level)
+    duals = map(partial(_linearised, model), quantities, texts)
+    table = delta_table(model, *_stacked(duals), texts, level)
+    inner = delta_table(model, *_stacked(each.inner for each in quantities), texts, level)
     for row, (quantity, test) in enumerate(zip(quantities, inner.to_numpy(), strict=True)):
         if quantity.outer and table["std_error"].iloc[row] >= 0:
             path = quantity.values(np.linspace(test[4], test[5], 101))
@@ -188,9 +175,8 @@ def hypotheses(model: Estimates, equations: Sequence[str]) -> Tests:
     chosen = [*([k] for k in range(len(stated))), list(range(len(stated)))]
     results = [_tested(model, values[rows], gradients[rows]) for rows in chosen]
     frame = tests_frame(results, [*(label for label, _ in stated), "Joint"])
-    table = _wald_rows(model, shown, [label for label, _ in stated], 0.95)
+    table = delta_table(model, *_stacked(shown), None, 0.95)
     frame.insert(0, "estimate", np.append(table["estimate"], np.nan))
     frame.insert(1, "std_error", np.append(table["std_error"], np.nan))
     tests = tests_table(model, "wald", "Wald test of hypotheses", frame)
-    tests.labels.update(estimate="Left - right", std_error="Std. Error")
-    return tests
+    return tests._replace(labels={**tests.labels, "estimate": "Left - right"})

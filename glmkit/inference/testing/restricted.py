@@ -158,17 +158,7 @@ def uses_f(model: Estimates, test: str) -> bool:
 
 
 def headers(model: Estimates, test: str) -> dict[str, str]:
-    """R's headers for the columns of a test table."""
-    name = "F" if uses_f(model, test) else {"lrt": "LRT", "score": "Rao", "wald": "Chisq"}[test]
-    return {
-        "df": "Df",
-        "df_denominator": "Den. Df",
-        "statistic": name,
-        "p_value": "Pr(>F)" if uses_f(model, test) else "Pr(>Chi)",
-        "deviance_change": "Deviance",
-        "df_residual": "Resid. Df",
-        "deviance": "Resid. Dev",
-        "parameters": "npar",
-        "loglik": "logLik",
-        "aic": "AIC",
-    }
+    """R's headers for the statistic and its p-value."""
+    if uses_f(model, test):
+        return {"statistic": "F", "p_value": "Pr(>F)"}
+    return {"statistic": {"lrt": "LRT", "score": "Rao", "wald": "Chisq"}[test]}

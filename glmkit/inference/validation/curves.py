@@ -18,6 +18,7 @@ from glmkit.inference.checks.outcomes import TIED
 from glmkit.inference.effects.prediction import predict
 from glmkit.inference.validation.cases import Cases
 from glmkit.inference.validation.forecasts import forecast
+from glmkit.inference.wald import LIMITS
 from glmkit.model import Model
 from glmkit.objectives.base import Options
 from glmkit.pipeline import estimate
@@ -78,18 +79,13 @@ class Risks(NamedTuple):
         by_risk = LOGIT(np.interp(steps, [0, 1], LOGIT.cdf(ends)))
         grid = np.union1d(np.interp(steps, [0, 1], ends), by_risk)
         distinct = len(np.unique(self.risk.round(9)))
+        new = read_frame({"x": grid})
         for knots in (4, 3) if fewer >= _FEW else (3,):
             with suppress(GlmkitError):
-                if (
-                    distinct > knots + 1
-                    and not (fit := self._logistic(f"rcs(x, {knots})")).separation
-                ):
-                    table = predict(
-                        fit, read_frame({"x": grid}), "response", "confidence", level, None
-                    )
-                    return np.array(
-                        [LOGIT.cdf(grid), table.estimate, table.conf_low, table.conf_high]
-                    )
+                fit = self._logistic(f"rcs(x, {knots})") if distinct > knots + 1 else None
+                if fit and not fit.separation:
+                    table = predict(fit, new, "response", "confidence", level, None)
+                    return np.vstack([LOGIT.cdf(grid), table[["estimate", *LIMITS]].T])
         return None
 
     def histogram(self) -> tuple[Floats, Floats]:

@@ -15,12 +15,7 @@ from glmkit.errors import ConvergenceError, GlmkitError, require_whole
 from glmkit.families.binomial import binomial
 from glmkit.families.slots import FAR, SHARED, Outcome, Slot
 from glmkit.inference.intervals.bootstrap import Resampling
-from glmkit.inference.intervals.replicates import (
-    Replicate,
-    generator,
-    refittable_blocks,
-    replicate,
-)
+from glmkit.inference.intervals.replicates import Replicate, generator, refittable_blocks, replicate
 from glmkit.inference.testing.anova import Tests
 from glmkit.inference.validation.cases import Cases
 from glmkit.inference.validation.forecasts import (
@@ -35,7 +30,6 @@ from glmkit.model import Model
 from glmkit.progress import progress
 
 MEASURES = ["concordance", "brier", "slope", "intercept"]
-_HEADERS = {"estimate": "Estimate", "apparent": "Apparent", "optimism": "Optimism"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +85,7 @@ def on_new_rows(model: Model, cases: Cases) -> Tests:
             f"Risk of {cases.event(model)}: {observed:.4g} seen, {predicted:.4g} predicted"
         )
     notes = [*_notes(model, cases, told, frame.estimate), *cases.notes]
-    return Tests("Validation on new data", frame, lines, notes, _HEADERS)
+    return Tests("Validation on new data", frame, lines, notes)
 
 
 @np.errstate(all="ignore")
@@ -145,7 +139,7 @@ def corrected(model: Model, cases: Cases, count: int, seed: Any, clusters: Ints 
         (count - succeeded, "failed, and are left out"),
     ]:
         notes += [f"{number:,} of the replicates {words}."] * bool(number)
-    return Tests("Validation, corrected for optimism", frame, lines, notes, _HEADERS)
+    return Tests("Validation, corrected for optimism", frame, lines, notes)
 
 
 def _resamples(
