@@ -130,8 +130,11 @@ def test_aliased_and_infinite_estimates():
 
 
 def test_ratios_come_with_their_interval():
-    lines = words(summary(CoefficientSection("Slopes", tidy(["x"]), ratio="Odds ratio", level=0.9)))
-    assert lines[-4:-2] == ["Odds ratio 5 % 95 % z value Pr(>|z|)", "x 1.000 0.500 1.500 4 0.03 *"]
+    lines = words(summary(CoefficientSection("Slopes", tidy(["x"]), ratio="Odds ratio")))
+    assert lines[-4:-2] == [
+        "Odds ratio 2.5 % 97.5 % z value Pr(>|z|)",
+        "x 1.000 0.500 1.500 4 0.03 *",
+    ]
 
 
 def test_the_legend_is_printed_once():
