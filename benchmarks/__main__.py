@@ -21,6 +21,8 @@ from benchmarks.workloads import WORKLOADS, generate
 
 HEADER = ["Workload", "Rows", "Package", "Seconds", "Peak MB", "Ratio", "Target", "Agrees"]
 TEXT_COLUMNS = {"Workload", "Package", "Target", "Agrees", "Input", "Model", "Member", "Peer"}
+#: Peers that are timed with settings that miss the maximum: why, and the run that must agree.
+INEXACT = {"bam": ("rounds x", "bam, unrounded"), "gpboost": ("stops early", "gpboost, converged")}
 
 
 def parse_options() -> argparse.Namespace:
@@ -49,8 +51,7 @@ def measure(name: str, options: argparse.Namespace) -> tuple[int, dict[str, Timi
     peers = workload.peers if options.peers == "all" else workload.peers[:1]
     if len(workload.groups) == 1 and workload.model != "gaussian":
         peers = (LAPLACE, *peers)
-    if "bam" in peers:
-        peers = (*peers, "bam, unrounded")
+    peers = (*peers, *(INEXACT[peer][1] for peer in peers if peer in INEXACT))
     outcomes: dict[str, Timing | NoTiming] = {}
     with tempfile.TemporaryDirectory() as folder:
         frame = generate(workload, options.scale)
@@ -77,8 +78,8 @@ def table_rows(name: str, rows: int, outcomes: dict[str, Timing | NoTiming]) -> 
             line["Peak MB"] = "" if np.isnan(outcome.megabytes) else f"{outcome.megabytes:.0f}"
             own = package.startswith("glmkit")
             line["Agrees"] = "" if own or outcome is reference else agreement(reference, outcome)
-            if package == "bam":
-                line["Agrees"] = "rounds x"
+            if package in INEXACT:
+                line["Agrees"] = INEXACT[package][0]
             if not own and "glmkit" in timed:
                 ratio, target = outcome.seconds / timed["glmkit"].seconds, WORKLOADS[name].target
                 line["Ratio"] = f"{ratio:.1f}×"

@@ -194,14 +194,14 @@ def glmm(job, frame):
     return work
 
 
-def gpboost(job, frame):
+def gpboost(job, frame, params=None):
     from gpboost import GPModel
 
     def work():
         codes = np.column_stack([frame[name].cat.codes for name in frame.filter(regex="^g")])
         x = pd.get_dummies(frame.filter(regex="^[xf]"), prefix_sep="", drop_first=True, dtype=float)
-        m = GPModel(group_data=codes, likelihood="bernoulli_logit").fit(frame.y, x.assign(one=1.0))
-        table = m.get_coef(std_err=True)
+        m = GPModel(group_data=codes, likelihood="bernoulli_logit")
+        table = m.fit(frame.y, x.assign(one=1.0), params=params).get_coef(std_err=True)
         return table.columns, *table.to_numpy()
 
     return work
@@ -231,6 +231,7 @@ PACKAGES = {
     LAPLACE: (partial(glmkit, quadrature=1), "glmkit"),
     "glmm": (glmm, "glmm"),
     "gpboost": (gpboost, "gpboost"),
+    "gpboost, converged": (partial(gpboost, params={"delta_rel_conv": 1e-9}), "gpboost"),
     "glmkit": (glmkit, "glmkit"),
     "lifelines": (lifelines, "lifelines"),
     "survival-rust": (survival_rust, "survival"),

@@ -105,7 +105,7 @@ def newton(
         if level and fresh and _gains_little(metric, now, level):
             return NewtonResult(point, iteration, False, information)
 
-        small = now.decrement <= problem.tolerance * min(1.0, abs(point.value))
+        small = now.decrement <= problem.decrement_tolerance * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
         noise = 1e-3 * max(1.0, 1e-6 * abs(point.value)) if not quadratic else np.inf
         stalled = (fresh or quadratic) and last.decrement / 2 <= now.decrement <= noise
@@ -113,7 +113,7 @@ def newton(
         score_is_noise = stalled and now.decrement <= 1e-18 * abs(point.value)
         short = now.size <= (100 * _TRUSTED_STEP if score_is_noise else tolerance)
         converged = short and (small or stalled or rough) and not damped
-        if converged and problem.exact and not problem.likelihood.bounded:
+        if converged and (problem.exact or rough) and not problem.likelihood.bounded:
             point = point._replace(information=information, kind="observed") if quadratic else point
             point = point._replace(
                 params=point.params + step, value=point.value + now.decrement / 2

@@ -106,8 +106,13 @@ class Problem(ABC):
     @property
     def tolerance(self) -> float:
         """Newton's method has converged when the next step moves no coefficient by this much of a
-        typical predictor, and the decrement, twice the log-likelihood left to gain, is below it."""
+        typical predictor, and the decrement is within its own tolerance."""
         return 1e-7
+
+    @property
+    def decrement_tolerance(self) -> float:
+        """For the square of the next step in standard errors, which is twice its gain."""
+        return self.tolerance
 
     @property
     def separable(self) -> bool:

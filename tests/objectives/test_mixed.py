@@ -223,6 +223,16 @@ def test_the_shortcut_for_two_crossed_groupings_changes_nothing(second, monkeypa
     assert_allclose(short.ancillary, m.ancillary, 1e-5)
 
 
+def test_a_large_fit_reaches_the_exact_maximum():
+    data = simulated(5, groups=900, rows=11_000)
+    default, exact = (
+        gk.fit("event ~ x + (1 | a)", data, "binomial", quadrature=k) for k in [None, 25]
+    )
+    assert_allclose(default.coef / exact.se, exact.coef / exact.se, atol=0.005)
+    assert_allclose(default.se, exact.se, 1e-3)
+    assert_allclose(default.ancillary, exact.ancillary, 2e-3)
+
+
 def test_chunks_change_nothing(monkeypatch):
     model = fitted("scale", simulated(6))._model
     objective = replace(model.objective, workspace=None)

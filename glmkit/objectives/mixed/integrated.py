@@ -27,6 +27,8 @@ from glmkit.solve.problem import Point
 
 #: Up to this many rows × parameters², the exact information is worth forming at every step.
 _SMALL = 100_000
+#: Above this many rows, a quadrature answers for the estimates alone, and not the log-likelihood.
+LARGE = 10_000
 #: The step, in typical predictors, of the differences that give Laplace's information.
 _DIFFERENCE = 2e-6
 
@@ -85,11 +87,18 @@ class Integrated(Objective):
 
     @property
     def tolerance(self) -> float:
-        return 1e-5
+        """The last step is taken too, and leaves about the square of this. On large data a further
+        pass would change less than the choice of points does."""
+        return 1e-3 if self.accurate and self.rows > LARGE else 1e-5
+
+    @property
+    def decrement_tolerance(self) -> float:
+        return 0.2**2 if self.accurate and self.rows > LARGE else self.tolerance
 
     @property
     def costly_information(self) -> bool:
-        return not self.accurate and self.rows * len(self.start) ** 2 > _SMALL
+        differenced = self.points == 1 or not self.accurate
+        return differenced and self.rows * len(self.start) ** 2 > _SMALL
 
     @property
     def exact(self) -> bool:

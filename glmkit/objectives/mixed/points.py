@@ -11,7 +11,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design.information import Inverse
 from glmkit.errors import ConvergenceError, warn
-from glmkit.objectives.mixed.integrated import Integrated
+from glmkit.objectives.mixed.integrated import LARGE, Integrated
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.newton import newton
 
@@ -26,7 +26,6 @@ POINTS = {
 #: Points are enough if those before them gave estimates within this many standard errors and,
 #: unless the data are large, a log-likelihood and a logarithm of each error that are as close.
 _ENOUGH = 0.005
-_LARGE = 10_000
 #: If five points come this close to seven on large data, the integrands are nearly normal, and
 #: seven leave about a tenth of the gap.
 _ENOUGH_AT_FIRST = 0.025
@@ -70,7 +69,7 @@ def _coarser(problem: Chosen) -> Chosen:
 
 def _with_enough(problem: Chosen, held: Floats) -> Chosen:
     """The first number of points past its own that agrees, at `start`, with the one before."""
-    small, error = problem.rows <= _LARGE, 0.0
+    small, error = problem.rows <= LARGE, 0.0
     last = problem.evaluate(problem.start, "observed" if small else None)
     for points in [k for k in POINTS[problem.components.width] if k > problem.points]:
         problem = replace(problem, points=points)

@@ -19,7 +19,7 @@ from glmkit.objectives.mixed.rows import Curvatures
 from glmkit.objectives.mixed.stacks import NotDefinite, applied, product, transposed
 
 #: Nodes × rows in a chunk, whose temporaries then stay in the cache.
-_CHUNK = 40_000
+_CHUNK = 120_000
 
 
 class Integral(NamedTuple):

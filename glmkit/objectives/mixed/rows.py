@@ -13,6 +13,7 @@ from glmkit.design.components import DISPERSION
 from glmkit.design.likelihood import Block, Likelihood, joined
 from glmkit.families.base import Family
 from glmkit.families.slots import SHARED, Gradient, Predictors, Slot, weighted
+from glmkit.frames import LocalBlocks
 from glmkit.objectives.mixed.groupings import Groupings, order_by
 from glmkit.objectives.mixed.precision import factoriser
 from glmkit.solve.constraints import applies, distances
@@ -20,6 +21,8 @@ from glmkit.solve.constraints import applies, distances
 #: Minus the second derivatives, by pair of slots. A pair with the shared slot has that first.
 Curvatures: TypeAlias = dict[tuple[Slot, Slot], Floats]
 _DISPERSION_STEP = 1e-3
+#: Products with the design take this many rows at a time, which stay in the cache.
+_SPAN = 8192
 
 
 class RowTerms:
@@ -96,6 +99,8 @@ class Rows:
         self.groupings = Groupings(codes, groupings.levels, groupings.widths)
         self.factorise = factoriser(self.groupings)
         self.block = joined(blocks).take(self.order)
+        starts = range(0, self.block.rows, _SPAN)
+        self._spans = LocalBlocks([slice(at, at + _SPAN) for at in starts], threads=True)
         self._designs: dict[Any, Floats] = {}
         #: Any valid predictors, from which the terms that are free of them are worked out.
         self._valid: Predictors | None = None
@@ -156,14 +161,22 @@ class Rows:
 
     def design(self, slot: Slot) -> tuple[slice, Floats]:
         """A slot's parameters, and its derivatives in them: rows × parameters."""
-        likelihood, block = self._likelihood, self.block
+        likelihood = self._likelihood
         positions = likelihood.layout.positions(slot)
         if (key := slot if slot.relative else slot.part) not in self._designs:
-            if slot.relative:
-                design = likelihood.jacobian(block, {slot: np.ones(block.rows)})[:, positions]
-            else:
-                design = likelihood.layout.parts[slot.part].columns(block.pieces, block.rows).T
-            self._designs[key] = np.ascontiguousarray(design)
+            design = np.empty((self.block.rows, len(range(likelihood.layout.size)[positions])))
+
+            def fill(span: slice) -> None:
+                block = self.block.take(span)
+                if slot.relative:
+                    ones = {slot: np.ones(block.rows)}
+                    design[span] = likelihood.jacobian(block, ones)[:, positions]
+                else:
+                    part = likelihood.layout.parts[slot.part]
+                    design[span] = part.columns(block.pieces, block.rows).T
+
+            self._spans.collect(fill)
+            self._designs[key] = design
         return positions, self._designs[key]
 
     def vector(self, gradient: Gradient) -> Floats:
@@ -174,14 +187,19 @@ class Rows:
         return vector
 
     def matrix(self, curvature: Mapping[tuple[Slot, Slot], Floats]) -> Floats:
-        half = np.zeros((self._likelihood.layout.size,) * 2)
-        for (first, second), values in curvature.items():
-            (rows, left), (columns, right) = self.design(first), self.design(second)
-            if left.shape[1] < right.shape[1]:
-                rows, left, columns, right = columns, right, rows, left
-            entries = left.T.dot(right * values[:, None])
-            half[rows, columns] += entries / 2 if first == second else entries
-        return half + half.T
+        designs = {slot: self.design(slot) for slot in {s for pair in curvature for s in pair}}
+
+        def of_span(span: slice) -> Floats:
+            half = np.zeros((self._likelihood.layout.size,) * 2)
+            for (first, second), values in curvature.items():
+                (rows, left), (columns, right) = designs[first], designs[second]
+                if left.shape[1] < right.shape[1]:
+                    rows, left, columns, right = columns, right, rows, left
+                entries = left[span].T.dot(right[span] * values[span, None])
+                half[rows, columns] += entries / 2 if first == second else entries
+            return half + half.T
+
+        return self._spans.sum(of_span)
 
     def grouped(self, adder: Any, gradient: Gradient) -> Floats:
         """Parameters × groups: sums of the rows' gradients, by a CSC matrix of groups × rows."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from glmkit.arrays import Floats
 from glmkit.design.components import Components, triangular
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Likelihood
-from glmkit.objectives.mixed.integrated import Integrated
+from glmkit.objectives.mixed.integrated import LARGE, Integrated
 from glmkit.objectives.mixed.modes import NoMode
 from glmkit.objectives.mixed.precision import Factorised
 from glmkit.solve.maximise import maximise
-from glmkit.solve.newton import newton
+from glmkit.solve.newton import NewtonResult, newton
+from glmkit.solve.problem import Problem
 from glmkit.solve.rows import RowSum
 
 #: The least and most that one step may multiply a variance by.
@@ -52,10 +54,11 @@ def first_guess(objective: Integrated) -> Floats:
     params, size = objective.start.copy(), len(objective.start) - components.count
     parts = objective.likelihood.layout.parts
     plain = Likelihood(family, Layout({k: part for k, part in parts.items() if part.stop <= size}))
-    rows = RowSum(
-        likelihood=plain, blocks=objective.blocks, rows=objective.rows, start=params[:size]
-    )
-    params[:size], spread = _roughly_maximised(rows), objective.unit / 2
+    blocks = objective.blocks.threaded()
+    rows = RowSum(likelihood=plain, blocks=blocks, rows=objective.rows, start=params[:size])
+    result = _climbed_roughly(rows)
+    params[:size] = result.point.params if result else maximise(rows).params
+    spread = objective.unit / 2
     if components.dispersion_unit:
         at = plain.at(params)
         deviance = rows.blocks.sum(lambda b: b.total(family.deviance(b.outcome.y, at(b))))
@@ -74,11 +77,16 @@ def first_guess(objective: Integrated) -> Floats:
             objective.workspace.last = params, np.concatenate(kept)
             if change < 0.5:
                 break
+    if objective.accurate and objective.rows > LARGE:
+        # The slopes are still those of independent rows, and Laplace's passes cost far less.
+        result = _climbed_roughly(replace(objective, start=params, points=1, guiding=True))
+        params = result.point.params if result and result.converged else params
     return params
 
 
-def _roughly_maximised(rows: RowSum) -> Floats:
-    point, held = rows.evaluate(rows.start, "observed"), np.zeros((0, len(rows.start)))
+def _climbed_roughly(problem: Problem) -> NewtonResult | None:
+    """None if the start is not valid."""
+    point, held = problem.evaluate(problem.start, "observed"), np.zeros((0, len(problem.start)))
     if not point.information:
-        return maximise(rows).params
-    return newton(rows, point, held, stop_if_diverging=rows.separable, rough=True).point.params
+        return None
+    return newton(problem, point, held, stop_if_diverging=problem.separable, rough=True)
