@@ -101,10 +101,19 @@ class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
     def __deepcopy__(self, memo: object) -> Fit:
         return self
 
-    def save(self, path: str | PathLike[str], groups: bool = True) -> Path:
+    def save(
+        self,
+        path: str | PathLike[str],
+        groups: bool = True,
+        *,
+        baseline: bool = True,
+        exact: bool = False,
+    ) -> Path:
         """Write the model, without its rows, as a JSON file that `load` reads. In R: `saveRDS`.
 
         `groups=False` leaves out the labels and effects of groups, which prediction needs.
+        `baseline=False` leaves out a Cox model's baseline hazard, which has a step for each event.
+        `exact=True` keeps all that predictions and their intervals need, even where it shows rows.
 
         >>> import glmkit as gk, tempfile
         >>> m = gk.fit("Volume ~ Girth", gk.datasets.load("trees"))
@@ -114,7 +123,14 @@ class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
         """
         from glmkit.saving import document, files
 
-        saved = document.written(self._model, self._arguments, self._estimator, groups=groups)
+        saved = document.written(
+            self._model,
+            self._arguments,
+            self._estimator,
+            groups=groups,
+            baseline=baseline,
+            exact=exact,
+        )
         return files.write(path, saved)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,7 +143,7 @@ class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
             else None
         )
         saved = document.written(
-            model, self._arguments, estimator, pickling=True, complete=rows is None
+            model, self._arguments, estimator, exact=True, pickling=True, complete=rows is None
         )
         return restore, (saved, document.left_out(self._arguments), rows)
 

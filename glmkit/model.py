@@ -253,7 +253,7 @@ class Model(Estimates):
             raise GlmkitError(
                 "This needs the rows fitted, and a saved fit holds none. Fit it again with "
                 "update(data=...). Without rows, predict takes new data, confint takes "
-                "method='wald', and drop1 and the anova of one fit take test='wald'."
+                "method='wald', and drop1 and anova take test='wald'."
             )
         return self.fitted
 

@@ -10,16 +10,21 @@ from variants import VARIANTS, ordinary_data
 import glmkit as gk
 from glmkit.families import FAMILIES
 
-DATA = ordinary_data(rows=160).assign(
-    id=np.arange(160) // 8,
-    half=np.arange(160) % 2,
-    entry=lambda d: d.amount * d.low / 8,
-    twice=lambda d: 2 * d.x,
-    steady=lambda d: 3 + d.event,
-    never_in_c=lambda d: d.event * (d.g != "c"),
-    top_in_c=lambda d: d.grade.where(d.g != "c", 3),
-    sure_above=lambda d: d.event.where(d.x < 0.3, 1),
-)
+
+def prepared(data):
+    return data.assign(
+        id=np.arange(len(data)) // 8,
+        half=np.arange(len(data)) % 2,
+        entry=lambda d: d.amount * d.low / 8,
+        twice=lambda d: 2 * d.x,
+        steady=lambda d: 3 + d.event,
+        never_in_c=lambda d: d.event * (d.g != "c"),
+        top_in_c=lambda d: d.grade.where(d.g != "c", 3),
+        sure_above=lambda d: d.event.where(d.x < 0.3, 1),
+    )
+
+
+DATA = prepared(ordinary_data(rows=160))
 DATA.index = [f"row {k // 2}" for k in range(160)]
 NEW = DATA[DATA.g == "a"].head(3)
 TESTS = ("lrt", "f", "score", "wald")

@@ -216,14 +216,21 @@ class Covariance:
     #: How many leading parameters it says nothing about. Their rows of `root` are NaN.
     uncovered: int = 0
 
+    @classmethod
+    def of_last(cls, core: Floats, uncovered: int) -> Covariance:
+        """Of the parameters that follow some others."""
+        root = np.vstack([np.full((uncovered, len(core)), np.nan), np.eye(len(core))])
+        return cls(core, root if uncovered else None, uncovered=uncovered)
+
     def covers(self, gradients: Floats) -> bool:
         return not gradients[..., : self.uncovered].any()
 
     def require(self, gradients: Floats) -> None:
         if not self.covers(gradients):
             raise LimitError(
-                "With absorbed factors, or thousands of thresholds, a robust or pooled covariance "
-                "covers the slopes only. Use margins() or means(), which allow for the rest."
+                "With absorbed factors, or thousands of thresholds, a robust, pooled or saved "
+                "covariance covers the slopes only. With the rows, margins() and means() allow for "
+                "the rest."
             )
 
     def scaled(self, factor: float) -> Covariance:

@@ -18,24 +18,24 @@ from glmkit.arrays import Bools, Ints
 from glmkit.design.pieces import Indexed
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """For two factors: a label for each level, and the pairs of labels whose rows vanish."""
 
     factors: tuple[int, int]
     labels: tuple[Ints, Ints]
+    #: 2 × pairs.
     pairs: Ints
 
-    def keys(self, groups: Sequence[Indexed]) -> Ints:
-        first, second = (
-            own[groups[k].codes] for k, own in zip(self.factors, self.labels, strict=True)
-        )
-        return np.asarray(first.astype(np.int64) * 2**31 + second)
+    def of(self, groups: Sequence[Indexed]) -> Ints:
+        """Each row's pair of labels."""
+        each = zip(self.factors, self.labels, strict=True)
+        return np.array([own[groups[k].codes] for k, own in each], np.int64)
 
 
 class Vanishing(NamedTuple):
     #: For each factor, the levels with only zeros.
     levels: Sequence[Bools]
-    splits: Sequence[_Split]
+    splits: Sequence[Split]
 
     def rows(self, groups: Sequence[Indexed]) -> Bools:
         """The rows whose mean is zero in the limit."""
@@ -44,7 +44,7 @@ class Vanishing(NamedTuple):
             if empty.any():
                 gone |= empty.take(group.codes)
         for split in self.splits:
-            gone |= np.isin(split.keys(groups), split.pairs)
+            gone |= np.isin([2**31, 1] @ split.of(groups), [2**31, 1] @ split.pairs)
         return gone
 
 
@@ -62,7 +62,7 @@ def find_vanishing(groups: Sequence[Indexed], positive: Bools) -> Vanishing | No
 
 def _split(
     groups: Sequence[Indexed], factors: tuple[int, int], positive: Bools, zero: Bools
-) -> _Split | None:
+) -> Split | None:
     from scipy.sparse.csgraph import connected_components
 
     first, second = (groups[k] for k in factors)
@@ -79,5 +79,5 @@ def _split(
         return None
     cycles = components(sources[apart], targets[apart], "strong")
     gone = np.flatnonzero(zero)[cycles[sources] != cycles[targets]]
-    split = _Split(factors, (cycles[tied[: first.size]], cycles[tied[first.size :]]), gone)
-    return split._replace(pairs=np.unique(split.keys(groups)[gone])) if len(gone) else None
+    split = Split(factors, (cycles[tied[: first.size]], cycles[tied[first.size :]]), gone)
+    return split._replace(pairs=np.unique(split.of(groups)[:, gone], axis=1)) if len(gone) else None

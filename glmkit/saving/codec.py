@@ -13,7 +13,7 @@ from scipy import sparse
 
 from glmkit.errors import GlmkitError
 from glmkit.families.links import MEAN_LINKS, PROBABILITY_LINKS, Link
-from glmkit.saving.registry import CLASSES, CLEARED
+from glmkit.saving.registry import CLASSES, LEFT_OUT, REBUILT
 
 _NAMES = {cls: name for name, cls in CLASSES.items()}
 _LINKS = MEAN_LINKS | PROBABILITY_LINKS
@@ -45,9 +45,7 @@ def encode(value: Any, pickling: bool = False) -> Any:
 
 def _tagged(value: Any) -> tuple[str, dict[str, Any]] | None:
     if name := _NAMES.get(type(value)):
-        value = CLEARED[type(value)](value) if type(value) in CLEARED else value
-        keys = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        return name, {key: getattr(value, key) for key in keys}
+        return name, _fields(value)
     if isinstance(value, Mapping):
         return "mapping", {"pairs": list(value.items())}
     if isinstance(value, Link) and _LINKS.get(value.name) == value:
@@ -58,10 +56,37 @@ def _tagged(value: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
+def _fields(value: Any) -> dict[str, Any]:
+    """Without those that are empty, false or zero by default, and are so here."""
+    if isinstance(value, tuple):
+        defaults = {key: value._field_defaults.get(key, True) for key in value._fields}  # type: ignore[attr-defined]
+    else:
+        defaults = {
+            field.name: field.default_factory()
+            if callable(field.default_factory)
+            else field.default
+            for field in dataclasses.fields(value)
+        }
+    left_out = LEFT_OUT[type(value)](value) if type(value) in LEFT_OUT else ()
+    own = {key: getattr(value, key) for key in defaults if key not in left_out}
+    return {
+        key: v
+        for key, v in own.items()
+        if not (_is_empty(v) and _is_empty(defaults[key]) and v == defaults[key])
+    }
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, int | str | tuple | dict | None) and not value
+
+
 def _from_array(array: NDArray[Any]) -> dict[str, Any]:
-    saved, flat = {"$": "array", "dtype": array.dtype.name, "shape": array.shape}, array.ravel()
+    saved: dict[str, Any] = {"$": "array", "shape": array.shape}
+    flat = array.ravel()
     if array.dtype.kind not in "biuf":
         return saved | {"dtype": "object", "values": encode(flat.tolist())}
+    if array.dtype != np.float64:
+        saved["dtype"] = array.dtype.name
     if 3 * np.count_nonzero(flat) < flat.size:
         saved["at"], flat = np.flatnonzero(flat).tolist(), flat[flat != 0]
     values = flat.tolist()
@@ -70,14 +95,14 @@ def _from_array(array: NDArray[Any]) -> dict[str, Any]:
     return saved | {"values": values}
 
 
-def _to_array(dtype: str, shape: Any, values: Any, at: Any = None) -> NDArray[Any]:
+def _to_array(shape: Any, values: Any, at: Any = None, dtype: str = "float64") -> NDArray[Any]:
     array = np.zeros(shape, dtype)
     array.reshape(-1)[slice(None) if at is None else list(at)] = np.array(values, dtype)
     return array
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    **CLASSES,
+    **{name: REBUILT.get(cls, cls) for name, cls in CLASSES.items()},
     "array": _to_array,
     "float": lambda value: float(value),
     "link": lambda name: _LINKS[name],

@@ -11,33 +11,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats
+from glmkit.design.absorbed import AbsorbedLikelihood
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.components import Components
 from glmkit.design.encoder import Encoder
-from glmkit.design.information import Covariance
 from glmkit.design.likelihood import Likelihood
 from glmkit.errors import GlmkitError
 from glmkit.families.base import Family
 from glmkit.formula import Spec
-from glmkit.formula.steps import Apply
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.checks.glance import glance
 from glmkit.inference.contrasts.hypotheses import remember_for_saving
-from glmkit.inference.testing import anova
+from glmkit.inference.testing import anova, nesting
 from glmkit.model import Model
 from glmkit.objectives.statistics import Statistics
+from glmkit.saving import withheld
 from glmkit.saving.codec import decode, encode
 from glmkit.saving.design import SavedDesign
 from glmkit.saving.files import FORMAT
-from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import read_groupings
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.survey import Survey
 from glmkit.version import __version__
 
-#: In the place of a field that is saved under a key of its own, or is rebuilt.
-_APART: Any = None
+#: The fields of a `Model` that are keys of the document.
+_MODEL = ("method", "information", "params", "variance", "separation")
 
 
 def _is_portable(name: str, value: Any) -> bool:
@@ -51,21 +49,31 @@ def written(
     estimator: Estimator | None,
     *,
     groups: bool = True,
+    baseline: bool = True,
+    exact: bool = False,
     pickling: bool = False,
     complete: bool = True,
 ) -> dict[str, Any]:
     """The document. One that goes with its rows need not be `complete` with what they give."""
     spec, design = model.spec.for_saving(), SavedDesign.of(model.encoder.design)
-    rest = replace(model, separation=model.separation and _without_rows(model, model.separation))
-    rest, lead = replace(rest, variance=model.variance.without_rows(model)), model.likelihood.lead
-    if lead and not groups:
-        spec = unable_to_predict(spec, "The model was saved with groups=False, so has no effects.")
-        design, rest, lead = design.without_effects(), _slopes(rest), 0
-    statistics = model.stats.saved()
-    if spec.random and not groups:
-        factors = {key: factor for key, factor in spec.factors.items() if key in spec.steps}
-        spec, statistics["posterior"] = replace(spec, factors=factors, grouping_steps={}), None
-    likelihood = replace(rest.likelihood, family=_APART, layout=_APART)
+    rest, statistics = (
+        replace(model, variance=model.variance.without_rows(model)),
+        model.stats.saved(),
+    )
+    if not exact:
+        rest = withheld.without_rows(rest)
+        statistics["posterior"] = withheld.posterior_without_rows(model)
+        if model.stats.baseline:
+            statistics["baseline"] = withheld.baseline_without_rows(model, model.stats.baseline)
+    if not groups:
+        spec, statistics["posterior"] = withheld.without_labels(spec), None
+    if not groups and model.likelihood.lead:
+        design, rest = design.without_effects(), withheld.without_effects(rest)
+    if not baseline or (spec.strata and not groups):
+        statistics.pop("baseline", None)
+    absorbed = None
+    if isinstance(own := rest.likelihood, AbsorbedLikelihood):
+        absorbed = {"edges": own.edges, "vanishing": own.vanishing}
     table = zip(model.coefficients.names, model.coef, model.se, strict=True)
     given = [(name, value) for name, value in arguments.items() if name != "env"]
     body = {
@@ -76,11 +84,9 @@ def written(
         "remembered": _remembered(model) if complete else {},
         "spec": spec,
         "design": design,
-        "effects": lead,
+        "absorbed": absorbed,
         "random": model.encoder.random,
-        "model": replace(
-            rest, coefficients=_APART, likelihood=likelihood, stats=_APART, fitted=None, copies=()
-        ),
+        **{name: getattr(rest, name) for name in _MODEL},
     }
     return {
         "format": FORMAT,
@@ -103,13 +109,14 @@ def read(document: Mapping[str, Any], env: Any) -> tuple[Model, dict[str, Any], 
         raise GlmkitError(f"The model has format {document['format']!r}, not {FORMAT}. {newer}")
     try:
         saved = decode(dict(document))
-        rest, spec, family = saved["model"], saved["spec"].bind(env), saved["family"]
-        coefficients = coefficients_of(
-            spec, family, saved["design"], saved["effects"], saved.get("random")
-        )
-        likelihood = replace(rest.likelihood, family=family, layout=coefficients.reporting.layout)
+        spec, family, absorbed = saved["spec"].bind(env), saved["family"], saved["absorbed"]
+        effects = int(absorbed["edges"][-1]) if absorbed else 0
+        coefficients = coefficients_of(spec, family, saved["design"], effects, saved["random"])
+        drift = saved["separation"] and saved["separation"].direction
+        common = family, coefficients.reporting.layout, drift
+        likelihood = AbsorbedLikelihood(*common, **absorbed) if absorbed else Likelihood(*common)
         stats = Statistics.known(saved["statistics"])
-        model = replace(rest, coefficients=coefficients, likelihood=likelihood, stats=stats)
+        model = Model(coefficients, likelihood, stats=stats, **{k: saved[k] for k in _MODEL})
         model.remembered.update(saved["remembered"])
         return model, saved["arguments"], saved["estimator"]
     except Exception as error:
@@ -134,6 +141,9 @@ def _remembered(model: Model) -> dict[str, Any]:
     model = replace(model)
     glance(model)
     remember_for_saving(model)
+    nesting.checksum(model)
+    if model.variance.model_based:
+        anova.maximum(model)
     plain = model.objective.maximised and not model.variance.shows_df
     tables = [] if plain else [anova.sequential, anova.marginal]
     if any(term.covariates and len(term.variables) > 1 for term in model.spec.terms):
@@ -142,47 +152,6 @@ def _remembered(model: Model) -> dict[str, Any]:
         with suppress(GlmkitError):
             table(model, "wald")
     return model.remembered
-
-
-def _without_rows(model: Model, separation: Separation) -> Separation:
-    """A face of the cone is a row of the design. If that would show a numeric variable, the wider
-    cone of the coefficients' known signs takes its place, which leaves more predictions open."""
-    moving = model.coefficients.term[~model.finite & ~model.coefficients.aliased]
-    if not any(model.spec.terms[k].covariates for k in moving):
-        return separation
-    return replace(separation, faces=_by_signs(model, separation.direction, separation.flat).faces)
-
-
-def _by_signs(model: Model, direction: Floats, flat: Floats) -> Separation:
-    """The cone in which each infinite coefficient has its sign, over the last parameters."""
-    known = np.flatnonzero(np.isinf(model.coef))
-    gradients = model.coefficients.gradients(known)[:, len(model.params) - len(flat) :]
-    faces = np.sign(model.coef[known, None]) * (gradients @ flat)
-    return Separation(direction, flat, faces / np.linalg.norm(faces, axis=1, keepdims=True))
-
-
-def unable_to_predict(spec: Spec, reason: str) -> Spec:
-    step = Apply("refuse", (), {"reason": f"{reason} Fit it again to its rows."}, "predictions")
-    factors = {key: factor for key, factor in spec.factors.items() if key[0] != "group"}
-    steps = dict.fromkeys([("predictor", ""), *factors], step)
-    return replace(spec, steps=steps, factors=factors, predictor_columns=())
-
-
-def _slopes(model: Model) -> Model:
-    """Without the absorbed effects, which lead the parameters."""
-    lead, size, cone = model.likelihood.lead, len(model.params), model.separation
-    slopes = np.eye(size - lead, size, lead)
-    if cone:
-        span, sizes, _ = np.linalg.svd(cone.flat[lead:], full_matrices=False)
-        flat = span[:, sizes > 1e-7] * cone.flat[lead:].any(axis=1, keepdims=True)
-        cone = _by_signs(model, cone.direction[lead:], flat) if flat.size else None
-    return replace(
-        model,
-        likelihood=Likelihood(model.family, model.likelihood.layout),
-        params=model.params[lead:],
-        separation=cone,
-        variance=model.variance.with_covariances(lambda whole: Covariance(whole.of(slopes))),
-    )
 
 
 def left_out(arguments: Mapping[str, Any]) -> dict[str, Any]:

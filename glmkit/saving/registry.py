@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields
+from functools import partial
 from typing import Any, get_args, get_type_hints
 
 from glmkit.design import components
-from glmkit.design.absorbed import AbsorbedLikelihood
 from glmkit.design.effects import EffectsInformation
 from glmkit.design.information import Covariance, Tridiagonal
-from glmkit.design.likelihood import Likelihood
-from glmkit.design.vanishing import Vanishing, _Split
+from glmkit.design.vanishing import Split, Vanishing
 from glmkit.families import FAMILIES
 from glmkit.families.base import Description
 from glmkit.families.conditional import Conditional
@@ -26,7 +25,7 @@ from glmkit.formula.values import Matrix
 from glmkit.frames import Factor, Logical
 from glmkit.frames.labels import CrossedLabels, Labels
 from glmkit.frames.levels import NO_CODES
-from glmkit.model import Model, Variance
+from glmkit.model import Variance
 from glmkit.objectives.correlation import Correlation
 from glmkit.objectives.cox.baseline import Baseline
 from glmkit.objectives.curves import FittedCurve
@@ -34,7 +33,7 @@ from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.saving.design import Columns, SavedDesign
 from glmkit.solve.separation import Separation
 from glmkit.variances.clusters import Grouping, RowLabels
-from glmkit.variances.degrees import Leverage, Sandwich
+from glmkit.variances.degrees import KnownDf, Leverage, Sandwich
 from glmkit.variances.rubin import Rubin
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.satterthwaite import Satterthwaite
@@ -49,7 +48,6 @@ def _usual_class(constructor: Callable[..., Any]) -> Any:
 #: Dataclasses and named tuples, which are saved field by field.
 CLASSES: dict[str, type] = {
     **{name: _usual_class(constructor) for name, constructor in FAMILIES.items()},
-    "absorbed likelihood": AbsorbedLikelihood,
     "apply": Apply,
     "baseline": Baseline,
     "cluster labels": RowLabels,
@@ -68,13 +66,12 @@ CLASSES: dict[str, type] = {
     "gamma with shape": GammaWithShape,
     "gaussian with scale": GaussianWithScale,
     "grouping": Grouping,
+    "known df": KnownDf,
     "labels": Labels,
     "leverage": Leverage,
-    "likelihood": Likelihood,
     "log theta": LogTheta,
     "logical": Logical,
     "matrix": Matrix,
-    "model": Model,
     "read": Read,
     "posterior": Posterior,
     "random grouping": components.Grouping,
@@ -93,12 +90,20 @@ CLASSES: dict[str, type] = {
     "tobit": Tobit,
     "tridiagonal": Tridiagonal,
     "vanishing": Vanishing,
-    "vanishing pairs": _Split,
+    "vanishing pairs": Split,
     "variance": Variance,
 }
 
-#: How to clear a class of what must stay behind: rows, and the user's own objects.
-CLEARED: dict[type, Callable[[Any], Any]] = {
-    Estimator: lambda estimator: replace(estimator, env=None),
-    RowLabels: lambda labels: RowLabels(NO_CODES, (), name=labels.name),
+#: The fields of an object that stay behind: rows, the user's own objects, and what is implied.
+LEFT_OUT: dict[type, Callable[[Any], list[str]]] = {
+    Covariance: lambda covariance: ["root"] * bool(covariance.uncovered),
+    Estimator: lambda estimator: ["env"],
+    Factor: lambda factor: ["codes"] * (not len(factor)),
+    RowLabels: lambda labels: [field.name for field in fields(labels) if field.name != "name"],
+}
+#: What puts those back.
+REBUILT: dict[type, Callable[..., Any]] = {
+    Covariance: lambda **own: (Covariance.of_last if "uncovered" in own else Covariance)(**own),
+    Factor: partial(Factor, codes=NO_CODES),
+    RowLabels: partial(RowLabels, NO_CODES, ()),
 }

@@ -29,10 +29,10 @@ from glmkit.saving.design import Columns, SavedDesign
 from glmkit.saving.document import (
     cluster_argument,
     coefficients_of,
-    unable_to_predict,
     with_clusters,
 )
 from glmkit.saving.files import opening
+from glmkit.saving.withheld import unable_to_predict
 from glmkit.solve.separation import Separation
 from glmkit.variances.sandwich import Estimator
 

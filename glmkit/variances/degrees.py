@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance
 from glmkit.design.likelihood import stacked
 from glmkit.families.slots import weighted
@@ -20,6 +20,8 @@ from glmkit.variances.reduced_bias import Linearisation
 
 #: A contrast has no test if single units determine more than this share of its variance.
 _ALONE = 0.05
+#: Two contrasts are the same if their cosine is this close to 1.
+_SAME = 1e-12
 
 
 class Method(Protocol):
@@ -43,13 +45,37 @@ class Leverage(NamedTuple):
     alone: Floats | None
 
 
+class KnownDf(NamedTuple):
+    """The η that a saved fit keeps: of each coefficient, of each term, and of all the slopes."""
+
+    #: Each coefficient's gradient in the covered parameters.
+    contrasts: Floats
+    df: Floats
+    #: The rows of `contrasts` that are tested together, and their η.
+    joint: Sequence[tuple[Ints, float]]
+
+    @np.errstate(all="ignore")
+    def of_each(self, rows: Floats) -> Floats:
+        cosines = np.nan_to_num(np.abs(_unit(rows) @ _unit(self.contrasts).T))
+        return np.where(cosines.max(axis=1) > 1 - _SAME, self.df[cosines.argmax(axis=1)], np.nan)
+
+    def of_all(self, rows: Floats) -> float:
+        span = linalg.orth(_unit(rows).T)
+        inside = np.linalg.norm(_unit(self.contrasts) @ span, axis=1) > 1 - _SAME
+        same = (eta for own, eta in self.joint if len(own) == len(rows) and inside[own].all())
+        return next(same, math.nan)
+
+
+def _unit(rows: Floats) -> Floats:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sandwich(Variance):
     #: One for each way of clustering. With none, every test has `df`.
     leverages: tuple[Leverage, ...] = ()
-    #: A saved fit keeps the η of its coefficients and terms: rows of a key and an η. For other
-    #: contrasts it has only the lower bound that the leverages give.
-    remembered: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    #: For other contrasts, a saved fit has only the lower bound that the leverages give.
+    known: KnownDf | None = None
     #: These need the rows, and are not saved.
     estimator: Method | None = None
     linearisations: Sequence[Linearisation] = ()
@@ -92,7 +118,7 @@ class Sandwich(Variance):
         if self.coordinates is not None:
             exact = np.min([way.df((rows @ self.coordinates).T) for way in self.linearisations], 0)
         else:
-            exact = np.array([self._recalled(row[None]) for row in rows])
+            exact = self.known.of_each(rows) if self.known else math.nan
         return np.where(np.isnan(exact + bound), bound, np.minimum(exact, self.df))
 
     def joint(self, rows: Floats) -> tuple[float, float]:
@@ -114,36 +140,24 @@ class Sandwich(Variance):
             if noise is not None:
                 eta = min(eta, len(rows) / np.vdot(whitened @ noise, whitened))
         contrasts = rows.T if self.coordinates is None else (rows @ self.coordinates).T
-        exact = [way.joint_df(contrasts) for way in self.linearisations] or [self._recalled(rows)]
+        exact = [way.joint_df(contrasts) for way in self.linearisations]
+        exact = exact or [self.known.of_all(rows) if self.known else math.nan]
         return eta if np.isnan(exact).any() else min(self.df, *exact)
 
-    def _recalled(self, rows: Floats) -> float:
-        if not len(self.remembered):
-            return math.nan
-        found = np.abs(self.remembered[:, 0] - _key(rows)) < 1e-10
-        return float(self.remembered[found.argmax(), 1]) if found.any() else math.nan
-
     def without_rows(self, model: Model | None = None) -> Variance:
-        remembered = self.remembered
-        if model and self.linearisations:
-            coefficients, lead = model.coefficients, self.covariance.uncovered
-            known = np.flatnonzero(model.finite & ~(coefficients.is_threshold & bool(lead)))
-            gradients, terms = coefficients.gradients(known), coefficients.term[known]
-            pairs = [*zip(gradients[:, None], np.asarray(model.df)[known], strict=True)]
-            chosen = [terms == k for k in np.unique(terms)] + [~coefficients.is_intercept[known]]
-            pairs += [
-                (gradients[own], self._eta(gradients[own])) for own in chosen if own.sum() > 1
-            ]
-            remembered = np.reshape([(_key(rows[:, lead:]), eta) for rows, eta in pairs], (-1, 2))
-        return replace(
-            self, remembered=remembered, estimator=None, linearisations=(), coordinates=None
-        )
+        known = self._known_of(model) if model and self.linearisations else self.known
+        return replace(self, known=known, estimator=None, linearisations=(), coordinates=None)
 
-
-def _key(rows: Floats) -> float:
-    """A number that depends only on the span of the rows."""
-    probe = np.cos(np.arange(1.0, rows.shape[1] + 1) ** 2)
-    return float(((probe @ linalg.orth(rows.T)) ** 2).sum()) if rows.any() else math.nan
+    def _known_of(self, model: Model) -> KnownDf | None:
+        coefficients, lead = model.coefficients, self.covariance.uncovered
+        if not len(
+            kept := np.flatnonzero(model.finite & ~(coefficients.is_threshold & bool(lead)))
+        ):
+            return None
+        gradients, terms = coefficients.gradients(kept), coefficients.term[kept]
+        chosen = [terms == k for k in np.unique(terms)] + [~coefficients.is_intercept[kept]]
+        joint = [(np.flatnonzero(c), self._eta(gradients[c])) for c in chosen if c.sum() > 1]
+        return KnownDf(gradients[:, lead:], np.asarray(model.df)[kept], joint)
 
 
 def _root(covariance: Floats, least: Floats | float = 0.0) -> Floats:

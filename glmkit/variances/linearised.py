@@ -122,9 +122,7 @@ def added(matrices: list[Floats]) -> Floats:
 
 
 def _combined(model: Model, cores: list[Floats], lead: int) -> Covariance:
-    size = len(cores[0])
-    uncovered = np.vstack([np.full((lead, size), np.nan), np.eye(size)]) if lead else None
-    parts = [Covariance(core, uncovered, uncovered=lead) for core in cores]
+    parts = [Covariance.of_last(core, lead) for core in cores]
     first, variances = parts[0], model.coefficients.variances
     if len(parts) == 1:
         return first

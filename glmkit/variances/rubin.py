@@ -130,11 +130,10 @@ def pooled(copies: Sequence[Model]) -> Model:
     if leading is not None and len(leading.diagonal) > _MOST_LEADING:
         lead = len(leading.diagonal)
     covered = np.eye(size - lead, size, lead)
-    root = np.vstack([np.full((lead, size - lead), np.nan), covered[:, lead:]]) if lead else None
     within = sum(own.of(covered) for _, own in moved) / count
     deviations = (params - params.mean(axis=0))[:, lead:]
     between = deviations.T @ deviations * (1 + 1 / count) / (count - 1)
-    as_covariance = partial(Covariance, root=root, uncovered=lead)
+    as_covariance = partial(Covariance.of_last, uncovered=lead)
     own = first.variance.description
     variance = Rubin(
         as_covariance(within + between),

@@ -214,7 +214,7 @@ def test_a_time_after_follow_up_is_not_predicted():
 
 def test_a_saved_model_predicts_curves(tmp_path):
     m = gk.fit(FORMULA, COHORT, "cox")
-    loaded = gk.load(m.save(tmp_path / "cox.json"))
+    loaded = gk.load(m.save(tmp_path / "cox.json", exact=True))
     for kind, at in [("survival", TIMES), ("rmst", TIMES), ("quantile", 0.3)]:
         assert_allclose(*(fit.predict(NEW, kind, "confidence", at=at) for fit in (m, loaded)))
     robust = gk.load(m.robust().save(tmp_path / "robust.json"))

@@ -67,7 +67,7 @@ class VariableTests:
         if all(_is_hierarchical(spec, k) for k in terms):
             restriction = self._fits.restriction(frozenset(terms))
             return restriction_test(self.model, self.test, restriction)
-        name = repr(sorted(map(sorted, groups)))
+        name = " by ".join(sorted(" + ".join(sorted(group)) for group in groups))
         return self._tested(name, terms, partial(_against_first, groups))
 
     def curvature(self, name: str) -> Tested:

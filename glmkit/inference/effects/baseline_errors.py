@@ -12,7 +12,10 @@ from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risks import Risks
 
-NO_BASELINE = "Pooled curves need each copy's baseline, which a saved fit leaves with the rows."
+NO_BASELINE = (
+    "Curves need the baseline hazard. That stays with the rows if a fit is pooled, or is saved "
+    "with baseline=False, or has strata and is saved with groups=False."
+)
 #: How many sums of steps a sandwich takes at once.
 _BATCH = 16
 #: The most rows × sums of steps in a sandwich.
@@ -26,7 +29,13 @@ class BaselineErrors:
     def __init__(self, model: Model) -> None:
         if model.stats.baseline is None:
             raise GlmkitError(NO_BASELINE)
+        if model.stats.baseline.variances is None:
+            raise GlmkitError(
+                "The errors of curves would show the rows, so the file has none. Leave out "
+                "interval=, or save the model with exact=True."
+            )
         self._model, self._baseline = model, model.stats.baseline
+        self._variances = model.stats.baseline.variances
 
     @property
     def df(self) -> float:
@@ -38,7 +47,7 @@ class BaselineErrors:
         """With the parameters held: the sums' variances, and their covariances with those."""
         model, size = self._model, len(self._model.params)
         if model.variance.model_based:
-            return gradients**2 @ self._baseline.variances[sets], np.zeros((len(gradients), size))
+            return gradients**2 @ self._variances[sets], np.zeros((len(gradients), size))
         objective, risks, influences = self._objective, self._risks, self._influences
         self._require_room(len(gradients))
         variances, covariances = np.empty(len(gradients)), np.empty((len(gradients), size))
@@ -95,9 +104,7 @@ class BaselineErrors:
             linear, constant = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
             return linear, constant
         baseline = self._baseline
-        table = np.vstack(
-            [baseline.variances[sets], baseline.steps[sets] * baseline.means[:, sets]]
-        )
+        table = np.vstack([self._variances[sets], baseline.steps[sets] * baseline.means[:, sets]])
         sums = np.pad(table * counted, [(0, 0), (1, 0)]).cumsum(axis=1)[:, counts]
         return self._terms(sums[1:].T, sums[0], np.zeros(1))
 

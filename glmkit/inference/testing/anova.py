@@ -109,7 +109,10 @@ class Submodels:
         df = len(self.restriction(without).rows) - len(given)
         if self.test == "wald":
             wald = partial(self._wald, self.restriction(without), given)
-            key = f"Wald test of {', '.join(map(str, sorted(terms)))} without {sorted(absent)}"
+            named = (
+                " + ".join(term_label(self.terms[k]) for k in sorted(s)) for s in (terms, absent)
+            )
+            key = "wald test of term " + " without ".join(filter(None, named))
             return Tested(*self.model.remember(key, wald))
         if self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
@@ -240,7 +243,24 @@ def _test_between(models: Sequence[Model], test: str | None) -> str:
 
 
 def _comparable(models: Sequence[Model], test: str) -> list[Model]:
+    kinds = {model.stats.extras.get("likelihood") for model in models if model.spec.random}
+    if (
+        len(kinds) == 1
+        and len({m.method for m in models}) == 1
+        and not all(m.has_rows for m in models)
+    ):
+        return list(models)
     return [comparable(model, *(models if test == "lrt" else ())) for model in models]
+
+
+def maximum(model: Model) -> float:
+    """The objective's value, which is the log-likelihood at unit dispersion, less any constant."""
+    return model.remember("maximum", lambda: float(model.solution.value))
+
+
+def _loglik(model: Model) -> float:
+    at_maximum = not model.stats.estimates_dispersion or model.family.least_squares
+    return model.stats.loglik if at_maximum else highest_loglik(model.solution)
 
 
 def between(models: Sequence[Model], test: str | None) -> Tests:
@@ -269,10 +289,10 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         if larger.spec.has_smooths or smaller.spec.has_smooths:
             result = difference_test(smaller, larger, nested.restriction())
         elif test == "lrt" and (mixed or unlike):
-            statistic = 2 * (highest_loglik(larger.solution) - highest_loglik(smaller.solution))
+            statistic = 2 * (_loglik(larger) - _loglik(smaller))
             result = with_p_value(larger, test, statistic, df)
         elif test in ("lrt", "f") and larger.method == "ml":
-            statistic = 2 * (larger.solution.value - smaller.solution.value)
+            statistic = 2 * (maximum(larger) - maximum(smaller))
             result = with_p_value(largest, test, statistic, df)
         else:
             result = restriction_test(larger, test, nested.restriction(), largest)
@@ -297,7 +317,7 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
     else:
         frame.insert(0, "df_residual", [model.stats.df_residual for model in models])
     if mixed and test != "wald":
-        frame.insert(1, "loglik", [highest_loglik(model.solution) for model in models])
+        frame.insert(1, "loglik", list(map(_loglik, models)))
         frame.insert(1, "aic", 2 * (frame["parameters"] - frame["loglik"]))
     elif test != "wald":
         frame.insert(1, "deviance", [model.stats.deviance for model in models])

@@ -83,7 +83,7 @@ def _over_rows(model: Model, source: Term, term: Term) -> Floats:
     def over_copies() -> Floats:
         return np.asarray(np.mean([m.blocks.sum(totals) for m in model.each_copy], axis=0))
 
-    sums = model.remember(f"totals of {names} but {kept}", over_copies)
+    sums = model.remember(" except ".join(["totals of " + ":".join(names), *kept]), over_copies)
     means, levels = sums / model.stats.cases, coding.shape[:-2]
     by_column = coding.reshape([*levels, *means.shape, -1], order="F") * means[..., None]
     averaged = tuple(len(levels) + k for k, name in enumerate(names) if name not in kept)

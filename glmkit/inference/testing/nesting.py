@@ -24,6 +24,7 @@ from glmkit.model import Model
 from glmkit.solve.maximise import Restriction
 
 _TOLERANCE = 1e-6
+_AGAIN = "To go further needs the rows, and a saved fit holds none. Use update(data=...)."
 
 
 class _Sketch(NamedTuple):
@@ -137,12 +138,51 @@ class Nesting(NamedTuple):
         return Restriction(np.pad(rows, [(0, 0), (effects, 0)]), rows @ common[:, -1])
 
 
-def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
+def checksum(model: Model) -> list[float]:
+    """Of the response, the weights and the offset. It has too few digits to give those away."""
+
+    def sums() -> list[float]:
+        sketch = _sketch(model, 1)
+        return [float(f"{total:.6g}") for total in [*sketch.rows[0], *sketch.offset[0]]]
+
+    return model.remember("checksum of the rows", sums)
+
+
+class ByName(NamedTuple):
+    """Without rows, a fit is known to be nested only if the other has all its coefficients."""
+
+    smaller: Model
+    larger: Model
+    on_edge: int
+
+    @classmethod
+    def of(cls, smaller: Model, larger: Model, on_edge: int, both: str) -> ByName:
+        if not np.allclose(checksum(smaller), checksum(larger), 2e-5, 0):
+            raise GlmkitError(
+                f"{both} were not fitted to the same rows, responses, weights and offset, in the "
+                f"same order. {_AGAIN}"
+            )
+        lacking = {*smaller.coefficients.names} - {*larger.coefficients.names}
+        lacking -= {"(Intercept)"} if larger.spec.conditioned else set()
+        if lacking := lacking | {*smaller.spec.absorbed} - {*larger.spec.absorbed}:
+            raise GlmkitError(f"Of {both.lower()}, only the smaller has {min(lacking)}. {_AGAIN}")
+        return cls(smaller, larger, on_edge)
+
+    def restriction(self) -> Restriction:
+        small, large = self.smaller.coefficients, self.larger.coefficients
+        rows = large.testable(np.flatnonzero(~large.names.isin(small.names)))
+        restriction = Restriction.of(rows)
+        if len(restriction.rows) != self.larger.stats.rank - self.smaller.stats.rank:
+            raise GlmkitError(f"The fits differ in more than their coefficients. {_AGAIN}")
+        return restriction
+
+
+def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting | ByName:
     """Refuse, with the reason, unless `smaller` is a case of `larger`."""
-    both = f"{names[0]} and {names[1]}"
-    if smaller.objective.rows != larger.objective.rows:
+    both, rows = f"{names[0]} and {names[1]}", [m.spec.rows_used for m in (smaller, larger)]
+    if rows[0] != rows[1]:
         raise GlmkitError(
-            f"{both} used different rows: {smaller.objective.rows} and {larger.objective.rows}. "
+            f"{both} used different rows: {rows[0]} and {rows[1]}. "
             "Missing values in a variable that only one of them uses are the usual cause. "
             "Fit both to the complete rows."
         )
@@ -155,6 +195,9 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
             f"{smaller.method}, and the other {larger.family!r} fitted by {larger.method}. "
             "Compare their AIC instead."
         )
+    on_edge += added_covariances(smaller, larger, both)[0]
+    if not all(model.has_rows for model in (smaller, larger)):
+        return ByName.of(smaller, larger, on_edge, both)
     in_memory = smaller.blocks.in_memory and larger.blocks.in_memory
     columns = sum(part.size for part in larger.likelihood.layout.parts.values())
     small, large = (_sketch(model, 8 * columns + 1009) for model in (smaller, larger))
@@ -178,7 +221,6 @@ def nesting(smaller: Model, larger: Model, names: tuple[str, str]) -> Nesting:
         for name in {p.name: None for model in (larger, smaller) for p in model.family.predictors}
     ]
     mixes += [np.eye(random.count)] if (random := larger.encoder.random) else []
-    on_edge += added_covariances(smaller, larger, both)[0]
     named = [mix for mix in mixes if mix is not None]
     same_groups = set(smaller.spec.absorbed) <= set(larger.spec.absorbed)
     same_effects = set(smaller.spec.absorbed) == set(larger.spec.absorbed)

@@ -19,8 +19,8 @@ class Baseline:
     #: The predictor that the steps belong to.
     origin: float
     steps: Floats
-    #: Each step's variance, if the parameters were known.
-    variances: Floats
+    #: Each step's variance, if the parameters were known. None if a saved fit has no bands.
+    variances: Floats | None
     #: Parameters × sets: minus the gradient of each step's logarithm.
     means: Floats
     #: The end of each stratum's follow-up. Infinite if all who were left had the event.

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.components import loadings_in, with_loadings_times
+from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Predictors
 from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.modes import Joint, Modes, dot
@@ -29,8 +30,10 @@ class Posterior:
     #: The derivatives of the modes: parameters × effects.
     sensitivity: Floats
     #: The combinations of groups that occur, as groupings × cells, and their shares of H − I.
-    cells: Ints
-    blocks: Floats
+    #: A saved fit may have in their place each grouping's `level_covariances`.
+    cells: Ints | None = None
+    blocks: Floats | None = None
+    covariances: Sequence[Floats] = ()
 
     @classmethod
     def of(cls, modes: Modes, members: Sequence[Ints]) -> Posterior:
@@ -51,20 +54,31 @@ class Posterior:
 
     @cached_property
     def groupings(self) -> Groupings:
+        if self.cells is None:
+            raise GlmkitError(
+                "With crossed groups, these errors need the rows, and a saved fit holds none. "
+                "Leave out interval=, predict with random='average', or save with exact=True."
+            )
         return Groupings(list(self.cells), self.levels, self.widths)
+
+    def level_covariances(self) -> Sequence[Floats]:
+        """For each grouping, the covariance of u: effects × effects × levels."""
+        if self.blocks is None:
+            return self.covariances
+        precision = factoriser(self.groupings)(self.blocks)
+        covariance, found, first = precision.by_unit(precision.covariance), [], 0
+        for width, codes in zip(self.widths, self.groupings.codes, strict=True):
+            span = slice(first, first := first + width)
+            found.append(covariance[span, span, np.unique(codes, return_index=True)[1]])
+        return found
 
     def by_level(self, roots: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
         """For each grouping, root @ u and its standard deviation, as effects × levels."""
-        precision = factoriser(self.groupings)(self.blocks)
-        covariance, modes = (
-            precision.by_unit(precision.covariance),
-            self.groupings.split(self.modes),
-        )
-        found, first = [], 0
-        for root, codes, count in zip(roots, self.cells, self.levels, strict=True):
-            span, variances = slice(first, first := first + len(root)), np.empty((len(root), count))
-            variances[:, codes] = np.einsum("ij,jkc,ik->ic", root, covariance[span, span], root)
-            found.append((root @ modes[span], np.sqrt(np.maximum(variances, 0))))
+        modes = np.split(self.modes, np.cumsum(np.multiply(self.levels, self.widths))[:-1])
+        found = []
+        for root, own, covariance in zip(roots, modes, self.level_covariances(), strict=True):
+            variances = np.einsum("ij,jkc,ik->ic", root, covariance, root)
+            found.append((root @ own.reshape(len(root), -1), np.sqrt(np.maximum(variances, 0))))
         return found
 
     def index(self, codes: Sequence[Ints]) -> Ints:
@@ -87,8 +101,9 @@ class Posterior:
         The rows join the cells with no weight, which puts their entries among those of H⁻¹ that
         are formed. New nested groups get levels of their own, and so stay nested.
         """
-        joined, levels = [], self.levels
-        for j, (own, cells) in enumerate(zip(codes, self.cells, strict=True)):
+        joined, levels, known = [], self.levels, self.groupings.codes
+        assert self.blocks is not None
+        for j, (own, cells) in enumerate(zip(codes, known, strict=True)):
             own, unseen = own.clip(0), own < 0
             if self.groupings.nested or not j:
                 own[unseen] = levels[j] + np.arange(unseen.sum())
@@ -96,5 +111,5 @@ class Posterior:
             joined.append(np.concatenate([cells, own]))
         blocks = np.pad(self.blocks, [(0, 0), (0, 0), (0, loadings.shape[1])])
         precision = factoriser(Groupings(joined, levels, self.widths))(blocks)
-        covariance = precision.by_unit(precision.covariance)[:, :, self.cells.shape[1] :]
+        covariance = precision.by_unit(precision.covariance)[:, :, len(known[0]) :]
         return dot(loadings, applied(covariance, loadings))
