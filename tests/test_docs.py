@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [README, *MANUAL]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", *sorted(ROOT.glob("[a-z]*/README.md"))]
 #: A Python block, and the text block of its output if one follows directly.
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
 FENCED = re.compile(r"^```.*?^```$", re.M | re.S)
@@ -66,7 +67,7 @@ def test_the_readme_shows_the_output_of_its_first_example():
     assert EXAMPLE.search(read(README))[2]
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("[a-z]*/README.md"))], ids=label)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=label)
 def test_relative_links_resolve(page):
     for link in links(page):
         path, _, anchor = link.partition("#")
