@@ -188,7 +188,7 @@ def upgrade_pickle(path: str | PathLike[str]) -> Any:
     """Open a pickle that release 0.1.0 made of a fit, or of a list or dict of fits.
 
     Each is fitted again, to the same estimates and errors. A fit to a Dask frame has no rows, and
-    keeps its tables and Wald results. Any pickle can run code, so open only those that you trust.
+    is like a loaded one. Any pickle can run code, so open only those that you trust.
     """
     from glmkit.saving import upgrade
 

@@ -19,9 +19,6 @@ from glmkit.errors import GlmkitError, warn
 from glmkit.families import FAMILIES
 from glmkit.families.base import Family
 from glmkit.formula import ResponseInfo, Spec, Term
-from glmkit.frames import Factor
-from glmkit.frames.labels import Labels
-from glmkit.frames.levels import NO_CODES
 from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
 from glmkit.objectives.statistics import Statistics
@@ -32,7 +29,7 @@ from glmkit.saving.document import (
     with_clusters,
 )
 from glmkit.saving.files import opening
-from glmkit.saving.withheld import unable_to_predict
+from glmkit.saving.old_steps import converted
 from glmkit.solve.separation import Separation
 from glmkit.variances.sandwich import Estimator
 
@@ -142,7 +139,6 @@ def _estimator(old: Any, data: Any, env: Any) -> Estimator | None:
 
 
 def _coefficients(old: Any) -> Coefficients:
-    """Enough of the design to turn the parameters into coefficients."""
     encoder = old.coefficients.encoder
     design, response = encoder.design, _as(ResponseInfo, encoder.spec.response)
     family = _family(encoder.family)
@@ -153,15 +149,18 @@ def _coefficients(old: Any) -> Coefficients:
         _as(Term, term, reads=tuple(term.data_columns), **scale if term.role == "scale" else {})
         for term in encoder.spec.terms
     )
-    factors = {
-        key: Factor(NO_CODES, Labels(f.labels.keys) if hasattr(f.labels, "keys") else f.labels)
-        for key, f in encoder.spec.factors.items()
-    }
-    spec = _as(Spec, encoder.spec, response=response, terms=terms, factors=factors)
-    spec = unable_to_predict(spec, "Release 0.1.0 pickled this model without its rows.")
-    zeros = np.zeros(len(design.kept))
-    working = Columns(design.basis, zeros)
-    saved = SavedDesign((), working, zeros > 0, (), design.kept, design.sizes, design.aliases)
+    steps, factors = converted(encoder.spec.steps), converted(encoder.spec.factors)
+    spec = _as(Spec, encoder.spec, response=response, terms=terms, factors=factors, steps=steps)
+    constant = np.array([not term.variables for term in terms for _ in term.columns], float)
+    working, *vanishing = (
+        Columns(basis, constant @ basis)
+        for basis in (design.basis, design.aliases)
+        if basis is not None
+    )
+    centres, residual = [[0.0] * term.width for term in terms], np.zeros(len(design.kept), bool)
+    saved = SavedDesign(
+        centres, working, residual, vanishing, design.kept, design.sizes, design.aliases
+    )
     category, shared, _ = (part.given for part in old.coefficients.reporting.layout.parts)
     return coefficients_of(spec, family, saved, shared[4] - category[2] * category[3])
 
@@ -191,7 +190,7 @@ def _recovered(old: Any, coefficients: Coefficients) -> Model:
         stats.df_dispersion if family.estimates_dispersion else math.inf,
         old.sandwich and old.sandwich.description,
     )
-    likelihood = Likelihood(family, coefficients.reporting.layout)
+    likelihood = Likelihood(family, coefficients.reporting.layout, cone and cone.direction)
     return Model(
         coefficients, likelihood, params, cone, variance, stats, old.information, old.method
     )

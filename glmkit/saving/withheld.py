@@ -106,14 +106,10 @@ def without_effects(model: Model) -> Model:
 
 def without_labels(spec: Spec) -> Spec:
     """Random effects can be averaged over, but absorbed groups and strata cannot."""
-    if any(key[0] == "group" for key in spec.steps):
-        return unable_to_predict(spec, "The model was saved with groups=False, so has no effects.")
-    factors = {key: factor for key, factor in spec.factors.items() if key in spec.steps}
-    return replace(spec, factors=factors, grouping_steps={})
-
-
-def unable_to_predict(spec: Spec, reason: str) -> Spec:
-    step = Apply("refuse", (), {"reason": f"{reason} Fit it again to its rows."}, "predictions")
     factors = {key: factor for key, factor in spec.factors.items() if key[0] != "group"}
+    if all(key[0] != "group" for key in spec.steps):
+        return replace(spec, factors=factors, grouping_steps={})
+    reason = "The model was saved with groups=False, so has no effects. Fit it again to its rows."
+    step = Apply("refuse", (), {"reason": reason}, "predictions")
     steps = dict.fromkeys([("predictor", ""), *factors], step)
     return replace(spec, steps=steps, factors=factors, predictor_columns=())

@@ -9,6 +9,19 @@ import pandas as pd
 
 import glmkit as gk
 
+TERMS = [
+    "ns(x, 2) + bs(id, 4) + poly(count, 2) + poly(grade, 2, raw = TRUE) + scale(g)",
+    "cut(x, 3) + I(!(id %in% 2:5)) + log(count + 1, base = 2) + as.integer(3 * x)",
+    "interaction(g, event) + relevel(factor(grade), '1') + paste(id > 3, count > 0)",
+    "factor(g, labels = c('a', 'b', 'c')) + as.numeric(factor(id)) + poly(x, count, degree = 2)",
+    "droplevels(addNA(factor(g, exclude = 1))) + as.character(grade) + cbind(x, id)[, 2]",
+]
+
+
+def predicted(m, data):
+    return m.predict(data.head(6)).to_numpy().tolist() if not m._model.spec.strata else None
+
+
 if __name__ == "__main__":
     rng, row = np.random.default_rng(0), np.arange(48)
     x = rng.normal(size=48)
@@ -35,6 +48,10 @@ if __name__ == "__main__":
         "cluster array": gk.fit("count ~ x", data, "poisson").robust(cluster=row // 4),
         "cluster sum": gk.fit("count ~ x", data, "poisson").robust(cluster="id + g"),
         "absorbed": gk.fit("time ~ x | id", data),
+        "nested HC1": gk.fit("time ~ x | id", data).robust("HC1", cluster="id"),
+        "weighted ordinal": gk.fit("grade ~ x", data, "cumulative", weights="1.1 + g / 2"),
+        "weighted counts": gk.fit("count ~ x", data, "poisson", weights="time").robust("HC1"),
+        "absorbed gamma": gk.fit("time ~ x | id", data, gk.gamma("log")),
         "strata": gk.fit("event ~ x + strata(id)", data, "binomial"),
         "firth": gk.fit("event ~ x", data, "binomial", method="firth"),
         "gee": gee,
@@ -42,8 +59,15 @@ if __name__ == "__main__":
         "dask": gk.fit("time ~ x + I(2 * x) + factor(g)", parts),
         "dask ordinal": gk.fit("grade ~ x", parts, "cumulative").robust(cluster="id"),
         "dask survival": gk.fit("Surv(time, event) ~ x", parts, "weibull"),
+        "dask separated": gk.fit("I(event * (g > 0)) ~ x + factor(g)", parts, "binomial"),
+        "dask scale": gk.fit("grade ~ x + offset(g)", parts, gk.cumulative(scale="~ time")),
+        "dask env": gk.fit("count ~ most(x, 0.5)", parts, "poisson", env={"most": np.maximum}),
+        **{f"dask {terms}": gk.fit(f"time ~ {terms}", parts) for terms in TERMS},
     }
     recorded = {
-        name: (m, m.coef.to_dict(), m.vcov.to_numpy().tolist(), m.aic) for name, m in fits.items()
+        name: (m, m.coef.to_dict(), m.vcov.to_numpy().tolist(), m.aic, predicted(m, data))
+        for name, m in fits.items()
     }
-    Path("files/release_0.1.0.pickle").write_bytes(pickle.dumps(recorded))
+    Path("files/release_0.1.0.pickle").write_bytes(
+        pickle.dumps((recorded, data.head(6).to_dict("list")))
+    )

@@ -44,19 +44,18 @@ def test_a_pickle_of_format_1_still_opens():
 
 @pytest.mark.filterwarnings("error")
 def test_pickles_of_the_first_release_keep_their_estimates_and_errors(tmp_path):
-    upgraded = gk.upgrade_pickle(FILES / "release_0.1.0.pickle")
-    assert len(upgraded) == 14
-    for name, (m, coef, vcov, aic) in upgraded.items():
+    upgraded, new = gk.upgrade_pickle(FILES / "release_0.1.0.pickle")
+    assert len(upgraded) == 26
+    for name, (m, coef, vcov, aic, predicted) in upgraded.items():
         for same in (m, gk.load(m.save(tmp_path / "model.json")), pickle.loads(pickle.dumps(m))):
             assert list(same.coef.index) == list(coef), name
             assert_allclose([*same.coef, same.aic], [*coef.values(), aic], 1e-6, err_msg=name)
             assert_allclose(same.vcov, vcov, 1e-6, 1e-10, err_msg=name)
-            assert "x" in str(same.summary())
-        if name.startswith("dask"):
-            with pytest.raises(gk.GlmkitError, match="rows"):
-                m.predict(DATA)
-        else:
-            assert np.isfinite(m.residuals()).all()
+            assert same.formula in " ".join(str(same.summary()).split())
+            if predicted and name != "dask env":
+                assert_allclose(same.predict(new), predicted, 1e-6, 1e-12, err_msg=name)
+        assert name.startswith("dask") or np.isfinite(m.residuals()).all()
+    assert_allclose(upgraded["dask env"][0].predict(new), upgraded["dask env"][-1])
 
 
 def test_what_is_no_pickle_of_a_fit_is_refused(tmp_path):
