@@ -85,8 +85,8 @@ class Information:
 
     @property
     def _typical(self) -> float:
-        diagonal = np.abs(self.dense.diagonal())
-        return float(diagonal.mean()) if diagonal.max(initial=0) > _NIL else 1.0
+        diagonal = [*map(abs, self.dense.diagonal().tolist())]
+        return sum(diagonal) / len(diagonal) if max(diagonal, default=0) > _NIL else 1.0
 
     def scaled(self, factor: float) -> Information:
         if self.leading is None or self.border is None:
@@ -117,9 +117,11 @@ class Information:
         It makes the matrix definite when a constraint is all that holds a direction.
         """
         weight = self._typical
+        if self.leading is None:
+            return Information(self.dense + weight * rows.T.dot(rows))
         head, tail = rows[:, : self.lead], rows[~rows[:, : self.lead].any(axis=1), self.lead :]
         single = head[np.count_nonzero(rows, axis=1) == 1]
-        leading = self.leading and self.leading.plus(weight * (single**2).sum(axis=0))
+        leading = self.leading.plus(weight * (single**2).sum(axis=0))
         return Information(self.dense + weight * (tail.T @ tail), leading, self.border)
 
 

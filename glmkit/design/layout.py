@@ -54,8 +54,8 @@ class PartLayout(NamedTuple):
 
     def columns(self, pieces: Sequence[Piece], rows: int) -> Floats:
         """The design as a dense matrix, columns × rows. For few rows or columns at a time."""
-        coefs = [as_dense(m).T for m in self.maps]
-        return np.broadcast_to(self.values(pieces, coefs), (self.size, rows))
+        values, shape = self.values(pieces, [as_dense(m).T for m in self.maps]), (self.size, rows)
+        return values if values.shape == shape and rows > 1 else np.full(shape, values)
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,8 @@ def newton(
 
 
 def _largest(values: Floats) -> float:
-    return float(np.abs(values).max(initial=0))
+    sizes = np.abs(values)
+    return float(sizes[sizes.argmax()]) if len(sizes) else 0.0
 
 
 def _next_information(
@@ -165,13 +166,15 @@ def _inverse(
 ) -> Inverse:
     """Where a likelihood is linear up to an edge, only the edge can stop the step. Some curvature
     across the edges in use, and failing that a little everywhere, keeps the step accurate."""
-    edges = working.active / np.linalg.norm(working.active, axis=1, keepdims=True)
-    information = information.stiffened(edges) if len(edges) else information
-    inverse = Inverse(information, held)
+    if len(edges := working.active):
+        edges = edges / np.linalg.norm(edges, axis=1, keepdims=True)
+        information = information.stiffened(edges)
+    if not (inverse := Inverse(information, held)).singular:
+        return inverse
     # Across a restriction the likelihood may curve upwards, which need not distort the step.
     # So it may across an edge, where a ridge would hide the way to a limit at infinity.
     across = np.vstack([held, edges]) if problem.likelihood.family.levels_off else held
-    if inverse.singular and len(across):
+    if len(across):
         inverse = Inverse(information.on_face(across), held)
     if inverse.singular and problem.likelihood.bounded:
         typical = max(_largest(information.dense.diagonal()), _largest(point.score) / problem.unit)

@@ -135,6 +135,8 @@ class Problem(ABC):
 
     def with_drift(self, drift: Floats | None) -> Self:
         """The limit along a direction of recession."""
+        if drift is self.likelihood.drift:
+            return self
         return replace(self, likelihood=replace(self.likelihood, drift=drift))
 
     def on_rows(self, blocks: Blocks[Block]) -> Self | None:
