@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -22,6 +22,7 @@ from glmkit.families.base import Family
 from glmkit.families.slots import Predictors
 from glmkit.formula import Spec
 from glmkit.frames import Blocks
+from glmkit.frames.results import table_of
 from glmkit.objectives.base import Objective
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.maximise import Solution, remedy_for
@@ -190,12 +191,14 @@ class Estimates:
             found = {name: (value, gradient[None]) for name, value, gradient in reported} | found
         return found
 
+    def ancillary_columns(self, names: Iterable[str]) -> dict[str, Floats]:
+        chosen = [self.ancillary[name] for name in names]
+        variances = [self.covariance.variances(gradient)[0] for _, gradient in chosen]
+        estimates = np.array([estimate for estimate, _ in chosen], float)
+        return {"estimate": estimates, "std_error": np.sqrt(variances)}
+
     def ancillary_table(self) -> pd.DataFrame:
-        rows = [
-            (estimate, math.sqrt(self.covariance.variances(gradient)[0]))
-            for estimate, gradient in self.ancillary.values()
-        ]
-        return pd.DataFrame(rows, list(self.ancillary), ["estimate", "std_error"], float)
+        return table_of(self.ancillary_columns(self.ancillary), list(self.ancillary))
 
     def require_dense(self, what: str, remedy: str) -> None:
         if len(self.coefficients) > MAX_COEFFICIENTS:
@@ -290,7 +293,7 @@ class Model(Estimates):
 
         def labelled(block: Block) -> Any:
             values = columns(block)
-            table = pd.DataFrame if isinstance(values, dict) else pd.Series
+            table = table_of if isinstance(values, dict) else pd.Series
             return table(values, block.origin.index)
 
         return self.blocks.gather(labelled)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from glmkit.design.likelihood import Likelihood
 from glmkit.errors import GlmkitError, suggestion
 from glmkit.families.slots import CATEGORY
 from glmkit.formula import Term
+from glmkit.frames.results import index_of
 
 
 def term_label(term: Term) -> str:
@@ -30,12 +31,6 @@ def term_label(term: Term) -> str:
 def as_list(values: Any) -> list[Any]:
     """An argument that takes one value or several."""
     return [values] if isinstance(values, str) or not np.iterable(values) else list(values)
-
-
-@lru_cache(maxsize=64)
-def _index(names: tuple[str, ...]) -> pd.Index[Any]:
-    """Making an index of text is slow beside a small fit, and simulations make the same one."""
-    return pd.Index(names)
 
 
 @dataclass(frozen=True)
@@ -104,6 +99,11 @@ class Coefficients:
 
     @cached_property
     def names(self) -> pd.Index[Any]:
+        return index_of(self.labels)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The names, as plain text."""
         family, parts = self.encoder.family, self.encoder.design.parts
         columns = [(name, term) for term in self.encoder.spec.terms for name in term.columns]
         names: list[str] = []
@@ -114,7 +114,7 @@ class Coefficients:
                 names += family.equations
             else:
                 names += [f"{name}[{equation}]" for equation in family.equations]
-        return pd.Index(names) if len(names) > 100 else _index(tuple(names)).view()
+        return names
 
     def __len__(self) -> int:
         return len(self.column)
@@ -129,12 +129,18 @@ class Coefficients:
         hint = suggestion(name, self.names[-2000:]) or f" It has: {', '.join(self.names[-30:])}."
         raise GlmkitError(f"The model has no coefficient {name!r}.{hint}")
 
+    def in_terms(self, terms: Iterable[int]) -> Ints:
+        """The coefficients of the terms at some positions in the Spec."""
+        chosen = np.zeros(len(self.encoder.spec.terms), bool)
+        chosen[list(terms)] = True
+        return chosen[self.term].nonzero()[0]
+
     def matching(self, name: str) -> Ints:
         """The coefficients of a term, or the one so named. Spaces in a term need not be R's."""
         typed, terms = str(name).replace(" ", ""), self.encoder.spec.terms
         labels = (term_label(term).replace(" ", "") for term in terms)
         owners = [k for k, label in enumerate(labels) if typed in (label, f"cs({label})")]
-        return np.flatnonzero(np.isin(self.term, owners) if owners else self.names == str(name))
+        return self.in_terms(owners) if owners else np.flatnonzero(self.names == str(name))
 
     def chosen(self, terms: str | Iterable[str] | None) -> Ints:
         """The coefficients that names and term labels pick out, in the order asked for."""

@@ -15,8 +15,8 @@ from glmkit.arrays import Ints
 from glmkit.errors import DataError, suggestion
 from glmkit.frames.blocks import Blocks, LocalBlocks
 from glmkit.frames.columns import Column, Factor, Rows, Stored, as_index, rows_within, widen
-from glmkit.frames.readers import naming, read_factor
-from glmkit.frames.tables import Table, read_table, refuse_shifted
+from glmkit.frames.readers import naming, read_factor, read_values
+from glmkit.frames.tables import BareTable, Table, read_table, refuse_shifted
 from glmkit.frames.text import examples
 
 
@@ -35,6 +35,13 @@ class Frame:
         """A snapshot of a pandas, Polars or Arrow frame, or of a mapping of columns."""
         table = read_table(data)
         return cls(table, table.names, range(table.nrows), {})
+
+    @classmethod
+    def of_values(cls, name: str, values: Iterable[Any]) -> Frame:
+        """One column that holds no times, without the cost of a pandas frame."""
+        with naming(f"Column {name!r}"):
+            column = read_values(list(values))
+        return cls(BareTable((), len(column)), (name,), range(len(column)), {name: column})
 
     @property
     def nrows(self) -> int:

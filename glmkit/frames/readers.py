@@ -38,6 +38,8 @@ def read_values(values: Any) -> Stored:
     """A column from a list, an array or any library's Series, which later edits do not reach."""
     if isinstance(values, Factor | Logical):
         return values
+    if isinstance(values, list) and {*map(type, values)} in ({str}, {float}, {int}, {bool}):
+        return _from_distinct(np.arange(len(values)), values)
     return read_series(as_series(values))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sized
-from typing import Any
+from typing import Any, NoReturn
 
 import narwhals.stable.v1 as nw
 import numpy as np
@@ -100,6 +100,15 @@ class Table(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.native(), self.nrows), {"row_labels": self.row_labels}
+
+
+class BareTable(Table):
+    """Rows with no columns, for a frame whose columns have all been read already."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise AssertionError("There are no columns.")
+
+    _narrow = _series = _refuse
 
 
 class PandasTable(Table):

@@ -11,9 +11,14 @@ import scipy
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError
+from glmkit.frames.results import columns_in, table_of
 from glmkit.model import Estimates
 
 LIMITS = ["conf_low", "conf_high"]
+
+
+def _is_normal(df: Floats | float) -> bool:
+    return bool(np.isinf(df).all()) if isinstance(df, np.ndarray) else math.isinf(df)
 
 
 def critical_value(level: float, df: Floats | float = math.inf) -> Any:
@@ -21,7 +26,7 @@ def critical_value(level: float, df: Floats | float = math.inf) -> Any:
     if not isinstance(level, int | float) or not 0 < level < 1:
         raise GlmkitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
-    return -(scipy.special.ndtri(tail) if np.isinf(df).all() else scipy.special.stdtrit(df, tail))
+    return -(scipy.special.ndtri(tail) if _is_normal(df) else scipy.special.stdtrit(df, tail))
 
 
 def chi_square_tail(statistic: Any, df: Any) -> Any:
@@ -38,7 +43,6 @@ def f_tail(statistic: Any, df: Any, df_residual: float) -> Any:
     return np.where(np.asarray(df) > 0, tail, np.nan)[()]
 
 
-@np.errstate(all="ignore")
 def wald_table(
     estimate: Floats,
     std_error: Floats,
@@ -47,6 +51,17 @@ def wald_table(
     df: Floats | float = math.inf,
     fmi: Floats | None = None,
 ) -> pd.DataFrame:
+    return table_of(wald_columns(estimate, std_error, level, df, fmi), index)
+
+
+@np.errstate(all="ignore")
+def wald_columns(
+    estimate: Floats,
+    std_error: Floats,
+    level: float,
+    df: Floats | float = math.inf,
+    fmi: Floats | None = None,
+) -> dict[str, Floats]:
     """The columns of `tidy`, with any `fmi`, and `df` if each estimate has its own. One that is
     fixed, with no error, gets no test, and one with NaN degrees of freedom gets no error."""
     own = {"df": df} if isinstance(df, np.ndarray) else {}
@@ -55,11 +70,16 @@ def wald_table(
     half_width = critical_value(level, df) * std_error
     statistic = np.where(std_error > 0, estimate / std_error, np.nan)
     below = -np.abs(statistic)
-    tail = scipy.special.ndtr(below) if np.isinf(df).all() else scipy.special.stdtr(df, below)
-    limits = estimate - half_width, estimate + half_width
-    columns = ["estimate", "std_error", "statistic", "p_value", *LIMITS, *own]
-    values = np.transpose([estimate, std_error, statistic, 2 * tail, *limits, *own.values()])
-    return pd.DataFrame(values, index, columns)
+    tail = scipy.special.ndtr(below) if _is_normal(df) else scipy.special.stdtr(df, below)
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": 2 * tail,
+        "conf_low": estimate - half_width,
+        "conf_high": estimate + half_width,
+        **own,
+    }
 
 
 def delta_table(
@@ -123,10 +143,9 @@ def table_in_range(
     table: pd.DataFrame, valid_range: tuple[float, float], level: float, df: Floats | float
 ) -> pd.DataFrame:
     """A Wald table, with its test and limits moved to the scale of `limits_in_range`."""
-    estimate, std_error = table[["estimate", "std_error"]].to_numpy().T
-    df = table["df"].to_numpy() if "df" in table else df
-    fmi = table["fmi"].to_numpy() if "fmi" in table else None
+    given = columns_in(table)
+    estimate, std_error, df = given["estimate"], given["std_error"], given.get("df", df)
     inner = _on_inner_scale(estimate, std_error, valid_range)
-    table = wald_table(*inner, table.index, level, df, fmi)
     low, high = limits_in_range(estimate, critical_value(level, df) * std_error, valid_range)
-    return table.assign(estimate=estimate, std_error=std_error, conf_low=low, conf_high=high)
+    outer = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
+    return table_of(wald_columns(*inner, level, df, given.get("fmi")) | outer, table.index)

@@ -24,13 +24,15 @@ def column(values: Iterable[float], digits: int) -> list[str]:
     ['1234.57', '-0.25', 'Inf']
     """
     values = list(values)
-    finite = [value for value in values if math.isfinite(value)]
-    shapes = [_shape(value, digits) for value in finite]
-    decimals = max([0, *(needed - exponent - 1 for needed, exponent in shapes)])
-    mantissa = max([0, *(needed - 1 for needed, _ in shapes)])
+    finite = list(filter(math.isfinite, values))
+    decimals = mantissa = 0
+    for value in finite:
+        figures, _, exponent = f"{abs(value):.{digits - 1}e}".partition("e")
+        after_point = len(figures[2:].rstrip("0"))
+        decimals, mantissa = max(decimals, after_point - int(exponent)), max(mantissa, after_point)
 
     def width(spec: str) -> int:
-        return max((len(format(value, spec)) for value in finite), default=0)
+        return max([len(format(value, spec)) for value in finite], default=0)
 
     spec = min(f"z.{decimals}f", f"z.{mantissa}e", key=width)
     return [_write(value, spec) for value in values]
@@ -169,15 +171,7 @@ def p_values(values: Iterable[float], digits: int = 3) -> list[str]:
     return [bound if value < _SMALLEST_P else cells.get(value, "NA") for value in values]
 
 
-def _shape(value: float, digits: int) -> tuple[int, int]:
-    """The significant digits that a value needs, at most `digits`, and its power of ten."""
-    mantissa, exponent = f"{abs(value):.{digits - 1}e}".split("e")
-    return max(1, len(mantissa.replace(".", "").rstrip("0"))), int(exponent)
-
-
 def _write(value: float, spec: str) -> str:
-    if math.isnan(value):
-        return "NA"
-    if math.isinf(value):
-        return "Inf" if value > 0 else "-Inf"
-    return format(value, spec)
+    if math.isfinite(value):
+        return format(value, spec)
+    return "NA" if math.isnan(value) else "Inf" if value > 0 else "-Inf"

@@ -40,6 +40,8 @@ def _text(block: Block) -> str:
             return visible(block.text)
         case Lines():
             return "\n".join(map(visible, block.lines))
+        case Note() if len(line := visible(block.text)) <= _TEXT_WIDTH:
+            return line.rstrip(" ")
         case Note():
             return textwrap.fill(
                 visible(block.text), _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False
@@ -49,7 +51,6 @@ def _text(block: Block) -> str:
 
 
 def _text_table(table: Table) -> str:
-    # The header goes in as a row, because tabulate would pad it wider than R does.
     rows = [table.header, *table.indented(" "), *table.footer]
     gap = "  " if table.indents else " "
     lines = _grouped(table, rows) if table.groups else _aligned(rows, table.alignment, gap)
@@ -61,16 +62,20 @@ def _text_table(table: Table) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]], alignment: Sequence[str], gap: str) -> list[str]:
-    from tabulate import DataRow, TableFormat, tabulate
+    columns = map(_padded, zip(*rows, strict=True), alignment)
+    return [gap.join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
-    row = DataRow("", gap, "")
-    return tabulate(
-        rows,
-        tablefmt=TableFormat(None, None, None, None, row, row, 0, None),
-        colalign=alignment,
-        disable_numparse=True,
-        preserve_whitespace=True,
-    ).split("\n")
+
+def _padded(cells: Sequence[str], side: str) -> list[str]:
+    """Cells of one width on a screen, where a Chinese character takes two places."""
+    if all(map(str.isascii, cells)):
+        widths = list(map(len, cells))
+    else:
+        from wcwidth import wcswidth
+
+        widths = list(map(wcswidth, cells))
+    widest, pad = max(widths), str.ljust if side == "left" else str.rjust
+    return [pad(cell, len(cell) + widest - own) for cell, own in zip(cells, widths, strict=True)]
 
 
 def _grouped(table: Table, rows: Sequence[Sequence[str]]) -> list[str]:

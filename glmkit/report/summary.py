@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Floats
+from glmkit.frames.results import columns_in
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.table import Block, Fold, Heading, Lines, Note, Table
@@ -45,17 +48,22 @@ class FitStatistics:
 
 @dataclass(frozen=True, eq=False)
 class CoefficientSection:
-    """Rows of a tidy frame under one title.
+    """Some coefficients under one title, with the columns of `tidy`.
 
     Without `tests` there are no p-values, and a long section is folded. With `ratio`, such as
-    "Odds ratio", the frame is already exponentiated, and its 95% interval is shown.
+    "Odds ratio", the estimates are already exponentiated, and its 95% interval is shown.
     """
 
     title: str
-    frame: pd.DataFrame
+    names: Sequence[str]
+    columns: Mapping[str, Floats]
     tests: bool = True
     ratio: str | None = None
     aliased: int = 0
+
+    @classmethod
+    def of(cls, title: str, frame: pd.DataFrame, **options: Any) -> CoefficientSection:
+        return cls(title, [*map(str, frame.index)], columns_in(frame), **options)
 
 
 class Summary(Document):
@@ -80,7 +88,7 @@ class Summary(Document):
         if direction:
             blocks.append(Note(direction))
         blocks += random
-        tables = [_table(section, statistic) for section in sections if len(section.frame)]
+        tables = [_table(section, statistic) for section in sections if section.names]
         tables += smooths
         last_legend = max((i for i, table in enumerate(tables) if table.legend), default=None)
         blocks += [t if i == last_legend else replace(t, legend="") for i, t in enumerate(tables)]
@@ -121,11 +129,10 @@ def _call(call: str) -> Lines:
 
 
 def _table(section: CoefficientSection, statistic: str) -> Table:
-    fold = Fold(0 if section.tests else len(section.frame))
-    frame = section.frame.iloc[fold.shown] if fold.hidden else section.frame
-    columns = [("", list(map(str, frame.index.tolist())))]
-    # Plain lists, because picking a frame's columns would take a third of a summary's time.
-    values = dict(zip(frame.columns.tolist(), frame.to_numpy(float).T.tolist(), strict=True))
+    fold = Fold(0 if section.tests else len(section.names))
+    shown = np.array(fold.shown) if fold.hidden else np.arange(len(section.names))
+    columns = [("", [section.names[k] for k in shown.tolist()])]
+    values = {name: column.take(shown).tolist() for name, column in section.columns.items()}
     if section.ratio:
         headers = [section.ratio, "2.5 %", "97.5 %"]
         limits = zip(values["estimate"], values["conf_low"], values["conf_high"], strict=True)
@@ -138,7 +145,7 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
         columns.append(("FMI", ["NA" if math.isnan(f) else f"{f:.2f}" for f in values["fmi"]]))
     if section.tests and "df" in values:
         columns.append(("df", [f"{df:.1f}" if df < 1e9 else "NA" for df in values["df"]]))
-    if section.tests or not all(map(math.isnan, values["statistic"])):
+    if section.tests or not all(map(math.isnan, values.get("statistic", ()))):
         columns.append((f"{statistic} value", numbers.statistics(values["statistic"])))
 
     codes = [numbers.stars(p_value) for p_value in values["p_value"]] if section.tests else []

@@ -92,6 +92,8 @@ def visible(text: str) -> str:
     >>> print(visible("two\nlines"))
     two\nlines
     """
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,14 +52,18 @@ class TestTable(Document):
     __test__ = False
 
     def __init__(self, tests: Tests) -> None:
-        title, frame, heading, notes, labels, extra = tests
-        self.frame = frame
+        self.frame, self._tests = tests.frame, tests._replace(frame=tests.frame.copy())
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]
+        """Formatted when first shown, which many tables never are."""
+        title, frame, heading, notes, labels, extra = self._tests
         blocks: list[Block] = [Heading(title)]
         if heading:
             blocks.append(Lines(heading))
         tables, labels = [("", frame), *extra], {**HEADERS, **labels}
         blocks += [frame_table(table, name, labels) for name, table in tables if len(table)]
-        super().__init__([*blocks, *map(Note, notes)])
+        return (*blocks, *map(Note, notes))
 
 
 def table(
@@ -125,15 +130,18 @@ def frame_table(
     groups, levels = [""] * index.nlevels, frame.columns.nlevels
     for key, values in frame.items():
         *upper, name = key if levels > 1 and isinstance(key, tuple) else [key]
-        if not pd.api.types.is_any_real_numeric_dtype(values):
-            left.append(len(columns))
-            cells = [str(value) for value in values]
+        codes = []
+        if pd.api.types.is_any_real_numeric_dtype(values.dtype):
+            floats = values.to_numpy(float, na_value=np.nan)
+            cells, gaps = _cells(floats, str(name), digits), np.isnan(floats).tolist()
+            if name == "p_value" and digits is None:
+                codes = list(map(numbers.stars, floats.tolist()))
         else:
-            cells = _cells(values.to_numpy(float, na_value=np.nan), str(name), digits)
+            left.append(len(columns))
+            cells, gaps = [str(value) for value in values], values.isna().tolist()
         header.append(labels.get(str(name), str(name)))
-        columns.append(["" if gap else c for c, gap in zip(cells, values.isna(), strict=True)])
-        starred = name == "p_value" and digits is None
-        if starred and any(codes := [numbers.stars(p) for p in values.fillna(1)]):
+        columns.append(["" if gap else cell for cell, gap in zip(cells, gaps, strict=True)])
+        if any(codes):
             left.append(len(columns))
             header.append("")
             columns.append(codes)

@@ -58,7 +58,7 @@ class SurvivalCurves(Document):
         levels = [labels[column].repeat(len(values)) for column in labels]
         if np.ndim(points) or not levels:
             levels.append(pd.Series(values * len(labels), name=name))
-        return index_in_order(list(map(pd.Index, levels)), [str(level.name) for level in levels])
+        return index_in_order(levels, [str(level.name) for level in levels])
 
     def at(self, times: Any) -> pd.DataFrame:
         """Each curve's `estimate`, `std_error`, `conf_low`, `conf_high` and `at_risk`, by time.

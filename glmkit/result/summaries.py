@@ -6,19 +6,20 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Bools
+from glmkit.arrays import Bools, Floats
 from glmkit.design.coefficients import as_list, term_label
 from glmkit.errors import GlmkitError
-from glmkit.families.slots import CATEGORY, SHARED
 from glmkit.formula import Term
+from glmkit.frames.results import table_of
 from glmkit.inference.checks.glance import glance
 from glmkit.inference.overview import least_squares_statistics, overall_test, status_notes
-from glmkit.inference.wald import delta_table, exponentiated, wald_table
+from glmkit.inference.wald import LIMITS, delta_table, exponentiated, wald_columns
 from glmkit.model import Estimates
 from glmkit.report.compare import ComparedFit, Comparison, comparison
 from glmkit.report.document import Document
@@ -56,9 +57,8 @@ class Summaries(Intervals):
         >>> m.tidy(exponentiate=True).loc["smoke", ["estimate", "p_value"]].round(3).tolist()
         [2.022, 0.028]
         """
-        model, coefficients = self._estimates, self._estimates.coefficients
-        fmi = model.variance.missing_information(coefficients.variances, model.df)
-        table = wald_table(model.coef, model.se, coefficients.names, level, model.df, fmi)
+        coefficients = self._estimates.coefficients
+        table = table_of(_tidy_columns(self._estimates, level), coefficients.names)
         chosen = coefficients.chosen(terms := None if terms is None else as_list(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":
@@ -89,7 +89,7 @@ class Summaries(Intervals):
             description.title,
             description.equations,
             description.direction,
-            list(_sections(model, self.tidy(), exponentiate)),
+            list(_sections(model, exponentiate)),
             "z" if math.isinf(model.variance.df) else "t",
             replace(_statistics(model), **self._discrimination()),
             [
@@ -173,48 +173,51 @@ def _ratio_notes(model: Estimates) -> Iterator[str]:
         yield "A ratio too extreme to compute is shown as Inf or 0. Rescale its predictor."
 
 
-def _sections(
-    model: Estimates, table: pd.DataFrame, exponentiate: bool
-) -> Iterator[CoefficientSection]:
-    coefficients, family = model.coefficients, model.family
+def _tidy_columns(model: Estimates, level: float = 0.95) -> dict[str, Floats]:
+    fmi = model.variance.missing_information(model.coefficients.variances, model.df)
+    return wald_columns(model.coef, model.se, level, model.df, fmi)
+
+
+def _sections(model: Estimates, exponentiate: bool) -> Iterator[CoefficientSection]:
+    coefficients, family, table = model.coefficients, model.family, _tidy_columns(model)
     ratio = (model.stats.description.ratio or "exp(Estimate)") if exponentiate else None
 
-    def section(title: str, rows: Any, ratio: str | None) -> CoefficientSection:
-        rows = rows & model.coefficients.parametric
-        frame = exponentiated(table[rows & ~coefficients.is_intercept]) if ratio else table[rows]
-        aliased = int(coefficients.aliased[rows].sum())
-        return CoefficientSection(title, frame, ratio=ratio, aliased=aliased)
+    def section(title: str, rows: Any, ratio: str | None, tests: bool = True) -> CoefficientSection:
+        rows = rows & coefficients.parametric
+        aliased = int(np.count_nonzero(coefficients.aliased[rows]))
+        rows = rows & ~coefficients.is_intercept if ratio else rows
+        columns = {name: values[rows] for name, values in table.items()}
+        if ratio:
+            with np.errstate(over="ignore"):
+                columns |= {name: np.exp(columns[name]) for name in ("estimate", *LIMITS)}
+        names = list(compress(coefficients.labels, rows))
+        return CoefficientSection(title, names, columns, tests, ratio, aliased)
 
     thresholds, basis = coefficients.is_threshold, in_basis(model) & exponentiate
-    location = np.isin(coefficients.part, [CATEGORY, SHARED.part]) & ~thresholds & ~basis
+    named = np.array([bool(term.predictor) for term in model.spec.terms], bool)[coefficients.term]
+    location = ~(named | thresholds | basis)
     if family.categories and not family.ordered:
         for k, outcome in enumerate(family.equations):
             yield section(f"Outcome {outcome}", location & (coefficients.equation == k), ratio)
     else:
         yield section("Coefficients", location, ratio)
+    proportional = family.censored and family.censored.proportional_hazards
     if family.partial and not exponentiate:
-        ratios = hazard_ratios(model).assign(statistic=np.nan)
-        yield CoefficientSection("As ratios", ratios, tests=False, ratio="Hazard ratio")
-    elif (
-        exponentiate
-        and family.censored
-        and family.censored.proportional_hazards
-        and not family.partial
-    ):
-        yield CoefficientSection("As hazards", hazard_ratios(model), ratio="Hazard ratio")
+        ratios = hazard_ratios(model).drop(columns="statistic")
+        yield CoefficientSection.of("As ratios", ratios, tests=False, ratio="Hazard ratio")
+    elif exponentiate and proportional and not family.partial:
+        yield CoefficientSection.of("As hazards", hazard_ratios(model), ratio="Hazard ratio")
     for each in (predictor for predictor in family.predictors if predictor.formula):
         title = f"{each.name.capitalize()} coefficients" + f" ({each.link} scale)" * (not ratio)
         yield section(title, (coefficients.part == each.name) & ~basis, ratio and each.ratio_name)
     if basis.any():
         yield section("Spline and polynomial coefficients", basis, None)
     if family.ordered:
-        yield CoefficientSection("Thresholds", table[thresholds], tests=False)
+        yield section("Thresholds", thresholds, None, tests=False)
     shown = [constant.name for constant in family.ancillary]
     shown += ["dispersion"] * ("dispersion" in model.ancillary)
     if shown:
-        own = model.ancillary_table().loc[shown]
-        frame = wald_table(own["estimate"].to_numpy(), own["std_error"].to_numpy(), own.index, 0.95)
-        yield CoefficientSection("Distribution", frame.assign(statistic=np.nan), tests=False)
+        yield CoefficientSection("Distribution", shown, model.ancillary_columns(shown), tests=False)
 
 
 def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:

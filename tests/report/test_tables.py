@@ -14,6 +14,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import glmkit as gk
 from glmkit.errors import GlmkitError
 from glmkit.inference.testing import anova
 from glmkit.report import numbers
@@ -52,7 +53,7 @@ def words(document):
 def labelled_everywhere(label):
     frame = tidy([label])
     statistics = FitStatistics(dispersion=1, dispersion_label=label, dropped={label: 2})
-    section = CoefficientSection(label, frame)
+    section = CoefficientSection.of(label, frame)
     compared = ComparedFit(frame, {label: label}, {label: label}, statistics, label)
     table = frame[["p_value"]].assign(text=label)
     return [
@@ -78,7 +79,7 @@ def test_printed_numbers_keep_their_digits(values):
 @pytest.mark.parametrize("case", R["coefficients"].values(), ids=R["coefficients"])
 def test_coefficients_print_as_in_r(case):
     columns = ["estimate", "std_error", "statistic", "p_value"]
-    section = CoefficientSection("Slopes", pd.DataFrame(case["values"], case["names"], columns))
+    section = CoefficientSection.of("Slopes", pd.DataFrame(case["values"], case["names"], columns))
     text = str(summary(section, statistic=case["statistic"]))
     assert text.partition("Slopes:\n")[2].splitlines() == case["lines"]
 
@@ -121,7 +122,7 @@ def test_fit_statistics_are_worded_as_in_r():
 
 def test_aliased_and_infinite_estimates():
     frame = tidy(["a", "b"], [np.nan, -np.inf], np.nan, np.nan)
-    assert words(summary(CoefficientSection("Coefficients", frame, aliased=1)))[-4:] == [
+    assert words(summary(CoefficientSection.of("Coefficients", frame, aliased=1)))[-4:] == [
         "Coefficients: (1 not defined because of singularities)",
         "Estimate Std. Error z value Pr(>|z|)",
         "a NA NA NA NA",
@@ -130,28 +131,33 @@ def test_aliased_and_infinite_estimates():
 
 
 def test_ratios_come_with_their_interval():
-    lines = words(summary(CoefficientSection("Slopes", tidy(["x"]), ratio="Odds ratio")))
+    lines = words(summary(CoefficientSection.of("Slopes", tidy(["x"]), ratio="Odds ratio")))
     assert lines[-4:-2] == [
         "Odds ratio 2.5 % 97.5 % z value Pr(>|z|)",
         "x 1.000 0.500 1.500 4 0.03 *",
     ]
 
 
+def test_wide_and_combining_characters_keep_columns_aligned():
+    text = str(gk.table(pd.DataFrame({"n": [1, 22, 333]}, ["中文", "β̃", "abc"])))
+    assert text.splitlines() == ["       n", "中文   1", "β̃     22", "abc  333"]
+
+
 def test_the_legend_is_printed_once():
-    section = CoefficientSection("Slopes", tidy(["x"]))
+    section = CoefficientSection.of("Slopes", tidy(["x"]))
     assert str(summary(section, section)).count("Signif. codes") == 1
 
 
 def test_many_thresholds_are_folded_and_slopes_are_not():
     frame = tidy([f"{k}|{k + 1}" for k in range(100_000)])
     for document in [
-        summary(CoefficientSection("Thresholds", frame, tests=False)),
+        summary(CoefficientSection.of("Thresholds", frame, tests=False)),
         brief("fit()", "Model", frame.estimate, FitStatistics(), []),
         comparison({"m": ComparedFit(frame, {}, {}, FitStatistics())}, exponentiate=False),
     ]:
         assert len(words(document)) < 20 and "... 99,992 more" in words(document)
         assert "99999|100000" in str(document) and "Pr(" not in str(document)
-    assert str(summary(CoefficientSection("Slopes", frame[:30]))).count("0.03 *") == 30
+    assert str(summary(CoefficientSection.of("Slopes", frame[:30]))).count("0.03 *") == 30
 
 
 @pytest.fixture
@@ -274,7 +280,7 @@ def test_latex_spells_accented_latin_letters():
 def test_long_and_wide_tables_stay_on_the_page(size, tmp_path, compared):
     long = tidy([f"condition_at_the_baseline{k}:treated_with_streptomycin" for k in range(100)])
     wide = comparison({f"Model {k}": compared["Large"] for k in range(7)}, exponentiate=True)
-    documents = [summary(CoefficientSection("Slopes", long)), table_of_tests("T", long), wide]
+    documents = [summary(CoefficientSection.of("Slopes", long)), table_of_tests("T", long), wide]
     assert "Overfull" not in compiled(documents, tmp_path, size)
     assert documents[0].to_latex().count("0.03") == 100
     assert wide.to_latex().count("2.00 (1.21, 3.30) & {*}{*}{*}") == 7

@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from glmkit.frames.results import table_of
 from glmkit.inference.checks.concordance import concordance
 from glmkit.inference.overview import least_squares_statistics
 from glmkit.model import Model
@@ -30,7 +31,8 @@ def glance(model: Model) -> pd.DataFrame:
         "bic": stats.bic,
         "dispersion": stats.dispersion,
     }
-    return pd.DataFrame([row | dict(zip(_OPTIONAL, _measures(model), strict=True))])
+    row |= zip(_OPTIONAL, _measures(model), strict=True)
+    return table_of({name: [value] for name, value in row.items()}, pd.RangeIndex(1))
 
 
 def _measures(model: Model) -> list[float]:

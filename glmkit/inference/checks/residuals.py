@@ -41,11 +41,13 @@ def residuals(model: Model, kind: str, seed: int) -> Any:
         what = f"The {cells:,} residuals, one for each row and category,"
         require_table(cells, what, "Use type='quantile' or 'deviance'")
 
-    def values(block: Block) -> Any:
-        rows = scaled_residuals(family, kind, block.outcome, predictors(block))
-        return dict(zip(map(str, family.classes), rows, strict=True)) if by_category else rows
+    def values(block: Block) -> Floats:
+        return scaled_residuals(family, kind, block.outcome, predictors(block))
 
-    return model.by_row(values)
+    if not by_category:
+        return model.by_row(values)
+    names = [*map(str, family.classes)]
+    return model.blocks.gather(lambda b: pd.DataFrame(values(b).T, b.origin.index, names))
 
 
 @dataclass(frozen=True)

@@ -149,4 +149,4 @@ def _index(keys: Sequence[tuple[Any, ...]], fixed: list[str], names: Any) -> pd.
     levels += [(names, labels)] if single else [("variable", variables), ("contrast", labels)]
     if any(equations):
         levels.append(("equation", tuple(label or "main" for label in equations)))
-    return index_in_order([pd.Index(own) for _, own in levels], [name for name, _ in levels])
+    return index_in_order([own for _, own in levels], [name for name, _ in levels])

@@ -34,7 +34,7 @@ class Average(NamedTuple):
     def of(cls, weight: float, cases: int, quantities: Sequence[tuple[Any, Any, Any]]) -> Average:
         """From each quantity's value, gradient and slopes, one case after another."""
         fields = map(np.array, zip(*quantities, strict=True))
-        return cls(weight, *(np.array(np.split(field, cases)) for field in fields))
+        return cls(weight, *(f.reshape(cases, len(f) // cases, *f.shape[1:]) for f in fields))
 
     def plus(self, other: Average) -> Average:
         return Average(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]

@@ -241,7 +241,7 @@ class _Table:
         if self._steps:
             df: Floats | float = BaselineErrors(self._model).df
         else:
-            df = variance.df_of(np.nan_to_num(gradients))
+            df = variance.df_of(np.where(np.isfinite(gradients), gradients, 0.0))
         if variance.gap and np.isnan(df + errors).sum() > np.isnan(errors).sum():
             warn(variance.gap)
         if np.isnan(values).any():
@@ -250,8 +250,7 @@ class _Table:
                 "slope there, or because aliasing, matching or separation leaves it undetermined."
             )
         names = [*self._over, *self.at, name] + [self._quantity] * (self._quantities is not None)
-        levels = [pd.Index(column) for column in zip(*self._keys, strict=True)]
-        index = index_in_order(levels, names)
+        index = index_in_order(list(zip(*self._keys, strict=True)), names)
         return wald_table(values, errors, index, self._level, df)
 
     @np.errstate(all="ignore")
@@ -270,9 +269,10 @@ class _Table:
         return errors
 
 
-def index_in_order(levels: list[pd.Index[Any]], names: list[str]) -> pd.Index[Any]:
+def index_in_order(levels: Sequence[Any], names: list[str]) -> pd.Index[Any]:
     """With levels in order of appearance, so that `loc` and `unstack` keep the table's order."""
     if len(levels) == 1:
-        return levels[0].rename(names[0])
-    codes, uniques = zip(*(level.factorize() for level in levels), strict=True)
-    return pd.MultiIndex(uniques, codes, names=names)
+        only: pd.Index[Any] = pd.Index(levels[0], name=names[0])
+        return only
+    codes, uniques = zip(*(pd.Index(level).factorize() for level in levels), strict=True)
+    return pd.MultiIndex(uniques, codes, names=names, verify_integrity=False)

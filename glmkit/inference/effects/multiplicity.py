@@ -31,9 +31,11 @@ def adjusted(
     Tukey's hold within each set of so many `means`. The others hold for the whole table, and
     Holm's tests, which have no limits of their own, get Bonferroni's.
     """
+    if method is None:
+        return table
     p, statistic = table["p_value"].to_numpy(), table["statistic"].abs().to_numpy()
     own, count = np.broadcast_to(table.get("df", df), len(table)), np.count_nonzero(~np.isnan(p))
-    if method is None or not count or (method == "tukey" and means == 2):
+    if not count or (method == "tukey" and means == 2):
         return table
     if method == "tukey":
         spread = scipy.stats.studentized_range

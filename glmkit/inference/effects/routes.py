@@ -16,7 +16,7 @@ from glmkit.design.likelihood import Block
 from glmkit.families.slots import CATEGORY, SHARED, Slot
 from glmkit.formula import ModelFrame
 from glmkit.formula.rows import parts_of
-from glmkit.frames import Blocks, Frame
+from glmkit.frames import Blocks
 from glmkit.inference.effects import condensed
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.inference.effects.prediction import Predictor
@@ -92,24 +92,23 @@ class Population:
 
     def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Effects]:
         """For variables that move all rows' slots at constant rates, in one pass."""
-        moves = [self._moves(variable, [0.0, 1.0]) for variable in variables]
-        rates, count = np.array([shifts[1] for _, shifts in moves]), len(self.averager.slots)
-        rates = rates / self.averager.units
+        basis, count = self.model.encoder.design.basis, len(self.averager.slots)
+        working = np.array([sum(basis[j] for j in self._columns(each)) for each in variables])
+        moves, shifts = self._in_slots(working)
+        rates = shifts / self.averager.units
         # The gradients are differenced along each slot or each variable, whichever are fewer.
         directions, mixes = np.eye(count), rates
         if len(variables) < count:
             lengths = np.abs(rates).max(axis=1) + np.finfo(float).tiny
             directions, mixes = rates / lengths[:, None], np.diag(lengths)
         steps = WIDTH * directions * self.averager.units
-        average = self._shifted(np.vstack([np.zeros(count), steps, -steps]))
+        average = self._shifted(np.concatenate([np.zeros((1, count)), steps, -steps]))
         slopes = np.where(np.isnan(average.values[0, :, None]), np.nan, average.slopes[0])
-        ahead, behind = np.split(average.gradients[1:], 2)
-        via_slots = np.tensordot(mixes, (ahead - behind) / (2 * WIDTH), 1)
-        found = {}
-        for variable, (columns, shifts), gradients in zip(variables, moves, via_slots, strict=True):
-            gradients = self._plus_moves(gradients[None], slopes[None], [c[1:] for c in columns])
-            found[variable.name] = Effects((slopes @ shifts[1])[None], gradients)
-        return found
+        ahead, behind = average.gradients[1:].reshape(2, len(steps), -1)
+        via_slots = mixes.dot(ahead - behind).reshape(len(variables), len(slopes), -1) / (2 * WIDTH)
+        values, gradients = shifts.dot(slopes.T), self._plus_moves(via_slots, slopes[None], moves)
+        cases = zip(variables, values[:, None], gradients[:, None], strict=True)
+        return {variable.name: Effects(value, gradient) for variable, value, gradient in cases}
 
     def _shifts_alike(self, variable: Variable) -> bool:
         """Whether changing it moves all rows' slots by the same, determined, amounts."""
@@ -124,17 +123,22 @@ class Population:
     def _moves(self, variable: Variable, values: Sequence[Any]) -> tuple[list[Floats], Floats]:
         """From the first value to each: the change in every slot's columns, and in the slots."""
         spec, design = self.model.spec, self.model.encoder.design
-        frame = Frame.of({variable.name: list(values)})
+        frame = variable.frame(values)
         found = evaluated(spec, [variable], frame)
         terms = tuple(term for term in spec.terms if variable.name in term.data_columns)
         rows = ModelFrame(frame, range(frame.nrows), found, parts_of(found))
         columns = replace(spec, terms=terms).matrix(rows)
-        working = (columns - columns[0]) @ design.basis[self._columns(variable)]
-        parts = np.array(part_names(self.model.family))[design.parts[design.kept]]
+        return self._in_slots((columns - columns[0]) @ design.basis[self._columns(variable)])
+
+    def _in_slots(self, working: Floats) -> tuple[list[Floats], Floats]:
+        """For changes in the working columns, one to a row: each slot's share, and its shifts."""
+        design, names = self.model.encoder.design, part_names(self.model.family)
         layout, params, slots = self.model.likelihood.layout, self.model.params, self.averager.slots
-        by_part = {slot.part: working[:, parts == slot.part] for slot in slots}
-        shifts = [by_part[slot.part] @ params[layout.positions(slot)] for slot in slots]
-        return [by_part[slot.part] for slot in slots], np.reshape(shifts, (-1, len(values))).T
+        parts, shifts = design.parts[design.kept], np.empty((len(working), len(slots)))
+        moves = [working.compress(parts == names.index(slot.part), axis=1) for slot in slots]
+        for shift, slot, move in zip(shifts.T, slots, moves, strict=True):
+            shift[:] = move.dot(params[layout.positions(slot)])
+        return moves, shifts
 
     def _plus_moves(self, gradients: Floats, slopes: Floats, moves: list[Floats]) -> Floats:
         """Add the gradients that come through the shifts, which depend on the parameters too."""

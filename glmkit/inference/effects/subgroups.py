@@ -21,7 +21,7 @@ from glmkit.formula.evaluation import Scope
 from glmkit.formula.steps import Read, Step
 from glmkit.formula.syntax import Name, Node, names_in
 from glmkit.formula.values import Matrix, Value, numbers
-from glmkit.frames import Blocks, Factor, Frame, LocalBlocks
+from glmkit.frames import Blocks, Factor, LocalBlocks
 from glmkit.frames.columns import as_index
 from glmkit.frames.frame import unknown_column
 from glmkit.inference.effects.variables import (
@@ -53,7 +53,7 @@ class Subgroups:
         codes, outside = np.zeros(block.rows, np.intp), np.zeros(block.rows, bool)
         for variable, levels in zip(self.variables, self.levels, strict=True):
             step = _defining_step(variable, levels)
-            own = _positions(step(frame_of(block)), step(Frame.of({variable.name: levels.values})))
+            own = _positions(step(frame_of(block)), step(variable.frame(levels.values)))
             codes, outside = codes * len(levels.values) + own, outside | (own < 0)
         return np.where(outside, -1, codes)
 
@@ -69,7 +69,7 @@ def _defining_step(variable: Variable, levels: Levels) -> Step:
     if len(variable.steps) == 1 and isinstance(variable.read.kind, np.ndarray):
         (step,) = variable.steps.values()
         alone = reads_only(step, variable.name)
-        if alone and not isinstance(step(Frame.of({variable.name: levels.values})), Matrix):
+        if alone and not isinstance(step(variable.frame(levels.values)), Matrix):
             return step
     return variable.read
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,13 +51,20 @@ class Variable:
 
     @property
     def linear(self) -> bool:
-        return self.additive and self.plain and not self.splines
+        """Whether its only column is itself."""
+        return self.additive and self.plain and len(self.steps) == 1 and not self.splines
+
+    def frame(self, values: Sequence[Any]) -> Frame:
+        """A row for each of some values."""
+        if self.read.zone is None:
+            return Frame.of_values(self.name, values)
+        return Frame.of({self.name: list(values)})
 
     def stored(self, value: Any) -> Value:
         """One value as the column holds it. A time with no zone is in the column's."""
         if self.read.zone is None:
             return read_values([value])
-        return replace(self.read, kind=NO_NUMBERS)(Frame.of({self.name: [value]}))
+        return replace(self.read, kind=NO_NUMBERS)(self.frame([value]))
 
 
 def variables_in(spec: Spec) -> dict[str, Variable]:
@@ -88,12 +96,12 @@ def in_terms(spec: Spec) -> list[str]:
 
 
 def terms_holding(spec: Spec, name: str) -> list[int]:
-    return [k for k, term in enumerate(spec.terms) if name in term.data_columns]
+    return [k for k, term in enumerate(spec.terms) if name in term.reads]
 
 
 def columns_of(spec: Spec, terms: Sequence[int]) -> Ints:
-    owners = np.arange(len(spec.terms)).repeat([len(term.columns) for term in spec.terms])
-    return np.flatnonzero(np.isin(owners, terms))
+    edges = [0, *accumulate(len(term.columns) for term in spec.terms)]
+    return np.array([j for k in sorted({*terms}) for j in range(edges[k], edges[k + 1])], np.intp)
 
 
 def reads_only(step: Step, name: str) -> bool:
@@ -167,7 +175,7 @@ def levels_or_range(model: Model, variables: Sequence[Variable]) -> dict[str, Le
     smooth = [v for v in numeric if v.steps.keys() - model.spec.factors.keys()]
     found: dict[str, Levels | float] = {}
     extremes: Floats = model.blocks.reduce(partial(_extremes, smooth), np.fmax)
-    for variable, (below, high, fractional) in zip(smooth, extremes, strict=True):
+    for variable, (below, high, fractional) in zip(smooth, extremes.tolist(), strict=True):
         binary = (below, high, fractional) == (0, 1, 0)
         spread = float(high + below) or abs(high) or 1.0
         if binary:
@@ -231,9 +239,9 @@ def _levels(model: Model, variable: Variable) -> Levels:
             lambda block: levels_present(categories(read(frame_of(block)))), operator.or_
         )
         labels = [read.kind.levels[code] for code in np.flatnonzero(present)]
-        if own:
+        if own and variable.steps[own[0]] is not read:
             # The formula may choose another reference, as relevel() does.
-            codes = categories(evaluated(spec, [variable], Frame.of({name: labels}), own)[own[0]])
+            codes = categories(evaluated(spec, [variable], variable.frame(labels), own)[own[0]])
             labels = [labels[k] for k in np.argsort(codes.codes, kind="stable")]
         direct = [key[1] for key in own if isinstance(variable.steps[key], Read)]
         return Levels(labels, labels, direct[0] if direct else name)

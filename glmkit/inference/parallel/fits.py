@@ -58,8 +58,8 @@ def shared_terms(model: Model) -> list[int]:
 
 def estimable(model: Model, terms: Collection[int]) -> Ints:
     """The positions of some terms' coefficients, other than aliased ones."""
-    coefficients = model.coefficients
-    return np.flatnonzero(np.isin(coefficients.term, list(terms)) & ~coefficients.aliased)
+    positions = model.coefficients.in_terms(terms)
+    return positions[~model.coefficients.aliased[positions]]
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Freed:
     def restriction(self) -> Restriction:
         """That the freed slopes are equal after all."""
         coefficients, cuts = self.model.coefficients, len(self.model.family.equations)
-        positions = np.flatnonzero(np.isin(coefficients.term, list(self.terms)))
+        positions = coefficients.in_terms(self.terms)
         contrasts = np.kron(np.eye(len(positions) // cuts), np.diff(np.eye(cuts), axis=0))
         return Restriction.of(coefficients.testable(positions, contrasts.astype(float)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
@@ -18,6 +18,7 @@ from glmkit.arrays import Floats
 from glmkit.design.coefficients import term_label
 from glmkit.errors import GlmkitError, require_whole
 from glmkit.formula import Term
+from glmkit.frames.results import index_of, table_of
 from glmkit.inference.intervals.replicates import generator
 from glmkit.inference.testing.balanced import balanced_rows
 from glmkit.inference.testing.nesting import nesting
@@ -78,7 +79,7 @@ class Submodels:
 
     def _restriction(self, dropped: frozenset[int]) -> Restriction:
         coefficients = self.model.coefficients
-        positions = np.flatnonzero(np.isin(coefficients.term, list(dropped)))
+        positions = coefficients.in_terms(dropped)
         return Restriction.of(coefficients.testable(positions))
 
     def _maximum(self, dropped: frozenset[int]) -> Solution:
@@ -160,10 +161,12 @@ def tests_table(model: Estimates, test: str, title: str, frame: pd.DataFrame, *l
     return blank_untestable(Tests(title, frame, heading, notes, headers(model, test)), model)
 
 
-def tests_frame(results: Sequence[Tested], index: Sequence[object]) -> pd.DataFrame:
-    values = np.array(results, float).reshape(-1, 4)
-    shown = [1, 0, 2] if np.isnan(values[:, 3]).all() else [1, 3, 0, 2]
-    return pd.DataFrame(values[:, shown], list(index), [Tested._fields[k] for k in shown])
+def tests_frame(results: Sequence[Tested], index: Iterable[Hashable], **fits: Any) -> pd.DataFrame:
+    """Any columns that describe the `fits` come after `df`."""
+    statistic, df, p_value, denominator = np.array(results, float).reshape(-1, 4).T
+    own = {} if all(map(math.isnan, denominator)) else {"df_denominator": denominator}
+    columns = {"df": df, **fits, **own, "statistic": statistic, "p_value": p_value}
+    return table_of(columns, index_of(index))
 
 
 def sequential(model: Model, test: str | None) -> Tests:
@@ -176,14 +179,16 @@ def sequential(model: Model, test: str | None) -> Tests:
     absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
     steps = progress(range(len(order)), "anova")
     results = [fits.tested(frozenset([order[k]]), absent[k + 1]) for k in steps]
-    frame = tests_frame([_BASELINE, *results], ["NULL", *map(term_label, fits.terms.values())])
+    columns = {}
     if fits.shows_deviance:
-        deviance = fits.model.stats.deviance + np.array([fits.loss(terms) for terms in absent])
-        freed = [len(fits.restriction(terms).rows) for terms in absent]
-        frame.insert(1, "df_residual", model.stats.df_residual + np.array(freed))
-        frame.insert(2, "deviance", deviance)
+        deviance = [fits.model.stats.deviance + fits.loss(terms) for terms in absent]
         if model.stats.estimates_dispersion:
-            frame.insert(1, "deviance_change", -frame["deviance"].diff())
+            columns["deviance_change"] = [math.nan, *(a - b for a, b in pairwise(deviance))]
+        freed = [len(fits.restriction(terms).rows) for terms in absent]
+        columns["df_residual"] = [model.stats.df_residual + each for each in freed]
+        columns["deviance"] = deviance
+    labels = ["NULL", *map(term_label, fits.terms.values())]
+    frame = tests_frame([_BASELINE, *results], labels, **columns)
     order_note = "Terms added sequentially (first to last)"
     return tests_table(model, fits.test, "Analysis of Deviance Table", frame, order_note)
 
@@ -220,14 +225,16 @@ def single_deletions(model: Model, test: str | None) -> Tests:
     outer = [k for k in terms if not any(contains(other, terms[k]) for other in terms.values())]
     rows = fits.labelled(outer)
     results = [fits.tested(own) for own in progress(list(rows.values()), "drop1")]
-    frame = tests_frame([_BASELINE, *results], ["<none>", *rows])
+    columns = {}
     if fits.test != "wald" and fits.model.method == "ml":
         stats = fits.model.stats
         losses = np.array([0.0, *map(fits.loss, rows.values())])
-        if stats.has_likelihood and not stats.estimates_dispersion:
-            frame.insert(1, "aic", stats.criterion(2) + losses - 2 * frame["df"].fillna(0))
         if fits.shows_deviance:
-            frame.insert(1, "deviance", stats.deviance + losses)
+            columns["deviance"] = stats.deviance + losses
+        if stats.has_likelihood and not stats.estimates_dispersion:
+            df = np.array([0, *(result.df for result in results)])
+            columns["aic"] = stats.criterion(2) + losses - 2 * df
+    frame = tests_frame([_BASELINE, *results], ["<none>", *rows], **columns)
     return tests_table(model, fits.test, "Single term deletions", frame)
 
 
@@ -399,8 +406,7 @@ def blank_untestable(tests: Tests, model: Estimates) -> Tests:
     most, gap = model.variance.largest_test, model.variance.gap
     if gap and (tests.frame["p_value"].isna() & (tests.frame["df"] > 0)).any():
         tests = tests._replace(notes=[*tests.notes, gap])
-    beyond = tests.frame["df"] > most
-    if not beyond.any():
+    if math.isinf(most) or not (beyond := tests.frame["df"] > most).any():
         return tests
     frame = tests.frame.copy()
     frame.loc[beyond, ["statistic", "p_value"]] = np.nan

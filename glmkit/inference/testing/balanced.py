@@ -55,7 +55,7 @@ def balanced_rows(model: Model, position: int) -> Floats:
         else:
             # The shared predictor is subtracted from the by-category one.
             blocks.append(-shared * effects.repeat(equations, axis=0))
-    positions = np.flatnonzero(np.isin(coefficients.term, list(peers)))
+    positions = coefficients.in_terms(peers)
     return coefficients.testable(positions, np.hstack(blocks))
 
 
