@@ -18,13 +18,7 @@ from glmkit.families.cumulative import cumulative
 from glmkit.families.free_dispersion import gaussian
 from glmkit.families.logits import adjacent_category, multinomial
 from glmkit.families.negative_binomial import negative_binomial
-from glmkit.families.power_variance import (
-    gamma,
-    inverse_gaussian,
-    poisson,
-    quasipoisson,
-    tweedie,
-)
+from glmkit.families.power_variance import gamma, inverse_gaussian, poisson, quasipoisson, tweedie
 from glmkit.families.survival import exponential, loglogistic, lognormal, weibull
 from glmkit.families.truncated import truncated
 from glmkit.families.two_part import hurdle, zero_inflated
@@ -35,8 +29,8 @@ from glmkit.objectives.correlation import ar1, exchangeable, independent, unstru
 from glmkit.person_time import split_time
 from glmkit.pooling import pool
 from glmkit.report.tests import table
+from glmkit.result.comparison import compare
 from glmkit.result.curves import SurvivalCurves, survival_curves
-from glmkit.result.summaries import compare
 from glmkit.result.tests import anova
 from glmkit.variances.survey import survey
 from glmkit.version import __version__ as __version__

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -68,3 +70,14 @@ def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
             f"Unknown {what} {value!r}.{suggestion(value, choices)} "
             f"The choices are: {', '.join(choices)}."
         )
+
+
+@contextmanager
+def opening(path: Any, verb: str, example: str = "model.json") -> Iterator[Path]:
+    """The path, with the system's errors turned into ours."""
+    if not isinstance(path, str | os.PathLike):
+        raise GlmkitError(f"path names the file, as in {example!r}, not a {type(path).__name__}.")
+    try:
+        yield Path(path).expanduser()
+    except OSError as error:
+        raise GlmkitError(f"Cannot {verb} {path}: {error.strerror or error}.") from error

@@ -101,18 +101,13 @@ def comparison(
         return [_unstarred("", cells), *rows] if rows else []
 
     events = [fit.event or "" for fit in fits]
+    rows: list[Sequence[str]] = [_unstarred("Event", events)] if any(events) else []
+    rows += headed(slopes, [fit.ratio if exponentiate else "Estimate" for fit in fits])
+    for section, own in sections.items():
+        rows += headed(own, [section[1]] * len(fits)) if section else []
     table = Table(
         header=_unstarred("", [str(label) for label in columns]),
-        rows=[
-            *([_unstarred("Event", events)] if any(events) else []),
-            *headed(slopes, [fit.ratio if exponentiate else "Estimate" for fit in fits]),
-            *(
-                r
-                for own, rows in sections.items()
-                if own
-                for r in headed(rows, [own[1]] * len(fits))
-            ),
-        ],
+        rows=rows,
         left=range(0, 2 * len(fits) + 1, 2),
         footer=list(_statistics(fits)),
         legend=numbers.SIGNIFICANCE_LEGEND,

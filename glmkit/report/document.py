@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, opening
 from glmkit.report import render, render_latex
 from glmkit.report.table import Block
 
@@ -38,14 +38,10 @@ class Document:
 
     def to_docx(self, path: str | PathLike[str]) -> Path:
         """Write a Word document with real tables, replacing any file there, and return its path."""
-        if not isinstance(path, str | PathLike):
-            raise GlmkitError("to_docx takes the name of a file, as in to_docx('table.docx').")
         if not find_spec("docx"):
             raise GlmkitError('Word files need python-docx: pip install "glmkit[docx]".')
         from glmkit.report.render_docx import word
 
-        try:
-            Path(path).write_bytes(word(self.blocks))
-        except OSError as error:
-            raise GlmkitError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
-        return Path(path)
+        with opening(path, "write", "table.docx") as target:
+            target.write_bytes(word(self.blocks))
+        return target

@@ -96,13 +96,8 @@ def _data(
         if seen.means is not None and quantity < seen.means.shape[1]:
             areas = 8 + 45 * seen.weights[group] / (seen.weights.max() or 1)
             x = seen.positions[group] + (0 if along.continuous else _shift(k, len(cells)) + 0.05)
-            look: dict[str, Any] = {
-                "facecolors": "none",
-                "edgecolors": [colour],
-                "zorder": 3,
-                "clip_on": False,
-            }
-            ax.scatter(x, seen.means[group, quantity], areas, **look)
+            y = seen.means[group, quantity]
+            ax.scatter(x, y, areas, facecolors="none", edgecolors=[colour], zorder=3, clip_on=False)
     for k, group in enumerate(groups if seen.rugs else []):
         colour = palette[k] if len(groups) == len(cells) else GREY
         place: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "linewidth": 0.6}
@@ -176,16 +171,8 @@ def _percentages(ax: Axes, x: Floats, shares: Floats, tops: Floats, colour: Any)
     """On each slice that has room for one."""
     ink = "white" if np.dot(to_rgb(colour), [0.3, 0.59, 0.11]) < 0.5 else "black"
     for k in np.flatnonzero(shares >= _THINNEST_LABELLED) if len(x) <= _MOST_LABELLED else []:
-        middle = tops[k] - shares[k] / 2
-        ax.text(
-            x[k],
-            middle,
-            f"{shares[k]:.0%}",
-            color=ink,
-            ha="center",
-            va="center_baseline",
-            size="small",
-        )
+        middle, share = tops[k] - shares[k] / 2, f"{shares[k]:.0%}"
+        ax.text(x[k], middle, share, color=ink, ha="center", va="center_baseline", size="small")
 
 
 def _patches(page: Canvas, palette: Sequence[Any], categories: Axis) -> None:

@@ -78,6 +78,8 @@ class _Rows:
         self.model: Model = fit._model
         self.known = variables_in(self.model.spec)
         self.at = settings_in(self.known, options.at)
+        asked = options.exponentiate
+        self.ratios = bool(self.model.stats.description.ratio if asked is None else asked)
         self._crude: dict[frozenset[str], Model] = {}
 
     @cached_property
@@ -145,11 +147,10 @@ class _Rows:
         name, settings = own.variable.name, crossed({k: v.values for k, v in groups.items()})
         if len(settings) * len(own.values.values) > MAX_ROWS:
             raise LimitError(f"{name} needs over {MAX_ROWS:,} rows. Leave it out with variables=.")
+        level, direct = self.options.level, bool(own.unit)
         tables = [
-            differences(
-                m, name, own.values.values, settings, self.options.level, direct=bool(own.unit)
-            )
-            for m in self.models(name)
+            differences(model, name, own.values.values, settings, level, direct=direct)
+            for model in self.models(name)
         ]
         named = {each.name: each.ratio_name.lower() for each in self.model.family.predictors}
         for equation, table in tables[-1].items():
@@ -162,10 +163,7 @@ class _Rows:
             ]
             kind = "Cut" if self.model.family.ordered else "Outcome"
             caption = f"{equation.capitalize()} part" if equation in named else f"{kind} {equation}"
-            asked = self.options.exponentiate
-            if equation in named and (
-                self.model.stats.description.ratio if asked is None else asked
-            ):
+            if equation in named and self.ratios:
                 caption += f" ({named[equation]})"
             yield caption * bool(equation), iter(zip(*columns, strict=True))
 
@@ -215,12 +213,7 @@ class _Rows:
                     rows.append(Row(name, label, depth, cell, False, *size[k]))
         if len(rows) == 1:
             # One comparison shares the heading's line.
-            labelled = own.unit in self.labels.names
-            label = (
-                self.labels.variable(own.unit or "")
-                if labelled
-                else f"{heading.label}, {rows[0].label}"
-            )
+            label = self.labels.names.get(own.unit or "", f"{heading.label}, {rows[0].label}")
             pairs = zip(rows[0].entries, tests, strict=True)
             merged = [entry and entry._replace(p_value=test.p_value) for entry, test in pairs]
             yield rows[0]._replace(label=label, depth=0, entries=merged)
@@ -232,13 +225,12 @@ class _Rows:
         name, captions, groups, labels = own.variable.name, self.captions(own), {}, ["Overall"]
         sizes = self.counted({})
         if by is not None:
-            groups = {
-                by: self.held([by])[by]
-                if by in self.at
-                else subgroup_values(self.model, self.known[by])
-            }
+            variable = self.known[by]
+            groups = (
+                self.held([by]) if by in self.at else {by: subgroup_values(self.model, variable)}
+            )
             labels = [self.labels.level(by, label) for label in groups[by].labels]
-            countable = self.model.has_rows and few_values(self.model, self.known[by])
+            countable = self.model.has_rows and few_values(self.model, variable)
             sizes = self.counted(groups) if countable else np.full((len(labels), 2), np.nan)
             yield Row(by, self.labels.variable(by), 0, self.p_values(name, by))
         held = self.held([other for other in modifiers(self.model.spec, name) if other != by])
@@ -246,18 +238,13 @@ class _Rows:
         places = self.places(held)
         depth = int(bool(by))
         for label, size in zip(labels, sizes, strict=True):
-            rows = [
-                Row(
-                    by or name,
-                    ", ".join(filter(None, [caption, equation, place])),
-                    depth + 1,
-                    next(entries),
-                    False,
-                )
+            texts = [
+                (", ".join(filter(None, [caption, equation, place])), next(entries))
                 for equation, entries in tables
                 for place in places
                 for caption in captions
             ]
+            rows = [Row(by or name, text, depth + 1, cells, False) for text, cells in texts]
             heading = Row(by or name, label, depth, [None] * len(rows[0].entries), True, *size)
             if len(rows) > 1:
                 yield from [heading, *rows]
@@ -270,7 +257,7 @@ def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
     require_whole("digits", options.digits, 0, 10)
     critical_value(options.level)
     maker = _Rows(fit, options)
-    model, description, labels = maker.model, maker.model.stats.description, options.labels
+    model = maker.model
     chosen = chosen_variables(model, variables)
     given = given_values(model, chosen, options.values)
     comparisons = [maker.comparison(variable, given.get(variable.name)) for variable in chosen]
@@ -281,17 +268,16 @@ def layout(fit: Any, variables: Any, by: Any, options: Options) -> Layout:
         raise GlmkitError("by= shows one variable in subgroups. Name it, as in variables='arm'.")
     else:
         rows, notes = _subgroup_rows(maker, comparisons[0], as_list(by))
-    ratios = bool(description.ratio) if options.exponentiate is None else options.exponentiate
-    measure = (description.ratio or "exp(Estimate)") if ratios else "Estimate"
+    measure = (model.stats.description.ratio or "exp(Estimate)") if maker.ratios else "Estimate"
     return Layout(
         rows,
         ["Unadjusted", "Adjusted"] if options.unadjusted else [""],
         "Variable" if by is None else "Subgroup",
         [f"{measure} ({100 * options.level:.6g}% CI)"] * (1 + bool(options.unadjusted)),
         "P value" if by is None else "P for interaction",
-        bool(ratios),
+        maker.ratios,
         options.digits,
-        [*notes, *_notes(maker, labels, rows, subgroups=by is not None, ratios=bool(ratios))],
+        [*notes, *_notes(maker, rows, subgroups=by is not None)],
     )
 
 
@@ -300,9 +286,8 @@ def _regression_rows(maker: _Rows, comparisons: Sequence[_Comparison]) -> Iterat
         yield from maker.of_variable(comparison)
     shown = {comparison.variable.name for comparison in comparisons}
     for names in interactions(maker.model.spec):
-        if shown.intersection(names) and not math.isnan(
-            (tests := maker.p_values(*names))[-1].p_value
-        ):
+        tests = maker.p_values(*names) if shown.intersection(names) else [Entry()]
+        if not math.isnan(tests[-1].p_value):
             yield Row(":".join(names), " x ".join(map(maker.labels.variable, names)), 0, tests)
 
 
@@ -315,25 +300,23 @@ def _subgroup_rows(
     interacting = modifiers(maker.model.spec, name)
     rows = [] if interacting else list(maker.of_subgroups(own, None))
     for column in by:
-        fit = (
-            maker.fit if column in interacting else refits.with_interaction(maker.fit, name, column)
-        )
+        fit = maker.fit
+        if column not in interacting:
+            fit = refits.with_interaction(fit, name, column)
         rows += _Rows(fit, maker.options).of_subgroups(own, column)
     captions = maker.captions(own)
     what = maker.labels.variable(name) + f", {captions[0]}" * (len(captions) == 1)
     return rows, [f"{what}, from a model with its interaction with each subgroup's variable."]
 
 
-def _notes(
-    maker: _Rows, labels: Labels, rows: Sequence[Row], *, subgroups: bool, ratios: bool
-) -> Iterator[str]:
-    model = maker.model
+def _notes(maker: _Rows, rows: Sequence[Row], *, subgroups: bool) -> Iterator[str]:
+    model, labels = maker.model, maker.labels
     description, variance = model.stats.description, model.variance
     if description.event:
         yield f"Event: {labels.event(description.event)}."
     elif model.family.categories:
         name = model.family.response_name
-        rising = "A ratio above 1" if ratios else "A positive estimate"
+        rising = "A ratio above 1" if maker.ratios else "A positive estimate"
         direction = re.sub("^A positive (slope|coefficient)", rising, description.direction)
         yield direction.replace(f" of {name} ", f" of {labels.variable(name)} ")
     ((n, events),) = maker.counted({}) if model.has_rows else [(model.stats.nobs, math.nan)]
@@ -351,9 +334,8 @@ def _notes(
     if model.spec.random:
         yield "Estimates compare observations with the same random effects."
     tests = "Wald" if maker.test == "wald" else "likelihood-ratio"
-    yield (
-        f"P values are from {tests} tests" + " of all of a variable's terms" * (not subgroups) + "."
-    )
+    scope = "" if subgroups else " of all of a variable's terms"
+    yield f"P values are from {tests} tests{scope}."
     if model.spec.has_smooths:
         yield SMOOTH_NOTE
     if not variance.model_based:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, opening
 from glmkit.inference.checks.counts import has_counts
 from glmkit.inference.effects.settings import MAX_GROUPS
 from glmkit.inference.effects.variables import in_terms
@@ -28,17 +28,15 @@ _MEASURES = {
 
 def write_report(fit: Any, model: Model, path: str | PathLike[str]) -> Path:
     """`fit` is the whole Fit, whose members supply every table and plot."""
-    if not isinstance(path, str | PathLike):
-        raise GlmkitError(f"path names the file to write, such as 'report.html', not {path!r}.")
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in (".html", ".htm"):
-        # This also keeps a slip of the hand from writing over the data.
-        raise GlmkitError(f"The report is an HTML page, so {target.name!r} must end in .html.")
-    if not target.parent.is_dir():
-        raise GlmkitError(f"There is no folder {str(target.parent)!r}. Create it first.")
-    subtitle = f"{model.stats.description.title}, fitted to {model.stats.nobs:,} observations"
-    sections = [section for section in _sections(fit, model) if section.items]
-    target.write_text(page(model.spec.formula, subtitle, sections), "utf-8")
+    with opening(path, "write", "report.html") as target:
+        if target.suffix.lower() not in (".html", ".htm"):
+            # This also keeps a slip of the hand from writing over the data.
+            raise GlmkitError(f"The report is an HTML page, so {target.name!r} must end in .html.")
+        if not target.parent.is_dir():
+            raise GlmkitError(f"There is no folder {str(target.parent)!r}. Create it first.")
+        subtitle = f"{model.stats.description.title}, fitted to {model.stats.nobs:,} observations"
+        sections = [section for section in _sections(fit, model) if section.items]
+        target.write_text(page(model.spec.formula, subtitle, sections), "utf-8")
     return target
 
 
@@ -84,9 +82,8 @@ def _sections(fit: Any, model: Model) -> Iterator[Section]:
         yield Section("Parallel slopes", [test, *slopes])
     if names and family.partial:
         test = _table("The test of proportional hazards", fit.ph_test)
-        yield Section(
-            "Proportional hazards", [test, _figure("Log hazard ratios over time", plot.ph)]
-        )
+        trends = _figure("Log hazard ratios over time", plot.ph)
+        yield Section("Proportional hazards", [test, trends])
     yield Section("Residuals", [_figure("Diagnostic plots", plot.diagnostics, labels=0)])
 
 

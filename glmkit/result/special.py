@@ -8,8 +8,8 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.inference.effects.random import effects_table
+from glmkit.inference.effects.ratios import hazard_ratios
 from glmkit.result.attributes import Attributes
-from glmkit.result.summaries import hazard_ratios
 
 
 class Special(Attributes):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from glmkit.errors import GlmkitError
-from glmkit.frames import read_frame
 from glmkit.report.tests import TestTable
 from glmkit.result.intervals import Intervals
 from glmkit.variances.survey import Survey
@@ -51,7 +50,7 @@ class Validation(Intervals):
             return TestTable(corrected(model, cases, n, seed, self._resampled_clusters(cluster)))
         if cluster is not None:
             raise GlmkitError("cluster= says what to resample, and new data are not resampled.")
-        cases = cases_of(self._estimates, read_frame(data), at)
+        cases = cases_of(self._estimates, data, at)
         tests = on_new_rows(self._estimates, cases)
         for name in ("weights", "freq"):
             if not isinstance(self._arguments.get(name, ""), str):

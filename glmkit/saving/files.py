@@ -7,25 +7,12 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, opening
 
 FORMAT = 1
-
-
-@contextmanager
-def opening(path: Any, verb: str) -> Iterator[Path]:
-    """The path, with the system's errors turned into ours."""
-    if not isinstance(path, str | os.PathLike):
-        raise GlmkitError(f"path names the file, as in 'model.json', not a {type(path).__name__}.")
-    try:
-        yield Path(path).expanduser()
-    except OSError as error:
-        raise GlmkitError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
 
 
 def write(path: Any, document: dict[str, Any]) -> Path:

@@ -15,7 +15,7 @@ import numpy as np
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.information import Covariance, Tridiagonal
 from glmkit.design.likelihood import Likelihood
-from glmkit.errors import GlmkitError, warn
+from glmkit.errors import GlmkitError, opening, warn
 from glmkit.families import FAMILIES
 from glmkit.families.base import Family
 from glmkit.formula import ResponseInfo, Spec, Term
@@ -23,12 +23,7 @@ from glmkit.model import Model, Variance
 from glmkit.objectives.correlation import Correlation
 from glmkit.objectives.statistics import Statistics
 from glmkit.saving.design import Columns, SavedDesign
-from glmkit.saving.document import (
-    cluster_argument,
-    coefficients_of,
-    with_clusters,
-)
-from glmkit.saving.files import opening
+from glmkit.saving.document import cluster_argument, coefficients_of, with_clusters
 from glmkit.saving.old_steps import converted
 from glmkit.solve.separation import Separation
 from glmkit.variances.sandwich import Estimator

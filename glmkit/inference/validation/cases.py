@@ -21,7 +21,7 @@ from glmkit.families.base import Family
 from glmkit.families.slots import Outcome, product
 from glmkit.formula import ModelFrame
 from glmkit.formula.values import categories, known_levels
-from glmkit.frames import Blocks, Factor, Frame
+from glmkit.frames import Blocks, Factor, Frame, read_frame
 from glmkit.frames.columns import as_index
 from glmkit.frames.levels import NO_CODES, levels_present, recode
 from glmkit.frames.text import examples
@@ -29,8 +29,6 @@ from glmkit.inference.checks.concordance import Pairs
 from glmkit.inference.checks.outcomes import observed
 from glmkit.inference.effects.prediction import Predictor
 from glmkit.model import Model
-
-_IN_MEMORY = "Validation ranks all the rows, so it needs them in memory: call .compute() first."
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,9 @@ def has_cases(model: Model) -> bool:
 
 
 @np.errstate(all="ignore")
-def cases_of(model: Model, data: Blocks[Frame] | None, at: Any) -> Cases:
+def cases_of(model: Model, data: Any, at: Any) -> Cases:
+    """Those of the user's `data`, or else of the rows fitted."""
+    data = None if data is None else read_frame(data)
     family, notes = model.family, list[str]()
     if not has_cases(model):
         what = "matched sets" if model.spec.strata else f"the {family.name} family"
@@ -118,7 +118,9 @@ def cases_of(model: Model, data: Blocks[Frame] | None, at: Any) -> Cases:
     if data is None and model.fitted is None:
         raise GlmkitError("A saved fit holds no rows, so give the rows to validate it on as data=.")
     if not (data or model.blocks).in_memory:
-        raise GlmkitError(_IN_MEMORY)
+        raise GlmkitError(
+            "Validation ranks all the rows, so it needs them in memory: call .compute()."
+        )
     blocks = model.blocks.collect(lambda b: b) if data is None else _new(model, data, notes)
     rows = np.arange(sum(block.rows for block in blocks))
     if family.censored:

@@ -1,0 +1,37 @@
+"""Which coefficients are the logarithms of ratios, and a survival model's hazard ratios."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Bools
+from glmkit.formula import Term
+from glmkit.inference.wald import delta_table, exponentiated
+from glmkit.model import Estimates
+
+_BASIS = re.compile(r"(\w+::)?(ns|bs|rcs|poly)\(")
+
+
+def is_basis(term: Term) -> bool:
+    trends = any(f"{factor}.L" in term.columns[0] for factor in term.factors if term.columns)
+    return trends or bool(term.smooth) or any(map(_BASIS.match, term.covariates))
+
+
+def in_basis(model: Estimates) -> Bools:
+    """The coefficients of splines, polynomials and an ordered factor's polynomial contrasts."""
+    return np.array(list(map(is_basis, model.spec.terms)), bool)[model.coefficients.term]
+
+
+def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
+    """exp(−β / scale) for each slope, with limits by the delta method on the log scale."""
+    slopes = np.flatnonzero(~model.coefficients.is_intercept & ~in_basis(model))
+    scale, gradient = model.ancillary.get("scale", (1.0, np.zeros(1)))
+    scale = -1.0 if model.family.partial else scale
+    log_ratios = -model.coef[slopes] / scale
+    by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
+    gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
+    names = model.coefficients.names[slopes]
+    return exponentiated(delta_table(model, log_ratios, gradients, names, level))
