@@ -32,7 +32,9 @@ LABELS = {
 @pytest.mark.parametrize("name", LABELS)
 def test_a_classifier_scores_as_scikit_learns_own_does(name):
     ours = gk.Estimator("~ .", "multinomial" if name == "three" else "binomial")
-    theirs = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    # From scikit-learn 1.10, the penalty is alpha = 1 / C.
+    theirs.set_params(**{"alpha": 1e-12} if hasattr(theirs, "alpha") else {"C": 1e12})
     ours, theirs = (make_pipeline(StandardScaler(), m).fit(X, LABELS[name]) for m in (ours, theirs))
     assert is_classifier(ours) and list(ours.classes_) == list(theirs.classes_)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), 1e-5)

@@ -40,7 +40,7 @@ def table(n):
             "id": [f"{'pq'[at % 5 == 0]}{at}" for at in range(n)],
             "written": (row + 0.5).astype(str),
             "long": 2**53 + row,
-            "day": (np.datetime64("2020-01-01") + row).astype(str),
+            "day": (np.datetime64("2020-01-01") + row.astype("timedelta64[D]")).astype(str),
         }
     )
 

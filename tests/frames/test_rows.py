@@ -3,7 +3,6 @@
 import datetime as dt
 import decimal
 import io
-import itertools
 import pickle
 import threading
 
@@ -209,7 +208,8 @@ CHANGES = {
 
 
 def changing(change):
-    calls, data = itertools.count(), DATA.assign(g=["a", "b"] * 30)
+    # Dask pickles the function, and from Python 3.14 itertools.count does not pickle.
+    calls, data = iter(range(10**6)), DATA.assign(g=["a", "b"] * 30)
     return dd.from_pandas(data, 2).map_partitions(lambda part: change(part, next(calls)), meta=data)
 
 
