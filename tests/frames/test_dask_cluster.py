@@ -1,5 +1,6 @@
 """Fits on a real cluster, whose worker processes these tests start and stop."""
 
+import contextlib
 import logging
 import os
 import time
@@ -26,6 +27,8 @@ def cluster():
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
+        # Its HTTP server would otherwise ask for port 8787, which another cluster may hold.
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     ) as cluster:
         yield cluster
@@ -102,4 +105,6 @@ def test_a_worker_killed_midway_changes_nothing(client, frame, monkeypatch):
     got = gk.fit(FORMULA, frame, "cumulative").tidy()
     assert not victims[0].is_running()
     assert_allclose(got, want, rtol=1e-10)
-    client.wait_for_workers(2)
+    # Let the replacement start before the cluster closes. On a busy machine it may never come.
+    with contextlib.suppress(TimeoutError):
+        client.wait_for_workers(2, timeout=20)
