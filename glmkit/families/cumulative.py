@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.errors import LimitError, require_choice
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Prediction
 from glmkit.families.categorical import Ordinal
@@ -97,6 +97,11 @@ def _logistic_window(lower: Floats, upper: Floats) -> Window:
     return Window(loglik, -(below + odds), above + odds, chain)
 
 
+def _flat_positions(y: Any) -> Ints:
+    """Where each row's own level is in a flattened table of levels × rows."""
+    return np.asarray(y.astype(np.intp) * len(y) + np.arange(len(y)))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Cumulative(Ordinal, Latent):
     name = "cumulative"
@@ -160,8 +165,8 @@ class Cumulative(Ordinal, Latent):
     def _cuts_around(self, y: Any, eta: Predictors) -> tuple[Floats, Floats]:
         """The standardised cuts below and above each row's level."""
         if eta.category.ndim == 2:
-            z, rows = self._all_cuts(eta), np.arange(len(y))
-            return z[y, rows], z[1:][y, rows]
+            z, own = self._all_cuts(eta), _flat_positions(y)
+            return z.take(own), z[1:].take(own)
         levels = y.astype(np.intp, copy=False)
 
         def around(eta: Predictors) -> tuple[Floats, Floats]:
@@ -183,19 +188,19 @@ class Cumulative(Ordinal, Latent):
             slots, z = [LOWER_CUT, UPPER_CUT], [lower, upper]
             return through_cuts(seen.loglik, slots, z, scores, seen.chain, self._log_scale(eta))
 
-        rows = np.arange(len(y))
+        own = _flat_positions(y)
 
         def spread(*values: Floats) -> Floats:
             """Values for the cuts around each row's level, as cuts × rows."""
             by_cut = np.zeros((len(self.used) + len(values) - 1, len(y)))
             for shift, row_values in enumerate(values):
-                by_cut[shift:][y, rows] = row_values
+                by_cut[shift:].ravel()[own] = row_values
             return by_cut[1:-1]
 
         def chain() -> Chain:
             return Chain(*(spread(*values) for values in seen.chain()))
 
-        cuts = self._standardised(eta.cuts, eta)
+        cuts = () if self.scale is None else self._standardised(eta.cuts, eta)
         return through_cuts(
             seen.loglik, self.slots, cuts, spread(*scores), chain, self._log_scale(eta)
         )

@@ -39,20 +39,23 @@ class LogLinear(Categorical):
     def contrasts(self) -> Floats:
         """Categories × equations. Any two columns are disjoint, or the later holds the earlier."""
 
-    def _log_probabilities(self, eta: Predictors) -> Floats:
+    def _utilities(self, eta: Predictors) -> Floats:
+        """Each category's log probability, less that of the likeliest."""
         utility = self.contrasts @ eta.differences
         if eta.drift is not None:
             drift = self.contrasts @ eta.drift.differences
             utility[drift < drift.max(axis=0) - STILL] = -FAR
         utility -= utility.max(axis=0)
-        return np.asarray(utility - np.log(np.exp(utility).sum(axis=0)))
+        return utility
 
     def probabilities(self, eta: Predictors) -> Floats:
-        return np.exp(self._log_probabilities(eta))
+        odds = np.exp(self._utilities(eta))
+        return np.asarray(odds / odds.sum(axis=0))
 
     def derivatives(self, y: Any, eta: Predictors) -> Derivatives:
-        shares, logs = self.shares(y), self._log_probabilities(eta)
-        probabilities = np.exp(logs)
+        shares, utility = self.shares(y), self._utilities(eta)
+        probabilities = np.exp(utility)
+        probabilities /= (total := probabilities.sum(axis=0))
         # The complement is summed, not subtracted, to keep its digits near certainty.
         inside, outside = self.contrasts.T @ probabilities, (1 - self.contrasts.T) @ probabilities
         seen = self.contrasts.T @ shares
@@ -65,7 +68,8 @@ class LogLinear(Categorical):
                     yield self.slots[j], slot, inside[j] * other
 
         scores = seen * outside - (1 - seen) * inside
-        return self.with_shared((shares * logs).sum(axis=0), scores, curvature())
+        loglik = np.einsum("ij,ij->j", shares, utility) - np.log(total)
+        return self.with_shared(loglik, scores, curvature())
 
     def mean_gradient(self, values: Floats, eta: Predictors, probabilities: Floats) -> Gradient:
         centred = values[:, None] - values @ probabilities

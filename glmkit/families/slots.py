@@ -135,7 +135,8 @@ def unbounded(values: Floats) -> Floats:
 
 def times(weight: Floats, values: Floats) -> Floats:
     """A product in which a zero weight wins over an infinite or undefined value."""
-    return np.where(weight == 0, 0.0, weight * values)
+    product = weight * values
+    return np.where(weight == 0, 0.0, product) if np.isnan(product).any() else product
 
 
 class Constraint(NamedTuple):

@@ -27,8 +27,12 @@ Chooser = Callable[[Block], Iterable[tuple[Constraint, Bools, Floats]]]
 
 def combine(constraint: Constraint, eta: Predictors, y: Any) -> Floats:
     """Σ weight × slot, for every row."""
-    terms = (weight * eta.at(slot, y) for slot, weight in constraint.weights.items())
-    return np.broadcast_to(sum(terms), eta.shared.shape)
+    first, *others = (
+        eta.at(slot, y) if weight == 1 else weight * eta.at(slot, y)
+        for slot, weight in constraint.weights.items()
+    )
+    total = sum(others, first)
+    return total if total.shape == eta.shared.shape else np.broadcast_to(total, eta.shared.shape)
 
 
 def applies(constraint: Constraint, chosen: Bools) -> Bools:
