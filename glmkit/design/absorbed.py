@@ -70,8 +70,8 @@ class AbsorbedLikelihood(Likelihood):
         return vector
 
     def second_sums(self, block: Block, curvature: Curvature, weights: Floats | None) -> Sums:
-        values = weighted(weights, sum(term[2] for term in curvature) + np.zeros(block.rows))
-        groups, slopes = block.groups, self.slopes_only
+        values = weighted(weights, sum((term[2] for term in curvature), np.zeros(block.rows)))
+        block, groups, slopes = block.for_products(), block.groups, self.slopes_only
         pairs = combinations(range(len(groups)), 2)
         return Sums(
             slopes=super().second_sums(block, [(SHARED, SHARED, values)], None),

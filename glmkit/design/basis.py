@@ -13,7 +13,7 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.layout import Layout, PartLayout, Reporting
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Dense
-from glmkit.design.storage import Storage, TermCoding, plan_storage
+from glmkit.design.storage import CellRecipe, Storage, TermCoding, plan_storage
 from glmkit.design.sums import compact
 from glmkit.families.base import Family
 from glmkit.families.slots import CATEGORY, SHARED
@@ -142,7 +142,7 @@ class Design:
         edges = self.parts[self.kept].searchsorted(range(len(names) + 1)).tolist()
         working = [slice(start, stop) for start, stop in pairwise(edges)]
         parts = {
-            name: PartLayout.of([m[:, own] for m in self.maps], equations if k == 0 else 1)
+            name: PartLayout.of(self._maps_of(own), equations if k == 0 else 1)
             for k, (name, own) in enumerate(zip(names, working, strict=True))
         }
         constants = {each.name: PartLayout.of([np.ones((1, 1))]) for each in family.ancillary}
@@ -158,6 +158,15 @@ class Design:
             -specific[:, working[1]],
             {name: compact(basis[:, own]) for name, basis, own in others if name not in constants},
         )
+
+    def _maps_of(self, columns: slice) -> list[Floats]:
+        """A factor's cells add up to the constant, which then needs no products of its own."""
+        maps = [piece_map[:, columns] for piece_map in self.maps]
+        for k, recipe in enumerate(self.storage.recipes, 1):
+            if isinstance(recipe, CellRecipe) and recipe.value is None and maps[k].any():
+                maps[0], maps[k] = np.zeros_like(maps[0]), maps[k] + maps[0]
+                break
+        return maps
 
     def combined(self, weights: Floats, effects: Floats | None = None) -> Combination:
         """Combinations of the working columns, one to a column of `weights`."""

@@ -22,7 +22,7 @@ from glmkit.families.slots import CATEGORY, SHARED, product
 from glmkit.formula import ModelFrame, Spec, Term
 from glmkit.frames.blocks import NotKept, lighten
 
-BLOCK_ROWS = 2**15
+BLOCK_ROWS = 2**16
 _BLOCK_NUMBERS = 2**20
 
 
@@ -99,10 +99,11 @@ class Encoder:
 
 
 def runs(rows: ModelFrame, longest: int) -> Iterator[tuple[ModelFrame, int]]:
+    """Runs of equal length, and where each starts. An even number keeps two threads busy."""
     if rows.nrows <= longest:
         yield rows, 0
         return
-    length = -(rows.nrows // -math.ceil(rows.nrows / longest))
+    length = math.ceil(rows.nrows / (2 * math.ceil(rows.nrows / longest / 2)))
     for first in range(0, rows.nrows, length):
         yield rows.slice(slice(first, first + length)), first
 

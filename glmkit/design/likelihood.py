@@ -11,7 +11,14 @@ import numpy as np
 from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance, Information, Tridiagonal
 from glmkit.design.layout import Layout
-from glmkit.design.pieces import Dense, Indexed, Piece, cross_products, group_totals
+from glmkit.design.pieces import (
+    Dense,
+    Indexed,
+    Piece,
+    cross_products,
+    group_totals,
+    sharing_transpose,
+)
 from glmkit.design.sums import Sums, as_dense, in_columns
 from glmkit.families.base import Family
 from glmkit.families.slots import (
@@ -72,6 +79,10 @@ class Block(NamedTuple):
             yield self
         else:
             yield from (self.take(slice(at, at + length)) for at in range(0, self.rows, length))
+
+    def for_products(self) -> Block:
+        """The block for one pass of products, which can then share their preparations."""
+        return self._replace(pieces=[sharing_transpose(piece) for piece in self.pieces])
 
     @property
     def all_weights(self) -> Floats:
@@ -235,14 +246,15 @@ class Likelihood:
         sums = Sums()
         # With slopes by category, a row still touches only the equations beside its level.
         sparse_slots = self.layout.has_specific and block.rows > 1000
+        block = block.for_products()
         for one, other, values in curvature:
             first, second = (one, other) if one <= other else (other, one)
             left, values = self._pieces(block, first), weighted(weights, values)
             right = left if first.part == second.part else self._pieces(block, second)
             if not left or not right:
                 continue
-            if sparse_slots and left is right and 3 * np.count_nonzero(values) < 2 * block.rows:
-                rows = np.flatnonzero(values)
+            rows = np.flatnonzero(values != 0) if sparse_slots and left is right else None
+            if rows is not None and 3 * len(rows) < 2 * block.rows:
                 left = right = [piece.take(rows) for piece in left]
                 values = values[rows]
             for i, j, product in cross_products(left, right, values, symmetric=first == second):

@@ -6,6 +6,7 @@ Each piece stands for a matrix X of rows × `size` that is never formed.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,10 +15,8 @@ from scipy import sparse
 from glmkit.arrays import Floats, Ints
 from glmkit.families.slots import take, weighted
 
-#: From this many numbers on, a symmetric product repays the square roots that it needs.
-_SYMMETRIC_FROM = 20_000
-#: Up to this many cells, a product with their dummies beats adding into them row by row.
-_FEW_CELLS = 12
+#: From this many numbers on, a symmetric or a sparse product repays the work of setting it up.
+_MANY_NUMBERS = 20_000
 
 
 #: Unlike `@`, this lets go of Python's lock even when its result is small.
@@ -46,6 +45,8 @@ class Constant(NamedTuple):
 class Dense(NamedTuple):
     #: Columns × rows, so that each column is contiguous.
     columns: Floats
+    #: Gives the copy as rows × columns that a product with a factor needs, if several share it.
+    transposed: Callable[[], Floats] | None = None
 
     def times(self, coef: Floats) -> Floats:
         return _dot(coef, self.columns)
@@ -75,7 +76,8 @@ class Indexed(NamedTuple):
         if values.ndim == 2:
             return np.reshape([self.totals(row) for row in values], (len(values), self.size))
         totals = np.zeros(self.size)
-        np.add.at(totals, self.codes, weighted(self.values, values))
+        # An unpickled array has its own copy of the dtype, which would slow `at` twentyfold.
+        np.add.at(totals, self.codes, np.asarray(weighted(self.values, values), float).view(float))
         return totals
 
     def squares(self) -> Floats:
@@ -86,6 +88,16 @@ class Indexed(NamedTuple):
 
 
 Piece: TypeAlias = Constant | Dense | Indexed
+
+
+def sharing_transpose(piece: Piece) -> Piece:
+    if isinstance(piece, Dense) and _is_large(piece) and not piece.transposed:
+        return Dense(piece.columns, cache(piece.columns.T.copy))
+    return piece
+
+
+def _is_large(piece: Dense) -> bool:
+    return len(piece.columns) > 2 and piece.columns.size >= _MANY_NUMBERS
 
 
 def cross_products(
@@ -108,10 +120,10 @@ def _product(first: Piece, second: Piece, weights: Floats) -> Floats:
     if isinstance(first, Indexed):
         if isinstance(second, Indexed):
             return _table(first, second, weights)
-        return _by_cell(first, second.columns, weights)
+        return _by_cell(first, second, weights)
     if isinstance(second, Indexed):
-        return _by_cell(second, first.columns, weights).T
-    if first is second and first.columns.size >= _SYMMETRIC_FROM and weights.min() >= 0:
+        return _by_cell(second, first, weights).T
+    if first is second and _is_large(first) and weights.min() >= 0:
         rooted = first.columns * np.sqrt(weights)
         return _dot(rooted, rooted.T)
     return _dot(first.columns * weights, second.columns.T)
@@ -125,15 +137,14 @@ def group_totals(groups: Indexed, piece: Piece, weights: Floats) -> Any:
     return _product(groups, piece, weights)
 
 
-def _by_cell(cells: Indexed, columns: Floats, weights: Floats) -> Floats:
-    """Cells × columns. One column at a time stays in the cache."""
-    if cells.size > min(len(columns) // 2, _FEW_CELLS):
-        widened = cells._replace(codes=cells.codes.astype(np.intp, copy=False))
-        totals = [widened.totals(column * weights) for column in columns]
-        return np.reshape(totals, (len(columns), cells.size)).T
-    dummies = (cells.codes == np.arange(cells.size, dtype=np.int8)[:, None]).astype(np.float64)
-    dummies *= weighted(cells.values, weights)
-    return _dot(dummies, columns.T)
+def _by_cell(cells: Indexed, dense: Dense, weights: Floats) -> Floats:
+    """Cells × columns. The sparse product lets go of Python's lock, which `totals` holds."""
+    if not _is_large(dense):
+        return cells.totals(dense.columns * weights).T
+    starts = np.arange(len(weights) + 1, dtype=np.int32)
+    entries = weighted(cells.values, weights), cells.codes.astype(np.int32), starts
+    dummies = sparse.csc_array(entries, shape=(cells.size, len(weights)))
+    return np.asarray(dummies @ (dense.transposed() if dense.transposed else dense.columns.T))
 
 
 def _table(first: Indexed, second: Indexed, weights: Floats) -> Floats:

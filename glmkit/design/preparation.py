@@ -25,11 +25,9 @@ MAX_COEFFICIENTS = 5_000
 #: The most categories in a family whose rows involve every equation.
 MAX_CATEGORIES = 250
 
-#: With fewer dense columns than this, a second thread only gets in the way.
-_THREADED_FROM = 8
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
 #: A numeric column needs half as many as a level, which may be rare.
-_SAMPLED_FROM = 40_000
+SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
 _NEIGHBOURS = 4
@@ -70,7 +68,7 @@ def prepare(
     numeric = sum(term.width for term in terms if not term.factors)
     needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
     step = _sample_step(rows, needed, family) if sampling and not spec.absorbed else 0
-    sampled = frames.map(partial(_every, step)) if step else None
+    sampled = frames.split(partial(_every, step)).threaded() if step else None
     ranges = (sampled or frames).reduce(partial(_ranges, spec, 8 if step else 1), Ranges.merge)
     if sampled and ranges.constant.any():
         # The rows sampled missed the rare values of a column, which are what set its scale.
@@ -79,10 +77,8 @@ def prepare(
         terms, ranges, rows, absorbing=bool(spec.absorbed or spec.has_baseline)
     )
     encoder = Encoder(spec, family, design)
-    blocks = frames.split(encoder.blocks)
+    blocks = frames.split(encoder.blocks).threaded()
     sample = sampled.split(encoder.blocks) if sampled else None
-    if design.storage.dense_columns >= _THREADED_FROM:
-        blocks, sample = blocks.threaded(), sample and sample.threaded()
     if sample and _has_outliers(design, blocks, rows):
         return prepare(spec, frames, family, given, sampling=False)
     if not given and not is_strong(design, sample or blocks):
@@ -143,7 +139,7 @@ def _sample_step(rows: int, needed: int, family: Family) -> int:
     # Least squares needs no start, so its sample has only to show that the design has full rank.
     share = min(rows // (64 if family.least_squares else 16), _LARGEST_SAMPLE)
     wanted = max(share, needed, 8000)
-    return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
+    return rows // wanted if rows >= SAMPLED_FROM and rows >= 4 * wanted else 0
 
 
 def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
@@ -153,14 +149,16 @@ def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
     return bool((squares * scales**2 > _MISSED_OUTLIERS * rows).any())
 
 
-def _every(step: int, rows: ModelFrame) -> ModelFrame:
+def _every(step: int, rows: ModelFrame) -> list[ModelFrame]:
     """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
 
-    Neighbours share a line of the cache, so they are read for the price of one.
+    Neighbours share a line of the cache, so they are read for the price of one. The sample
+    comes in halves, for two threads.
     """
     stretches = rows.nrows // (step * _NEIGHBOURS)
     chosen = step * np.arange(stretches) + np.random.default_rng(0).integers(step, size=stretches)
-    return rows.slice((_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel())
+    positions = (_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel()
+    return [rows.slice(half) for half in np.array_split(positions, 2)]
 
 
 def _ranges(spec: Spec, step: int, rows: ModelFrame) -> Ranges:

@@ -73,11 +73,11 @@ def _split(
         return connected_components(links, connection=connection)[1]
 
     ends = first.codes.astype(np.int32), second.codes.astype(np.int32) + first.size
-    tied = components(ends[0][positive], ends[1][positive], "weak")
-    sources, targets = tied[ends[0][zero]], tied[ends[1][zero]]
-    if not (apart := sources != targets).any():
+    tied = components(ends[0].compress(positive), ends[1].compress(positive), "weak")
+    sources, targets = (tied.take(end) for end in ends)
+    if not len(apart := np.flatnonzero(zero & (sources != targets))):
         return None
     cycles = components(sources[apart], targets[apart], "strong")
-    gone = np.flatnonzero(zero)[cycles[sources] != cycles[targets]]
+    gone = apart[cycles[sources[apart]] != cycles[targets[apart]]]
     split = Split(factors, (cycles[tied[: first.size]], cycles[tied[first.size :]]), gone)
     return split._replace(pairs=np.unique(split.of(groups)[:, gone], axis=1)) if len(gone) else None

@@ -30,6 +30,7 @@ from glmkit.frames.columns import as_index
 from glmkit.frames.frame import unknown_column
 from glmkit.frames.levels import keep_levels, levels_present
 from glmkit.frames.text import examples
+from glmkit.frames.threads import holding_threads_for
 
 _TREATMENT = Contrast()
 
@@ -296,7 +297,8 @@ def _evaluate(
     steps: Mapping[Key, Step], factors: list[Key], survival: bool, frame: Frame
 ) -> tuple[ModelFrame, _Tally]:
     values = {key: step(frame) for key, step in steps.items()}
-    rows, dropped = select_rows(frame, steps, values)
+    with holding_threads_for(frame.nrows):
+        rows, dropped = select_rows(frame, steps, values)
     present = {key: levels_present(categories(values[key]), as_index(rows)) for key in factors}
     model_frame = ModelFrame(frame, rows, values, parts_of(values), survival)
     return model_frame, _Tally(len(rows), dropped, present)

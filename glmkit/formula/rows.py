@@ -162,7 +162,7 @@ def _is_complete(value: Value) -> bool:
     if isinstance(value, Matrix):
         value = value.columns
     if isinstance(value, np.ndarray):
-        return value.dtype.kind != "f" or math.isfinite(np.add.reduce(value, axis=None))
+        return value.dtype.kind != "f" or math.isfinite(np.vdot(value, value))
     return bool(np.minimum.reduce(value.codes, initial=0) >= 0)
 
 

@@ -7,7 +7,6 @@ compete for the same cores. Its limit is put back afterwards.
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -53,7 +52,7 @@ class _Workers:
                 np.empty(_LARGE_ARRAY, np.uint8)
                 allowed = (library.num_threads for library in _blas().lib_controllers)
                 self.count = min(min(allowed, default=1), _MAX_THREADS)
-                self.pool = ThreadPoolExecutor(self.count, "glmkit")
+                self.pool = ThreadPoolExecutor(max(self.count - 1, 1), "glmkit")
             if limiting := not self._limited:
                 limit.enter_context(_blas().limit(limits=1))
             self._users, self._limited = self._users + 1, True
@@ -83,21 +82,28 @@ def holding_threads_for(rows: int) -> AbstractContextManager[None]:
 def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """The function's results in the items' order, with only a few of them waiting at a time.
 
-    The caller is `holding_threads`: a generator that an error leaves unfinished would never let go.
+    The caller is one of the threads, since to wake for each result would interrupt the others. It
+    is `holding_threads`: a generator that an error leaves unfinished would never let go.
     """
-
-    def quietly(item: Item) -> Result:
-        with np.errstate(all="ignore"):
-            return function(item)
-
-    nested = threading.current_thread().name.startswith("glmkit")
-    if nested or _WORKERS.count == 1 or _WORKERS.pool is None:
-        yield from map(quietly, items)
+    if _WORKERS.count == 1 or (pool := _WORKERS.pool) is None:
+        yield from map(function, items)
         return
-    waiting: deque[Future[Result]] = deque()
-    for item in items:
-        waiting.append(_WORKERS.pool.submit(quietly, item))
-        if len(waiting) > 3 * _WORKERS.count:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
+    quietly = np.errstate(all="ignore")(function)
+    futures: dict[int, Future[Result]] = {}
+    for k in range(len(items)):
+        for ahead in range(k + len(futures), min(k + 3 * _WORKERS.count, len(items))):
+            futures[ahead] = pool.submit(quietly, items[ahead])
+        for ahead, future in futures.items():
+            if not futures[k].done() and future.cancel():
+                futures[ahead] = _run_here(function, items[ahead])
+        yield futures.pop(k).result()
+
+
+def _run_here(function: Callable[[Item], Result], item: Item) -> Future[Result]:
+    """An error waits its turn too, so that the first in the items' order is the one raised."""
+    future: Future[Result] = Future()
+    try:
+        future.set_result(function(item))
+    except Exception as error:
+        future.set_exception(error)
+    return future

@@ -14,10 +14,10 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.absorbed import AbsorbedLikelihood
 from glmkit.design.basis import Design
 from glmkit.design.effects import EffectsInformation
-from glmkit.design.information import Information
+from glmkit.design.information import Information, Inverse
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.pieces import Indexed
-from glmkit.design.preparation import Prepared
+from glmkit.design.preparation import SAMPLED_FROM, Prepared
 from glmkit.design.rank import WEAK, resolved, weak_columns
 from glmkit.design.sums import Sums
 from glmkit.design.vanishing import Vanishing, find_vanishing
@@ -37,6 +37,8 @@ from glmkit.solve.separation import MAX_SEPARATED, Separation, cone_of
 _ALIASED = 1e-11
 #: With effects of this variance on the log scale, a 5% test rejects 7% of true nulls.
 _NOISY = 0.08
+#: No slope starts with more than this effect on the predictor.
+_LONGEST_START = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,18 +82,26 @@ class AbsorbedFactors(RowSum, Objective):
             )
             blocks = blocks.map(design.completed)
         likelihood, redundant = arranged(design), len(cross.pinned)
+        if len(weak):
+            cross = _CrossProduct.of(likelihood, blocks)
+        start = _within_slopes(likelihood, blocks, prepared.constants.shared, cross.whole)
         if family.separable and (vanishing := _vanishing(blocks)):
             likelihood = replace(likelihood, vanishing=vanishing)
-            cross = _CrossProduct.of(likelihood, blocks)
+            effects_only = replace(arranged(design.only([])), vanishing=vanishing)
+            cross = _CrossProduct.of(effects_only, blocks)
         if len(cross.pinned):
             probe = np.random.default_rng(0).uniform(0.5, 1, (lead, 1))
             null = design.combined(np.zeros((len(design.kept), 1)), probe - cross.fitted(probe))
             design = replace(design, vanishing=(*design.vanishing, null))
         likelihood = replace(likelihood, pinned=cross.pinned)
         prepared = prepared._replace(encoder=replace(encoder, design=design), blocks=blocks)
-        start = _start(likelihood, blocks, prepared.constants.shared)
+        start = _with_level_means(likelihood, blocks, start)
         fields = cls.fields(prepared, lead, likelihood=likelihood, start=start)
         return cls(**fields, redundant=redundant)
+
+    @property
+    def costly_information(self) -> bool:
+        return self.rows >= SAMPLED_FROM
 
     def separation(self, held: Floats) -> Separation | None:
         """A direction separates if it moves no positive response, and raises no zero's mean.
@@ -250,10 +260,33 @@ def _vanishing(blocks: Blocks[Block]) -> Vanishing | None:
     return find_vanishing(groups, np.concatenate(blocks.collect(lambda block: block.outcome.y > 0)))
 
 
-def _start(likelihood: AbsorbedLikelihood, blocks: Blocks[Block], constant: float) -> Floats:
-    """Under a log link, give each level in turn its own mean. Newton would overshoot small ones."""
+def _within_slopes(
+    likelihood: AbsorbedLikelihood, blocks: Blocks[Block], constant: float, cross: Information
+) -> Floats:
+    """The constant, and the slopes of a scoring step from it that gives the rows equal weight."""
     family, params = likelihood.family, np.zeros(likelihood.layout.size)
     params[: likelihood.edges[1]] = constant
+    if family.least_squares or likelihood.lead == len(params):
+        return params
+
+    def totals(block: Block) -> Sums:
+        eta, y = likelihood.at(params)(block), block.outcome.y
+        ((_, _, curvature),) = family.expected_curvature(y, eta)
+        score = likelihood.first_sums(block, family.derivatives(y, eta).score, block.weights)
+        return Sums(score=score, weight=block.total(curvature), rows=block.rows)
+
+    sums = blocks.sum(totals)
+    step = Inverse(cross).solve(likelihood.vector(sums["score"])) * sums["rows"] / sums["weight"]
+    slopes = np.nan_to_num(step[likelihood.lead :])
+    params[likelihood.lead :] = slopes / max(np.abs(slopes).max() / _LONGEST_START, 1.0)
+    return params
+
+
+def _with_level_means(
+    likelihood: AbsorbedLikelihood, blocks: Blocks[Block], params: Floats
+) -> Floats:
+    """Under a log link, give each level in turn its own mean. Newton would overshoot small ones."""
+    family, params = likelihood.family, params.copy()
     if family.least_squares:
         return params
 

@@ -11,6 +11,7 @@ from variants import ordinary_data
 
 import glmkit as gk
 from glmkit.design import likelihood, preparation
+from glmkit.frames import LocalBlocks
 from glmkit.solve import rows as row_sum
 
 
@@ -41,12 +42,32 @@ def data():
 )
 def test_a_warm_start_gives_the_plain_newton_fit(data, formula, family, monkeypatch):
     quick = gk.fit(formula, data, family)
-    monkeypatch.setattr(preparation, "_SAMPLED_FROM", np.inf)
+    monkeypatch.setattr(preparation, "SAMPLED_FROM", np.inf)
     plain = gk.fit(formula, data, family)
     assert quick.status == plain.status
     assert_allclose(quick.coef, plain.coef, rtol=1e-7, atol=1e-8)
     assert_allclose(quick.se, plain.se, rtol=5e-7)
     assert_allclose(*(m.drop1().frame.statistic for m in (quick, plain)), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian", gk.gamma("log")])
+def test_many_rows_with_absorbed_factors_give_the_fit_with_dummies(data, family):
+    response = "count" if family == "poisson" else "amount"
+    absorbed = gk.fit(f"{response} ~ poly(x, 3) | g + h", data, family, weights="repeats")
+    dummies = gk.fit(f"{response} ~ poly(x, 3) + g + h", data, family, weights="repeats")
+    assert_allclose(absorbed.tidy(), dummies.tidy().loc[absorbed.coef.index], rtol=1e-6, atol=1e-9)
+
+
+def test_threads_raise_the_error_of_the_first_block_that_fails():
+    def failing(number):
+        if number >= 5:
+            raise ValueError(number)
+        return number
+
+    with threadpool_limits(2):
+        assert LocalBlocks(range(40), threads=True).collect(abs) == list(range(40))
+        with pytest.raises(ValueError, match=r"^5$"):
+            LocalBlocks(range(40), threads=True).sum(failing)
 
 
 def test_threads_change_nothing_and_leave_the_limits_as_they_were(data):
