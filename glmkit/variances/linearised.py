@@ -17,7 +17,7 @@ from glmkit.objectives.curves import roughness_of
 from glmkit.variances import leverage
 from glmkit.variances.clusters import Clusters, owners_of
 from glmkit.variances.degrees import Leverage, whitening
-from glmkit.variances.reduced_bias import Linearisation
+from glmkit.variances.reduced_bias import Linearisation, determined_alone
 from glmkit.variances.scores import ParameterScores, ProjectedScores, Scores, SlotScores
 
 #: With more thresholds than this, a sandwich covers the other coefficients only.
@@ -70,31 +70,44 @@ def _with_bias(model: Model, cores: list[Floats], gradients: Floats | None = Non
     return [core + bias for core in cores]
 
 
-def corrected(
-    model: Model,
-    units: Units | None,
-    ways: Sequence[Clusters],
-    power: float = 0.5,
-    lead: int | None = None,
-) -> dict[str, Any]:
-    """The fields of a `Sandwich` whose scores are multiplied by (I − leverage)^−power."""
-    size, rows = len(model.params), model.objective.rows
-    lead = _lead(model, MAX_CORRECTED_THRESHOLDS) if lead is None else lead
+def _batches(
+    model: Model, units: Units | None, ways: Sequence[Clusters], coordinates: Floats
+) -> list[leverage.Batches]:
+    """The units' leverages, for each way of clustering."""
+    rows, size = model.objective.rows, coordinates.shape[1]
     equations = 2 if model.family.latent else max(len(model.family.equations), 1)
-    if rows * equations * (size - lead) ** 2 > MAX_WORK:
+    if rows * equations * size**2 > MAX_WORK:
         raise LimitError(
-            f"The leverages of {rows:,} rows with {size - lead:,} coefficients are past the limit. "
+            f"The leverages of {rows:,} rows with {size:,} coefficients are past the limit. "
             'Absorb a factor with many levels, or use robust("HC1"), which needs none.'
         )
-    coordinates = whitening(model, lead)
     if units:
         owners: list[Ints | None] = [owners_of(units, way) for way in ways]
-        batches = [leverage.of_units(units, coordinates, own) for own in owners or [None]]
-    else:
-        batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]
-    sums = [
-        Linearisation.of(own, power) for own in batches or [leverage.of_rows(model, coordinates)]
-    ]
+        return [leverage.of_units(units, coordinates, own) for own in owners or [None]]
+    batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]
+    return batches or [leverage.of_rows(model, coordinates)]
+
+
+def lone_units(
+    model: Model, units: Units | None, ways: Sequence[Clusters], sandwich: Covariance
+) -> Leverage:
+    """The contrasts that single units determine. Every score is zero along those, so a sandwich of
+    full rank has none, and needs no leverages."""
+    coordinates = whitening(model, sandwich.uncovered)
+    root, alone = coordinates[sandwich.uncovered :], np.zeros(0)
+    whitened = np.linalg.pinv(root)
+    sizes = np.linalg.eigvalsh(whitened @ sandwich.core @ whitened.T)
+    if len(sizes) and not sizes[0] > 1e-8 * max(sizes[-1], model.stats.divisor):
+        alone = _batches(model, units, ways, coordinates)[0](determined_alone)["alone"]
+    return Leverage(root @ root.T, None, root @ alone @ root.T if alone.any() else None)
+
+
+def corrected(
+    model: Model, units: Units | None, ways: Sequence[Clusters], power: float = 0.5
+) -> dict[str, Any]:
+    """The fields of a `Sandwich` whose scores are multiplied by (I − leverage)^−power."""
+    coordinates = whitening(model, lead := _lead(model, MAX_CORRECTED_THRESHOLDS))
+    sums = [Linearisation.of(own, power) for own in _batches(model, units, ways, coordinates)]
     root = coordinates[lead:]
 
     def mapped(matrix: Floats) -> Floats:

@@ -48,6 +48,11 @@ class _Heavy(NamedTuple):
         grown = np.expm1(-power * np.log1p(-self.leverages * ~self.whole))
         return np.where(self.whole, -1.0, grown)
 
+    def alone(self, batch: Batch) -> Floats:
+        """The projection on the whole axes."""
+        roots = self.roots * self.whole[..., None]
+        return _products(roots, roots, batch.copies[self.members])
+
     def seen(self, batch: Batch) -> Floats:
         """The batch's roots without the whole axes."""
         if not self.whole.any():
@@ -59,6 +64,10 @@ class _Heavy(NamedTuple):
     def inflated(self, batch: Batch) -> Floats:
         kept = np.maximum(batch.kept[self.members, None], WHOLE)
         return np.asarray(self.roots * ((1 + self.growth(0.5)) / np.sqrt(kept))[..., None])
+
+
+def determined_alone(batch: Batch) -> Sums:
+    return Sums(alone=_Heavy.of(batch).alone(batch))
 
 
 def _inflated_scores(batch: Batch, heavy: _Heavy, hat: Floats, power: float) -> Floats:
@@ -101,13 +110,13 @@ class Linearisation:
             seen, weights = heavy.seen(batch), batch.copies * batch.weights
             squared, inflated = weights * batch.weights, heavy.inflated(batch)
             slight, shrunk = squared.copy(), inflated * heavy.leverages[..., None]
-            slight[heavy.members], alone = 0.0, heavy.roots * heavy.whole[..., None]
+            slight[heavy.members] = 0.0
             return Sums(
                 meat=_products(scores, scores, batch.copies),
                 expected=_products(seen, seen, weights),
                 noise=_products(hat @ batch.roots, batch.roots, slight)
                 + _products(shrunk, inflated, squared[heavy.members]),
-                alone=_products(alone, alone, batch.copies[heavy.members]),
+                alone=heavy.alone(batch),
             )
 
         return cls(batches, **batches(totals))

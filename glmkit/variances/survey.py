@@ -12,7 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
-from glmkit.errors import DataError, GlmkitError
+from glmkit.errors import DataError, GlmkitError, LimitError
 from glmkit.formula.evaluation import Scope
 from glmkit.formula.steps import Step
 from glmkit.formula.syntax import names_in
@@ -22,7 +22,7 @@ from glmkit.model import Model
 from glmkit.objectives.base import Units
 from glmkit.variances.clusters import Clusters, Grouping, cluster_meat, learn_groups, row_meat
 from glmkit.variances.degrees import Sandwich
-from glmkit.variances.linearised import along, corrected, plain_covariance
+from glmkit.variances.linearised import along, lone_units, plain_covariance
 from glmkit.variances.sandwich import alone_reason
 from glmkit.variances.scores import Scores
 
@@ -149,15 +149,20 @@ class Sample(NamedTuple):
             f" in {strata.present:,} {'stratum' if strata.present == 1 else 'strata'}"
             * bool(self.survey.strata)
         )
-        ways = [clusters] if clusters else []
-        (leverage,) = corrected(model, units, ways, lead=covariance.uncovered)["leverages"]
+        try:
+            leverage = lone_units(model, units, [clusters] if clusters else [], covariance)
+        except LimitError:
+            raise LimitError(
+                f"The {unit}s do not give every coefficient an error, and the model is too large "
+                "to find which. Merge rare levels, or absorb a factor with many."
+            ) from None
         return Sandwich(
             covariance,
             float(df or np.nan),
             description,
             shows_df=True,
             gap=alone_reason(unit) if leverage.alone is not None or not df else None,
-            leverages=(leverage._replace(noise=None),),
+            leverages=(leverage,),
             estimator=self,
         )
 

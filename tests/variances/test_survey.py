@@ -140,3 +140,12 @@ def test_a_rate_weighted_by_its_exposure_keeps_the_likelihood():
     data = ordinary_data()
     rate = gk.fit("I(count / amount) ~ x", data, "quasipoisson", weights="amount")
     assert_allclose(rate.se, gk.fit("count ~ x + offset(log(amount))", data, "quasipoisson").se)
+
+
+def test_a_design_needs_leverages_only_if_its_sandwich_is_singular(monkeypatch):
+    rng, row = np.random.default_rng(0), np.arange(200)
+    data = {"x": rng.normal(size=200), "y": rng.normal(size=200), "psu": row // 5}
+    monkeypatch.setattr("glmkit.variances.linearised.MAX_WORK", 1)
+    assert gk.fit("y ~ x", data, design=gk.survey(clusters="psu")).se.notna().all()
+    with pytest.raises(gk.GlmkitError, match="Merge rare levels"):
+        gk.fit("y ~ x + I(psu == 3)", data, design=gk.survey(clusters="psu"))
