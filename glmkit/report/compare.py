@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -144,9 +144,18 @@ def _cells(entries: Mapping[_Key, list[float] | None], key: _Key) -> tuple[str, 
 def _statistics(fits: Sequence[ComparedFit]) -> Iterator[list[str]]:
     for label, name, write in _STATISTICS:
         values = [getattr(fit.statistics, name) for fit in fits]
+        if name == "deviance":
+            values = _alike_deviances(values, [fit.statistics.loglik for fit in fits])
         cells = ["" if pd.isna(value) else write(value) for value in values]
         if any(cells):
             yield _unstarred(label, cells)
+
+
+def _alike_deviances(deviances: list[Any], logliks: list[Any]) -> list[Any]:
+    """One that is just −2 loglik is not shown beside one from a saturated model."""
+    values = np.array(deviances, float)
+    plain = np.isclose(values, -2 * np.array(logliks, float))
+    return deviances if (plain | np.isnan(values)).all() else [*np.where(plain, np.nan, values)]
 
 
 def _unstarred(label: str, cells: Sequence[str]) -> list[str]:

@@ -116,10 +116,10 @@ def _compared(fit: Summaries, level: float, ci: str, names: list[str] | None) ->
     ratios = {each.name: each.ratio_name for each in model.family.predictors}
     apart = {
         term_label(term): ("", "exp(Estimate)")
-        if is_basis(term)
+        if is_basis(term, spec.terms)
         else (term.predictor, ratios[term.predictor])
         for term in spec.terms
-        if term.predictor or is_basis(term)
+        if term.predictor or is_basis(term, spec.terms)
     }
     return ComparedFit(table, terms, references, statistics, ratio, level, apart, event)
 

@@ -132,3 +132,18 @@ def test_compare_says_when_the_likelihoods_are_not_comparable():
     raw = gk.fit("Volume ~ Girth", gk.datasets.load("trees"))
     assert "different responses" in str(gk.compare({"a": raw, "b": raw.update("log(.) ~ .")}))
     assert "different responses" not in str(gk.compare({"a": raw, "b": raw.update(". ~ 1")}))
+
+
+def test_powers_of_one_variable_are_not_labelled_as_ratios():
+    m = gk.fit("low ~ age + I(age^2) + log(lwt) + smoke", gk.datasets.load("birthwt"), "binomial")
+    ratios, others = str(m.summary(exponentiate=True)).split("Spline and polynomial coefficients:")
+    ratios = ratios.partition("Odds ratio")[2]
+    assert "log(lwt)" in ratios and "age" not in ratios and "I(age^2)" in others
+
+
+def test_a_deviance_is_not_compared_with_minus_twice_a_log_likelihood():
+    quine = gk.datasets.load("quine")
+    plain, hurdle = (gk.fit("Days ~ Sex", quine, f) for f in ("poisson", gk.hurdle("poisson")))
+    for fits, count in [({"a": plain, "b": hurdle}, 1), ({"a": hurdle, "b": hurdle}, 2)]:
+        (line,) = (line for line in str(gk.compare(fits)).splitlines() if "Deviance" in line)
+        assert len(line.split()) == 1 + count

@@ -15,14 +15,19 @@ from glmkit.model import Estimates
 _BASIS = re.compile(r"(\w+::)?(ns|bs|rcs|poly)\(")
 
 
-def is_basis(term: Term) -> bool:
+def is_basis(term: Term, terms: tuple[Term, ...]) -> bool:
+    """Neither of x and I(x^2) can change while the other is held, so they are a basis too."""
     trends = any(f"{factor}.L" in term.columns[0] for factor in term.factors if term.columns)
-    return trends or bool(term.smooth) or any(map(_BASIS.match, term.covariates))
+    own = term.predictor, term.factors, term.data_columns
+    alike = sum(own == (t.predictor, t.factors, t.data_columns) for t in terms if t.covariates)
+    powers = alike > 1 and bool(term.covariates) and len(term.data_columns) <= len(term.variables)
+    return trends or powers or bool(term.smooth) or any(map(_BASIS.match, term.covariates))
 
 
 def in_basis(model: Estimates) -> Bools:
     """The coefficients of splines, polynomials and an ordered factor's polynomial contrasts."""
-    return np.array(list(map(is_basis, model.spec.terms)), bool)[model.coefficients.term]
+    terms = model.spec.terms
+    return np.array([is_basis(term, terms) for term in terms], bool)[model.coefficients.term]
 
 
 def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
