@@ -91,8 +91,10 @@ def estimate(
     if penalised:
         objective = replace(objective, penalties=(*objective.penalties, Firth()), sample=None)
     solution = solve_smoothed(objective, information)
-    # A mean on the edge of its range has no variance, so its expected information is infinite.
-    model = Model.of(solution, "observed" if solution.rows_on_edge else information, method)
+    # Near an edge a mean has little variance, and so a huge expected information. But the observed
+    # one of a probability hardly sees the edge, and gives an arm with no events the largest error.
+    on_edge = solution.rows_on_edge and not family.binary
+    model = Model.of(solution, "observed" if on_edge else information, method)
     if (slopes := model.objective.covariance_slopes(solution)) is not None:
         model = replace(model, variance=Satterthwaite.of_model(model, slopes))
     if isinstance(design, Sample):

@@ -140,7 +140,9 @@ class QuasiBinomial(GeneralizedLinear, Binary):
 
     def expected_curvature(self, y: Any, eta: Predictors) -> Curvature:
         if self.bounded:
-            return super().expected_curvature(y, eta)
+            ((_, _, curvature),) = super().expected_curvature(y, eta)
+            # Rounding may leave a row just inside its edge, where it too is left out.
+            return [(SHARED, SHARED, np.where((curvature > 1e9) & (y % 1 == 0), 0.0, curvature))]
         event, other = self.link.log_mean(eta.location), self.link.log_complement(eta.location)
         return [(SHARED, SHARED, -event.slope * other.slope)]
 

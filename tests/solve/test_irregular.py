@@ -209,12 +209,20 @@ def test_an_edge_does_not_make_errors_vanish():
     y = rng.random(180) < np.exp(0.5 * (x - 2))
     fit = gk.fit("y ~ x + g", {"y": y, "x": x, "g": g}, gk.binomial("log"))
     design, mu = (
-        gk.model_matrix("~ x + g", {"x": x, "g": g}).to_numpy()[~y],
-        fit.predict()[~y].to_numpy(),
+        gk.model_matrix("~ x + g", {"x": x, "g": g}).to_numpy()[x < 2],
+        fit.predict()[x < 2].to_numpy(),
     )
-    observed = design.T * (mu / (1 - mu) ** 2) @ design
-    assert fit.status == "boundary" and "observed information" in str(fit.summary())
-    assert_allclose(fit.vcov, np.linalg.inv(observed), rtol=1e-5)
+    assert fit.status == "boundary"
+    assert_allclose(fit.vcov, np.linalg.inv(design.T * (mu / (1 - mu)) @ design), 1e-5, 1e-15)
+
+
+@pytest.mark.parametrize("response", ["y", "I(1 - y)", "cbind(y, 1 - y)"])
+@pytest.mark.parametrize("arm", ["arm", "I(1 - arm)"])
+def test_an_arm_with_one_outcome_adds_no_variance_to_a_risk_difference(response, arm):
+    data = {"arm": np.arange(80) // 40, "y": 1 * (np.arange(80) >= 74)}
+    fit = gk.fit(f"{response} ~ {arm}", data, gk.binomial("identity"))
+    textbook = np.sqrt(0.15 * 0.85 / 40)
+    assert_allclose([fit.se.iloc[1], fit.robust("HC0").se.iloc[1]], textbook, rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(36, 60))
