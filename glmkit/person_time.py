@@ -17,6 +17,7 @@ from glmkit.formula.events import status_events
 from glmkit.frames import Factor, Frame, Logical, read_frame
 from glmkit.frames.levels import has_long, levels_present
 from glmkit.frames.tables import from_mapping, index_keys
+from glmkit.objectives.cox.ties import positions_within
 
 #: The most rows that a split may give.
 MAX_ROWS = 200_000_000
@@ -58,7 +59,7 @@ def split_time(
             f"These cuts give {counts.sum():,} rows, and the limit is {MAX_ROWS:,}. Use fewer."
         )
     rows = np.arange(len(counts)).repeat(counts)
-    piece = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    piece = positions_within(counts)
     period, is_last = firsts[rows] + piece, piece == counts[rows] - 1
     begin = np.where(known[rows], np.where(piece, edges[period], entries[rows]), np.nan)
     stop = np.where(known[rows], np.where(is_last, times[rows], edges[period + 1]), np.nan)
@@ -91,11 +92,8 @@ def _as_pandas(data: Any) -> pd.DataFrame:
     frame = pd.DataFrame(table.to_pandas())
     # With a missing value, pandas would make floats of long ids.
     for name, dtype in table.schema.items():
-        if (
-            dtype.is_integer()
-            and frame[name].dtype.kind == "f"
-            and has_long(frame[name].to_numpy())
-        ):
+        rounded = dtype.is_integer() and frame[name].dtype.kind == "f"
+        if rounded and has_long(frame[name].to_numpy()):
             frame[name] = pd.array(table[name].to_list())
     return frame
 

@@ -12,16 +12,18 @@ from scipy import special
 
 from glmkit.arrays import Bools, Floats
 from glmkit.errors import GlmkitError
-from glmkit.families.base import Description, Family, Form, NamedPredictor, Prediction, Start
+from glmkit.families.base import (
+    Description,
+    Family,
+    Form,
+    NamedPredictor,
+    Prediction,
+    Start,
+    link_prediction,
+)
 from glmkit.families.cumulative import window
 from glmkit.families.distributional import MORE_SPREAD, formula_arguments, with_log_equation
-from glmkit.families.links import (
-    CLOGLOG,
-    LOG,
-    Curve,
-    DistributionLink,
-    Link,
-)
+from glmkit.families.links import CLOGLOG, LOG, Curve, DistributionLink, Link
 from glmkit.families.location_scale import SCALE, Chain, through_cuts
 from glmkit.families.protocols import Censored, FollowUp, require_points
 from glmkit.families.slots import (
@@ -177,10 +179,7 @@ class Survival(Family, Censored):
         ]
 
     def describe(self, form: Form) -> Description:
-        description = self._describe_location(form)
-        if self.scale is None:
-            return description
-        return with_log_equation(description, "sigma", MORE_SPREAD)
+        return with_log_equation(self._describe_location(form), self.scale, "sigma", MORE_SPREAD)
 
     def _describe_location(self, form: Form) -> Description:
         spread = "sigma*" if self.predictors else ""
@@ -198,7 +197,7 @@ class Survival(Family, Censored):
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         location, spread = eta.location, np.exp(_log_scale(eta))
         if kind == "link":
-            return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
+            return link_prediction(eta)
         if kind == "survival":
             return self._survival_curve(eta, at)
         errors, labels = np.zeros(1), None

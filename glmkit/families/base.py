@@ -30,6 +30,7 @@ from glmkit.families.slots import (
     Gradient,
     Outcome,
     Predictors,
+    unbounded,
 )
 from glmkit.formula import ResponseInfo
 
@@ -63,7 +64,12 @@ class Prediction(NamedTuple):
     limits: Callable[[Floats], tuple[Floats, Floats]] | None = None
 
 
-def exponentiated(eta: float) -> tuple[float, float]:
+def link_prediction(eta: Predictors) -> Prediction:
+    """The shared predictor itself."""
+    return Prediction(unbounded(eta.location)[None], lambda: [{SHARED: np.ones_like(eta.shared)}])
+
+
+def _exponential(eta: float) -> tuple[float, float]:
     return math.exp(eta), math.exp(eta)
 
 
@@ -76,7 +82,7 @@ class NamedPredictor(NamedTuple):
     name: str
     formula: str | None = None
     #: Maps the predictor to the parameter and its derivative.
-    inverse_link: Callable[[float], tuple[float, float]] = exponentiated
+    inverse_link: Callable[[float], tuple[float, float]] = _exponential
     #: False if the model's other intercepts already fix its origin.
     intercept: bool = True
     #: Whether the deviance is defined for a given value of it. As in glm.nb, it is then not counted

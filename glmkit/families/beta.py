@@ -13,12 +13,7 @@ import scipy
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
-from glmkit.families.distributional import (
-    Distributional,
-    formula_arguments,
-    optional_formula,
-    with_log_equation,
-)
+from glmkit.families.distributional import Distributional, optional_formula, with_log_equation
 from glmkit.families.gamma_functions import trigamma
 from glmkit.families.links import LOGIT, distribution_link
 from glmkit.families.slots import (
@@ -42,9 +37,6 @@ class Beta(Distributional):
     mean_range = (0.0, 1.0)
 
     precision: str | None = None
-
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() | formula_arguments(self.predictors)
 
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
@@ -133,9 +125,7 @@ class Beta(Distributional):
             equations=(*plain.equations, "Var = mu*(1 - mu) / (1 + precision)"),
             ratio="Odds ratio" if self.link == LOGIT else None,
         )
-        if self.precision is None:
-            return description
-        return with_log_equation(description, "precision", LESS_SPREAD)
+        return with_log_equation(description, self.precision, "precision", LESS_SPREAD)
 
 
 def beta(link: str = "logit", precision: str | None = None) -> Beta:
@@ -147,5 +137,4 @@ def beta(link: str = "logit", precision: str | None = None) -> Beta:
     >>> beta(precision="~ dose")
     beta(link='logit', precision='~ dose')
     """
-    precision = optional_formula("precision", precision)
-    return Beta(distribution_link(link), precision)
+    return Beta(distribution_link(link), optional_formula("precision", precision))

@@ -19,7 +19,6 @@ from glmkit.families.binomial import Binomial, log_arrangements, whole_trials
 from glmkit.families.distributional import (
     Distributional,
     for_one_trial,
-    formula_arguments,
     optional_formula,
     reciprocal,
     through_reciprocal,
@@ -47,7 +46,7 @@ _BINOMIAL = "the counts vary no more than binomial counts do, so the precision i
 @dataclass(frozen=True, repr=False)
 class BetaBinomial(Distributional):
     name = "beta_binomial"
-    discrete = out_of_trials = True
+    discrete = out_of_trials = separable = True
     mean_range = (0.0, 1.0)
     prediction_types = ("response", "link", "probability")
 
@@ -56,9 +55,6 @@ class BetaBinomial(Distributional):
     @property
     def _binomial(self) -> Binomial:
         return Binomial(self.link, response=self.response)
-
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() | formula_arguments(self.predictors)
 
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
@@ -90,9 +86,8 @@ class BetaBinomial(Distributional):
                 "a mix of events and others in some row. With all or none in every row, use "
                 "binomial on one outcome a row"
             )
-        return self._binomial.start(tally)._replace(
-            named={"precision": 3.0 if self.precision else 0.05}
-        )
+        precision = 3.0 if self.precision else 0.05
+        return self._binomial.start(tally)._replace(named={"precision": precision})
 
     def _alpha(self, eta: Predictors) -> Floats:
         return reciprocal(PRECISION, eta) if self.precision else np.maximum(eta.at(PRECISION), 0)
@@ -149,10 +144,6 @@ class BetaBinomial(Distributional):
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         return [alpha_bound(PRECISION)] if self.bounded else []
 
-    @property
-    def separable(self) -> bool:
-        return True
-
     def recession(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         yield from self._binomial.recession(y, eta)
         if self.precision:
@@ -176,9 +167,7 @@ class BetaBinomial(Distributional):
             title=f"Beta-binomial model: {self.link.name} link",
             equations=(*plain.equations, "Var = n*p*(1 - p) * (precision + n) / (precision + 1)"),
         )
-        if self.precision is None:
-            return description
-        return with_log_equation(description, "precision", LESS_SPREAD)
+        return with_log_equation(description, self.precision, "precision", LESS_SPREAD)
 
     def decode(self, outcome: Outcome) -> Any:
         return self._binomial.decode(outcome)
@@ -213,5 +202,4 @@ def beta_binomial(link: str = "logit", precision: str | None = None) -> BetaBino
     >>> beta_binomial()
     beta_binomial(link='logit')
     """
-    precision = optional_formula("precision", precision)
-    return BetaBinomial(distribution_link(link), precision)
+    return BetaBinomial(distribution_link(link), optional_formula("precision", precision))

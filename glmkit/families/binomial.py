@@ -28,6 +28,7 @@ from glmkit.families.slots import (
 )
 from glmkit.formula import ResponseInfo
 from glmkit.formula.events import named_events
+from glmkit.frames.text import examples
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +84,7 @@ class QuasiBinomial(GeneralizedLinear, Binary):
         if response.declared and len(levels) == 2:
             by_size = response.values is not None and not (response.stated or response.ordered)
             return replace(known, event=max(levels, key=float) if by_size else levels[1])
-        shown = ", ".join(map(repr, used[:6])) + (", ..." if len(used) > 6 else "")
+        shown = examples(used, 6)
         raise DataError(
             f"{response.name} has the values {shown}, which do not say what the event is. "
             f'Write the response as I({response.name} == "{used[-1]}"), with the event\'s value.'

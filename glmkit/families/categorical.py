@@ -31,6 +31,7 @@ from glmkit.families.slots import (
     weighted,
 )
 from glmkit.formula import ResponseInfo
+from glmkit.frames.text import examples
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -292,7 +293,7 @@ class Ordinal(Categorical, Ordered):
         # An unordered Categorical column is usually in alphabetical order, and nobody chose that.
         meant = response.ordered or response.values is not None or response.name.endswith(")")
         if response.kind == "factor" and not (response.declared and meant):
-            labels = ", ".join(map(repr, known.levels[:8])) + ", ..." * (len(known.levels) > 8)
+            labels = examples(known.levels, 8)
             raise DataError(
                 f"{response.name} has labels with no stated order. Give the order in the formula, "
                 f"as ordered({known.response_name}, levels=c(<lowest>, ..., <highest>)), or use "

@@ -11,9 +11,9 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.families.base import Description, Family, Form, Prediction, Start
+from glmkit.families.base import Description, Family, Form, Prediction, Start, link_prediction
 from glmkit.families.protocols import Censored, FollowUp, Partial
-from glmkit.families.slots import SHARED, Derivatives, Outcome, Predictors, unbounded
+from glmkit.families.slots import SHARED, Derivatives, Outcome, Predictors
 from glmkit.formula import ResponseInfo
 
 #: Fitted rows have this further predictor: the cumulative hazard over their own follow-up.
@@ -102,8 +102,7 @@ class Cox(Family, Censored, Partial):
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         """Of the types that need the baseline, only the range is known here."""
         if kind == "link":
-            location = eta.location
-            return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
+            return link_prediction(eta)
         risk, most = np.exp(eta.location), 1.0 if kind == "survival" else np.inf
         return Prediction(risk[None], lambda: [{SHARED: risk}], valid_range=(0.0, most))
 

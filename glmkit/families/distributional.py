@@ -29,6 +29,9 @@ class Distributional(GeneralizedLinear):
     default_information = "observed"
     moments = None
 
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | formula_arguments(self.predictors)
+
     @property
     def one_peak(self) -> bool:
         return False
@@ -86,8 +89,12 @@ def formula_arguments(predictors: Sequence[NamedPredictor]) -> dict[str, Any]:
     return {each.name: each.formula for each in predictors if each.formula}
 
 
-def with_log_equation(description: Description, name: str, meaning: str) -> Description:
-    """With the equation of a parameter that has a formula, and what its coefficients mean."""
+def with_log_equation(
+    description: Description, formula: str | None, name: str, meaning: str
+) -> Description:
+    """If a parameter has a formula: with its equation, and what its coefficients mean."""
+    if formula is None:
+        return description
     return replace(
         description,
         equations=(*description.equations, f"log({name}) = z*gamma"),

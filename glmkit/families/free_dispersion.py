@@ -75,9 +75,6 @@ class GaussianWithScale(FreeDispersion):
     def plain(self) -> PowerVariance:
         return Gaussian(self.link, 0, response=self.response, unit=self.unit)
 
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"scale": self.scale}
-
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
         return [NamedPredictor("scale", self.scale)]
@@ -133,7 +130,7 @@ class GaussianWithScale(FreeDispersion):
     def describe(self, form: Form) -> Description:
         plain = self.plain.describe(form)
         titled = replace(plain, title=f"Gaussian location-scale model: {self.link.name} link")
-        return with_log_equation(titled, "sigma", MORE_SPREAD)
+        return with_log_equation(titled, self.scale, "sigma", MORE_SPREAD)
 
 
 class GammaWithShape(FreeDispersion):

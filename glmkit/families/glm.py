@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import DataError, GlmkitError
-from glmkit.families.base import Description, Family, Form, Prediction, Start
+from glmkit.families.base import Description, Family, Form, Prediction, Start, link_prediction
 from glmkit.families.links import LOG, Link, PowerLink
 from glmkit.families.protocols import Moments
 from glmkit.families.slots import (
@@ -22,7 +22,6 @@ from glmkit.families.slots import (
     Predictors,
     held_still,
     times,
-    unbounded,
     weighted,
 )
 from glmkit.formula import ResponseInfo
@@ -149,9 +148,9 @@ class GeneralizedLinear(Family, Moments):
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         if kind == "probability":
             return self._probabilities(eta, at)
-        location = eta.location
         if kind == "link":
-            return Prediction(unbounded(location)[None], lambda: [{SHARED: np.ones_like(location)}])
+            return link_prediction(eta)
+        location = eta.location
 
         def limits(half_width: Floats) -> tuple[Floats, Floats]:
             on_link = half_width / np.abs(self.link.mean(location).slope)

@@ -26,6 +26,8 @@ from glmkit.formula import ResponseInfo
 class Modified(Distributional):
     """The response, the link and the further parameters are those of the `inner` family."""
 
+    separable = True
+
     inner: GeneralizedLinear
 
     def __post_init__(self) -> None:
@@ -79,10 +81,6 @@ class Modified(Distributional):
 
     def bounds(self, y: Floats, eta: Predictors) -> Iterable[Constraint]:
         return self.inner.bounds(y, eta)
-
-    @property
-    def separable(self) -> bool:
-        return True
 
     def decode(self, outcome: Outcome) -> Any:
         return self.inner.decode(outcome)

@@ -20,7 +20,6 @@ from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
 from glmkit.families.distributional import (
     Distributional,
-    formula_arguments,
     reciprocal,
     through_reciprocal,
     with_log_equation,
@@ -189,9 +188,6 @@ class LogTheta(Distributional, NegativeBinomial):
 
     formula: str | None = None
 
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() | formula_arguments(self.predictors)
-
     @property
     def predictors(self) -> Sequence[NamedPredictor]:
         return [NamedPredictor("theta", self.formula, may_be_infinite=True)]
@@ -227,10 +223,8 @@ class LogTheta(Distributional, NegativeBinomial):
         yield from either_way(THETA, poisson, y == 0, _POISSON, ~(size < NEGLIGIBLE))
 
     def describe(self, form: Form) -> Description:
-        if self.formula is None:
-            return super().describe(form)
         meaning = "A positive theta coefficient means less overdispersion."
-        return with_log_equation(super().describe(form), "theta", meaning)
+        return with_log_equation(super().describe(form), self.formula, "theta", meaning)
 
 
 def negative_binomial(link: str = "log", theta: float | str | None = None) -> NegativeBinomial:

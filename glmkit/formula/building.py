@@ -17,7 +17,7 @@ from glmkit.formula.evaluation import Scope
 from glmkit.formula.factors import to_factor
 from glmkit.formula.formula import Formula, parse
 from glmkit.formula.grouping import one_grouping, refuse_measured
-from glmkit.formula.parser import parse_expression
+from glmkit.formula.parser import column_or_expression
 from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
 from glmkit.formula.smooths import smooth_calls, with_bases
 from glmkit.formula.spec import ResponseInfo, Spec
@@ -122,7 +122,7 @@ def build_model(
             terms += (replace(INTERCEPT, predictor=name),)
         terms += code_terms(one_sided, shapes, used, intercept=True, predictor=name)
     rows = evaluated.map(partial(_drop_levels, kept, kinds))
-    terms = with_bases(terms, smooths, scope.setting, kinds, rows)
+    terms = with_bases(terms, smooths, scope.learn, kinds, rows)
     random = []
     for bar in parsed.bars:
         effects = parse(bar.effects)
@@ -204,10 +204,7 @@ def _expressions(
     columns: tuple[str, ...],
 ) -> dict[Key, Node]:
     """Every variable of the model. `freq` is first, because statistics depend on it."""
-
-    def read(text: str) -> Node:
-        return Name(text) if text in columns else parse_expression(text)
-
+    read = partial(column_or_expression, columns=columns)
     expressions: dict[Key, Node] = {}
     for part, given in arguments.items():
         if isinstance(given, str):
@@ -310,13 +307,11 @@ def _drop_levels(
     rows = block[0]
     if not kept:
         return rows
-    trimmed = {
-        key: categories(kinds[key]).with_codes(
-            keep_levels(categories(rows.variables[key]), at).codes
-        )
-        for key, at in kept.items()
-    }
-    return replace(rows, variables={**rows.variables, **trimmed})
+    variables = dict(rows.variables)
+    for key, positions in kept.items():
+        codes = keep_levels(categories(variables[key]), positions).codes
+        variables[key] = categories(kinds[key]).with_codes(codes)
+    return replace(rows, variables=variables)
 
 
 def _no_rows(tally: _Tally, evaluated: Blocks[tuple[ModelFrame, _Tally]]) -> DataError:

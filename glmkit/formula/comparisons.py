@@ -59,10 +59,8 @@ def _comparable_with_text(x: Vector, texts: list[str], equality: bool) -> Vector
         return to_factor(x) if equality and has_long(spelt) else x
     else:
         # A function may have made numbers of dates, which still compare with a quoted one.
-        holds, suits = (
-            "numbers",
-            not isinstance(x.step, Read) and all(t[0].isdigit() for t in texts),
-        )
+        holds = "numbers"
+        suits = not isinstance(x.step, Read) and all(text[0].isdigit() for text in texts)
     if not suits and _has_values(x):
         raise DataError(
             f"{x.label} holds {holds}, and cannot be compared with the text {examples(texts)}. "

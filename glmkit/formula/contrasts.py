@@ -62,10 +62,10 @@ class Contrast:
         matrix = scheme.get_coding_matrix(names, sparse=sparse)
         if self.scheme == "sdif":
             suffixes = [f"{later}-{earlier}" for earlier, later in pairwise(names)]
+        elif self.scheme == "helmert":
+            suffixes = names[:-1]
         else:
-            suffixes = (
-                names[:-1] if self.scheme == "helmert" else scheme.get_coding_column_names(names)
-            )
+            suffixes = scheme.get_coding_column_names(names)
         return np.ascontiguousarray(matrix.toarray("C") if sparse else matrix), suffixes
 
 
@@ -139,14 +139,10 @@ def read_contrast(
     if isinstance(choice, Name) and choice.name in env and spelt not in _SPELLINGS:
         return OwnContrast.of(env[choice.name]), arguments
     if isinstance(choice, Call) and is_call(choice, "c", "cbind"):
-        pairs = (
-            zip(choice.keywords, choice.operands, strict=True)
-            if spelt == "cbind"
-            else [(None, choice)]
-        )
-        return OwnContrast.of(
-            {key or at: evaluate(node) for at, (key, node) in enumerate(pairs)}
-        ), arguments
+        pairs = zip(choice.keywords, choice.operands, strict=True)
+        columns = {key or at: node for at, (key, node) in enumerate(pairs)}
+        columns = columns if spelt == "cbind" else {0: choice}
+        return OwnContrast.of({key: evaluate(node) for key, node in columns.items()}), arguments
     if spelt not in _SPELLINGS:
         raise FormulaError(
             f"Unknown contrasts {spelt!r}. The choices are: "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -48,15 +49,8 @@ def cross(x: Vector, others: Sequence[Vector], separator: str, *, lexical: bool)
     x = to_factor(x)
     for other in map(to_factor, others):
         label, levels = f"{x.label}:{other.label}", (levels_of(x), levels_of(other))
-        x = combine(
-            "interaction",
-            [x, other],
-            label,
-            probe=True,
-            levels=levels,
-            separator=separator,
-            lexical=lexical,
-        ).then("as_nominal")
+        learnt: dict[str, Any] = {"levels": levels, "separator": separator, "lexical": lexical}
+        x = combine("interaction", [x, other], label, probe=True, **learnt).then("as_nominal")
     return x
 
 

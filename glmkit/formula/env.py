@@ -26,12 +26,8 @@ def user_function(
         part.step.value if isinstance(part.step, Constant) else None for part in parts
     )
     varying = [part for part in parts if not isinstance(part.step, Constant)]
-    saved: dict[str, Any] = {
-        "name": call.function,
-        "keywords": call.keywords,
-        "constants": constants,
-    }
-    return combine("user_function", varying, label, probe=True, function=function, **saved)
+    saved: dict[str, Any] = {"name": call.function, "keywords": call.keywords, "function": function}
+    return combine("user_function", varying, label, probe=True, constants=constants, **saved)
 
 
 def bind(step: Step, env: Mapping[str, Any]) -> Step:

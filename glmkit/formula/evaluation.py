@@ -145,7 +145,7 @@ class Scope:
 
     def variable(self, node: Node, part: str = "predictor") -> Vector:
         """Learn a whole variable. Numbers stored as text are fit only for grouping rows."""
-        vector = self._learn(node)
+        vector = self.learn(node)
         if isinstance(vector.step, Constant):
             remedy = (
                 "subset takes a condition such as 'age > 30', not row numbers. To choose rows by "
@@ -166,10 +166,6 @@ class Scope:
             self._refuse_numbers_as_text([node])
         return vector
 
-    def setting(self, node: Node) -> Vector:
-        """Learn an argument that is no variable, such as a number of knots."""
-        return self._learn(node)
-
     def _refuse_numbers_as_text(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if isinstance(node, Name):
@@ -177,7 +173,8 @@ class Scope:
                 if isinstance(kind, Factor) and kind.text:
                     refuse_numbers_as_text(node.name, kind)
 
-    def _learn(self, node: Node, verbatim: bool = False) -> Vector:
+    def learn(self, node: Node, verbatim: bool = False) -> Vector:
+        """Learn any expression, even one that is no variable, such as a number of knots."""
         match node:
             case Name(name):
                 return self._value(name, verbatim)
@@ -186,7 +183,7 @@ class Scope:
             case Text(text):
                 return Vector.of(text_factor(np.zeros(1, np.int8), [text]), deparse(node))
             case Unary("(", operand):
-                return self._learn(operand, verbatim)
+                return self.learn(operand, verbatim)
         label = deparse(node)
         compute = self._plan(node, label)
         try:
@@ -235,12 +232,12 @@ class Scope:
             case Chain(_, ("~" | "=", *_)):
                 raise FormulaError(f"{shorten(label)} is not a value. To test equality, use ==.")
             case Unary("!", operand):
-                return partial(combine, "not", [self._learn(operand)], label)
+                return partial(combine, "not", [self.learn(operand)], label)
             case Unary(sign, operand):
-                parts = [Vector.of(np.zeros(1)), self._learn(operand)]
+                parts = [Vector.of(np.zeros(1)), self.learn(operand)]
                 return partial(combine, "operators", parts, label, operators=(sign,))
             case Chain(operands, operators):
-                parts = [*map(self._learn, operands)]
+                parts = [*map(self.learn, operands)]
                 if any(isinstance(part.kind, np.ndarray) for part in parts):
                     self._refuse_numbers_as_text(operands)
                 return partial(_chain, parts, operators, label)
@@ -249,7 +246,7 @@ class Scope:
 
     def _plan_call(self, call: Call, label: str) -> Callable[[], Vector]:
         name = call.name.replace("numpy.", "np.")
-        learn = partial(self._learn, verbatim=name in _VERBATIM)
+        learn = partial(self.learn, verbatim=name in _VERBATIM)
         if name == "C":
             contrast, named = read_contrast(call, self.env, lambda n: numbers(learn(n).constant()))
             keywords = {key: learn(node) for key, node in named.items()}
@@ -268,9 +265,7 @@ class Scope:
         if name in elementwise.FUNCTIONS:
             positional, named = match_arguments(elementwise.FUNCTIONS[name], call)
             if name == "as.Date":
-                return partial(
-                    _as_date, *(learn(named[key]) for key in ("x", "tz") if key in named)
-                )
+                return partial(_as_date, **{key: learn(node) for key, node in named.items()})
             keys = (None,) * len(positional) + tuple(named)
             parts = [*map(learn, positional), *map(learn, named.values())]
             return partial(self._elementwise, name, keys, parts, call, label)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -81,6 +82,11 @@ def parse_expression(text: str) -> Node:
             "Use fewer terms, or write `.` for all other columns."
         )
     return _parse(text)
+
+
+def column_or_expression(text: str, columns: Collection[str]) -> Node:
+    """An argument such as `weights=`, in which a column's name needs no backticks."""
+    return Name(text) if text in columns else parse_expression(text)
 
 
 @lru_cache(maxsize=256)

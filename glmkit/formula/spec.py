@@ -104,24 +104,16 @@ class Spec:
         )
         return replace(self, steps=steps, grouping_steps=groupings, outcome_steps=outcomes)
 
-    def apply(self, frame: Frame, offset: Floats | None = None) -> ModelFrame:
-        """The rows of new data that have every predictor.
-
-        `offset`, with a value for each row of the frame, replaces the model's whole offset.
-        """
-        steps = {
-            key: step for key, step in self.steps.items() if offset is None or key[0] != "offset"
-        }
-        if ARRAY_OFFSET in steps and "offset=" not in frame:
+    def apply(self, frame: Frame) -> ModelFrame:
+        """The rows of new data that have every predictor."""
+        if ARRAY_OFFSET in self.steps and "offset=" not in frame:
             raise DataError(
                 "The offset was given as an array, so new rows have none. Refit with the offset as "
                 "an expression, such as offset='log(years)', or as an offset() term."
             )
         with np.errstate(all="ignore"):
-            values = {key: step(frame) for key, step in steps.items()}
-            if offset is not None:
-                values[ARRAY_OFFSET] = offset
-            rows, _ = select_rows(frame, steps, values)
+            values = {key: step(frame) for key, step in self.steps.items()}
+            rows, _ = select_rows(frame, self.steps, values)
         for key in values.keys() & self.factors.keys():
             try:
                 values[key] = known_levels(values[key], self.factors[key], as_index(rows))

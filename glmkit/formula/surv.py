@@ -35,10 +35,8 @@ class Survival:
 
     def require_valid(self, name: str, *, signed: bool = False) -> None:
         """Refuse intervals that run backwards, and negative times unless they may be `signed`."""
-        least = (self.time if self.start is None else np.minimum(self.start, self.time)).min(
-            initial=0
-        )
-        if least < 0 and not signed:
+        earliest = self.time if self.start is None else np.minimum(self.start, self.time)
+        if (least := earliest.min(initial=0)) < 0 and not signed:
             raise DataError(
                 f"{name} has the negative time {least:g}, where zero or more is needed. Correct "
                 "it, or count time from an earlier origin."

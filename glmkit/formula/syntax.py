@@ -79,9 +79,8 @@ def deparse(node: Node) -> str:
     """The text of an expression, spaced as R spaces it. It is a variable's name and identity."""
     match node:
         case Name(name):
-            return (
-                name if _PLAIN_NAME.fullmatch(name) and name not in _RESERVED else _quote(name, "`")
-            )
+            plain = _PLAIN_NAME.fullmatch(name) and name not in _RESERVED
+            return name if plain else _quote(name, "`")
         case Number(value):
             return format_number(value)
         case Text(text):

@@ -44,11 +44,9 @@ _LOW_PRECISION = {char: np.empty(0, dtype=char) for char in "fe"}
 
 def kind_of(value: Value) -> Value:
     """The value without its rows, which leaves its kind, levels and column names."""
-    return (
-        _LOW_PRECISION.get(value.dtype.char, NO_NUMBERS)
-        if isinstance(value, np.ndarray)
-        else value[NO_ROWS]
-    )
+    if isinstance(value, np.ndarray):
+        return _LOW_PRECISION.get(value.dtype.char, NO_NUMBERS)
+    return value[NO_ROWS]
 
 
 def merge_kinds(first: Value | None, second: Value | None) -> Value | None:

@@ -46,11 +46,9 @@ def _numbers(column: Stored) -> Floats:
         hashes = pd.util.hash_array(np.array(column.levels, dtype=object), categorize=False)
         return np.append(hashes / 2.0**64, _MISSING_CODE)[column.codes]
     values = column.as_floats() if isinstance(column, Logical) else np.asarray(column, np.float64)
-    return (
-        values
-        if np.isfinite(values.sum())
-        else np.where(np.isfinite(values), values, _MISSING_CODE)
-    )
+    if np.isfinite(values.sum()):
+        return values
+    return np.where(np.isfinite(values), values, _MISSING_CODE)
 
 
 def added(first: Fingerprint, second: Fingerprint) -> Fingerprint:

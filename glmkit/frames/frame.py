@@ -96,27 +96,13 @@ class Frame:
         return self.table.names[len(self.table.columns) :]
 
     def attach(self, columns: Mapping[str, Stored]) -> Frame:
-        """Add or replace columns. New ones are not in `names`, and outlast `select`."""
+        """Add or replace columns. New ones are not in `names`."""
         return replace(self, added={**self.added, **columns})
 
     def take(self, rows: slice | Ints) -> Frame:
         """Some of the rows, by position. No column of the table is copied until it is read."""
         added = {name: column[rows] for name, column in self.added.items()}
         return Frame(self.table, self.names, rows_within(self.rows, rows), added)
-
-    def select(self, names: Iterable[str]) -> Frame:
-        """A frame that shows, and pickles, only these columns. Nothing is copied."""
-        wanted = dict.fromkeys(names)
-        for name in wanted:
-            if name not in self:
-                raise unknown_column(name, self.names)
-        table = self.table.select(name for name in wanted if name not in self.added)
-        added = {
-            name: column
-            for name, column in self.added.items()
-            if name in wanted or name not in self.names
-        }
-        return Frame(table, tuple(name for name in wanted if name in self.names), self.rows, added)
 
 
 def levels_name(name: str) -> str:

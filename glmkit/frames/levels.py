@@ -12,14 +12,7 @@ from numpy.typing import NDArray
 
 from glmkit.arrays import Bools, Ints
 from glmkit.frames.columns import Factor, Logical, Stored, code_type
-from glmkit.frames.labels import (
-    LONG,
-    Labels,
-    label_order,
-    number_label,
-    pick_labels,
-    sort_labels,
-)
+from glmkit.frames.labels import LONG, Labels, label_order, number_label, pick_labels, sort_labels
 
 LOGICAL_LEVELS = ("FALSE", "TRUE")
 NO_CODES = np.empty(0, dtype=np.int8)
@@ -57,9 +50,7 @@ def as_factor(column: Stored, zone: str | None = None) -> Factor:
             codes = column.astype(np.intp, copy=False)
             present = np.bincount(codes) > 0
             keys = np.flatnonzero(present)
-            return _keyed(
-                renumber(codes, np.cumsum(present) - 1, len(keys)), Labels(keys, zone=zone)
-            )
+            return _keyed(renumber(codes, np.cumsum(present) - 1, len(keys)), Labels(keys, zone))
     codes, found = pd.factorize(column)
     keys, new_codes = _distinct(found)
     return _keyed(

@@ -100,13 +100,9 @@ def read_factor(column: Stored, zone: str | None, originals: Callable[[], list[A
         _whole(value) if present else None
         for value, present in zip(values, column == column, strict=True)
     ]
-    for value in set(exact):
+    for value in {each for each in exact if isinstance(each, float)}:
         # A float with few digits, such as 1e18, was typed so. No id has twenty-one.
-        if (
-            isinstance(value, float)
-            and LONG <= abs(value) < 1e20
-            and float(f"{value:.15g}") != value
-        ):
+        if LONG <= abs(value) < 1e20 and float(f"{value:.15g}") != value:
             raise DataError(
                 f"It holds floats such as {value:.0f}, too long to keep their last digits, so "
                 "different ids may have become one. One missing value makes floats of a column: "
@@ -116,11 +112,8 @@ def read_factor(column: Stored, zone: str | None, originals: Callable[[], list[A
 
 
 def _whole(value: Any) -> int | float:
-    return (
-        int(value)
-        if isinstance(value, int | np.integer | Decimal) and value == int(value)
-        else float(value)
-    )
+    exact = isinstance(value, int | np.integer | Decimal) and value == int(value)
+    return int(value) if exact else float(value)
 
 
 def read_pandas(array: Any) -> Stored:
@@ -246,11 +239,8 @@ def _label(value: Any) -> str:
 
 def _categorical(codes: Ints, categories: Sequence[Any], ordered: bool) -> Factor:
     labels = tuple(map(_label, categories))
-    if (
-        labels
-        and getattr(categories[0], "tzinfo", None)
-        and (zone := zone_of(np.array(categories)))
-    ):
+    zoned = labels and getattr(categories[0], "tzinfo", None)
+    if zoned and (zone := zone_of(np.array(categories))):
         labels = tuple(date_labels(date_days([*categories]), zone))
     if len(set(labels)) < len(labels):
         raise DataError("Two of its categories have the same label. Merge or rename them.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Collection, Iterable, Mapping, Sized
 from typing import Any, NoReturn
 
 import narwhals.stable.v1 as nw
@@ -41,16 +41,6 @@ class Table(ABC):
         """The labels of the rows."""
         return pd.RangeIndex(self.nrows)
 
-    def select(self, names: Iterable[str]) -> Table:
-        """A table that shows, and pickles, only these columns.
-
-        It shares the snapshot, which is what keeps the user's edits from columns already read.
-        """
-        table = object.__new__(type(self))
-        positions = {name: self.positions[name] for name in names}
-        vars(table).update(vars(self), positions=positions)
-        return table
-
     @abstractmethod
     def _narrow(self, positions: list[int]) -> Any:
         """The library's own frame of only these columns."""
@@ -65,10 +55,6 @@ class Table(ABC):
             floats = isinstance(column, np.ndarray) and column.dtype == np.float64
             self._zones[name] = series_zone(self._series(self.positions[name])) if floats else None
         return self._zones[name]
-
-    def is_dated(self, position: int) -> bool:
-        """Whether a column holds dates or times."""
-        return self.zone(self.names[position]) is not None
 
     def column(self, name: str) -> Stored:
         """The column, with its numbers as they are stored."""
@@ -94,12 +80,16 @@ class Table(ABC):
                 self._factors[name] = read_factor(column, zone, lambda: self._series(at).to_list())
         return self._factors[name]
 
-    def native(self) -> Any:
-        """The library's own frame of the columns shown."""
-        return self._narrow([at for at, name in enumerate(self.columns) if name in self.positions])
+    def native(self, names: Collection[str]) -> Any:
+        """The library's own frame of the columns that have these names."""
+        return self._narrow([at for at, name in enumerate(self.columns) if name in names])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.native(), self.nrows), {"row_labels": self.row_labels}
+        return (
+            type(self),
+            (self.native(self.positions), self.nrows),
+            {"row_labels": self.row_labels},
+        )
 
 
 class BareTable(Table):

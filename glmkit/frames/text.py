@@ -59,9 +59,7 @@ def label_or_missing(text: str) -> str | None:
 def examples(labels: Iterable[str], count: int = 4) -> str:
     """The first few labels, quoted for a message."""
     labels = list(labels)
-    return ", ".join(repr(label[:60]) for label in labels[:count]) + (
-        ", ..." if labels[count:] else ""
-    )
+    return ", ".join(repr(label[:60]) for label in labels[:count]) + ", ..." * (len(labels) > count)
 
 
 def strip_labels(levels: Factor) -> Factor:
@@ -126,12 +124,9 @@ def refuse_numbers_as_text(name: str, levels: Factor) -> None:
 
 def refuse_written_dates(name: str, levels: object) -> None:
     """Refuse text on Dask that may have been dates, however few there are."""
-    if (
-        isinstance(levels, Factor)
-        and levels.text
-        and levels.count
-        and all(map(_ISO_DATE.fullmatch, levels.labels))
-    ):
+    if not isinstance(levels, Factor) or not levels.text or not levels.count:
+        return
+    if all(map(_ISO_DATE.fullmatch, levels.labels)):
         raise DataError(
             f"Column {name!r} holds dates as text ({examples(levels.labels)}), which is also what "
             f"Dask makes of Python dates. {_as_categories(name)} Otherwise convert it with "

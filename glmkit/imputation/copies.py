@@ -61,7 +61,7 @@ def impute(
             raise unknown_column(name, frame.names)
     variables = read_variables(frame, excluded)
     _require_room(frame.nrows * sum(len(v.coding) + n * bool(len(v.missing)) for v in variables))
-    chain, native, copies = Chain(variables), frame.table.native(), []
+    chain, native, copies = Chain(variables), frame.table.native(frame.names), []
     # A stream for each copy, so that asking for more copies leaves the first ones as they were.
     for stream in progress(rng.spawn(n), "impute"):
         with holding_threads_for(frame.nrows):

@@ -176,7 +176,7 @@ def rows_used(
     if estimator:
         used += estimator.columns(frame.names)
         clusters = [cluster_argument(way.name, way.labels) for way in estimator.groupings]
-    return {"data": frame.table.select(used).native(), "clusters": clusters}
+    return {"data": frame.table.native(used), "clusters": clusters}
 
 
 def cluster_argument(name: str, labels: Any) -> Any:

@@ -182,8 +182,7 @@ def test_new_data_that_the_model_cannot_describe(d, formula, change, message):
 
 def test_an_array_offset_follows_only_the_fitted_rows(d):
     spec, rows = build("y ~ x + offset(n)", d, offset=d.x.to_numpy())
-    assert_allclose(spec.apply(rows.source.select(spec.columns_used)).offset, d.n + d.x)
-    assert_array_equal(spec.apply(Frame.of(d), np.ones(30)).offset, np.ones(30))
+    assert_allclose(spec.apply(rows.source).offset, d.n + d.x)
     with pytest.raises(DataError, match="offset"):
         spec.apply(Frame.of(d))
 

@@ -138,7 +138,7 @@ def test_later_edits_do_not_reach_a_frame(tidy):
         {"x": tidy.x.to_numpy(copy=True)},
         pl.from_pandas(tidy.copy()),
     )
-    frames = [Frame.of(data).select(["x"]) for data in (tidy, arrays, polars)]
+    frames = [Frame.of(data) for data in (tidy, arrays, polars)]
     read_early = frames[0].column("x")
     tidy.loc[3, "x"] = arrays["x"][3] = polars[3, "x"] = 99.0
     assert read_early.tolist() == want
@@ -146,12 +146,9 @@ def test_later_edits_do_not_reach_a_frame(tidy):
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
-def test_a_selection_pickles_only_its_columns(tidy, convert):
-    frame = Frame.of(convert(tidy.assign(secret="confidential"))).take(slice(5, None, 2))
-    pickled = pickle.dumps(frame.select(["tree", "x"]))
-    assert b"confidential" not in pickled
-    assert pickle.loads(pickled).column("x").tolist() == tidy.x[5::2].tolist()
-    assert pickle.loads(pickle.dumps(frame.select([]))).nrows == 18
+def test_some_rows_of_a_frame_can_be_sent_to_a_worker(tidy, convert):
+    frame = pickle.loads(pickle.dumps(Frame.of(convert(tidy)).take(slice(5, None, 2))))
+    assert frame.column("x").tolist() == tidy.x[5::2].tolist()
 
 
 def test_take_and_attach_follow_the_rows(tidy):

@@ -22,13 +22,7 @@ from glmkit.frames.labels import date_label
 from glmkit.inference.effects.prediction import predict
 from glmkit.inference.effects.random import KINDS
 from glmkit.inference.effects.subgroups import Subgroups
-from glmkit.inference.effects.variables import (
-    Levels,
-    date_columns,
-    levels_or_range,
-    look_up,
-    variables_in,
-)
+from glmkit.inference.effects.variables import Levels, levels_or_range, look_up, variables_in
 from glmkit.inference.wald import LIMITS
 from glmkit.model import Model
 
@@ -150,7 +144,7 @@ def grid(model: Model, seen: Mapping[str, Any], along: str | None, by: Any, at: 
         if not values or (len(values) > 1 and name not in varied):
             raise GlmkitError(f"at needs one value for {name!r}. For several, add by={name!r}.")
 
-    dates = date_columns(model)
+    dates = {name for name, variable in known.items() if variable.read.zone is not None}
 
     def shown(name: str, values: list[Any]) -> list[Any]:
         """Dates as their ISO labels, which predictions accept too."""

@@ -16,8 +16,8 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError
 from glmkit.families.slots import product, weighted
-from glmkit.formula import parse_expression
 from glmkit.formula.evaluation import Scope
+from glmkit.formula.parser import column_or_expression
 from glmkit.formula.steps import Read, Step
 from glmkit.formula.syntax import Name, Node, names_in
 from glmkit.formula.values import Matrix, Value, numbers
@@ -96,8 +96,9 @@ def chosen_rows(
     blocks = model.blocks
     if (over or isinstance(weights, str)) and not blocks.in_memory:
         # Partitions hold only the columns that they are asked for.
-        read = names_in(_node(blocks, weights)) if isinstance(weights, str) else ()
-        blocks = blocks.with_columns([*over, *read])
+        blocks = blocks.with_columns(over)
+        if isinstance(weights, str):
+            blocks = blocks.with_columns(names_in(column_or_expression(weights, _columns(blocks))))
         problem = replace(model.objective, blocks=blocks)
         model = replace(model, fitted=replace(model.solution, problem=problem))
     blocks = blocks if weights is None else _reweighted(blocks, weights)
@@ -113,10 +114,6 @@ def chosen_rows(
 
 def _columns(blocks: Blocks[Block]) -> tuple[str, ...]:
     return blocks.peek(lambda block: frame_of(block).names)
-
-
-def _node(blocks: Blocks[Block], text: str) -> Node:
-    return Name(text) if text in _columns(blocks) else parse_expression(text)
 
 
 def _learnt(blocks: Blocks[Block], node: Node, part: str) -> Step:
@@ -173,7 +170,7 @@ def _reweighted(blocks: Blocks[Block], weights: Any) -> Blocks[Block]:
 
 def _weights_of(blocks: Blocks[Block], weights: Any) -> Callable[[Block], Floats]:
     if isinstance(weights, str):
-        step = _learnt(blocks, _node(blocks, weights), "weights")
+        step = _learnt(blocks, column_or_expression(weights, _columns(blocks)), "weights")
         return lambda block: numbers(step(frame_of(block))) * np.ones(block.rows)
     if not blocks.in_memory:
         raise DataError("With partitioned data, weights must be a column, not an array.")

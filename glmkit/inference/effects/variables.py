@@ -136,17 +136,6 @@ def settings_in(
     return given
 
 
-def date_columns(model: Model) -> set[str]:
-    """The predictor columns that hold dates, which the model reads as days since 1970."""
-    names = model.spec.predictor_columns
-
-    def found(block: Block) -> set[str]:
-        table = block.origin.source.table
-        return {n for n in names if n in table.positions and table.is_dated(table.positions[n])}
-
-    return model.blocks.peek(found)
-
-
 class Levels(NamedTuple):
     """The values at which a categorical variable is compared, the reference first."""
 
