@@ -15,6 +15,7 @@ from glmkit.families.links import LOGIT
 from glmkit.families.slots import Derivatives, Outcome, Predictors
 
 #: Fitted rows have this further predictor: the log odds of being a case, given the set's cases.
+#: It is None if a block lacks the other rows of its sets.
 WITHIN_SET = "within set"
 
 
@@ -67,6 +68,11 @@ class Conditional(Binomial):
 def _within_set(eta: Predictors) -> Predictors:
     if WITHIN_SET not in eta.named:
         _no_risks()
+    if eta.named[WITHIN_SET] is None:
+        raise GlmkitError(
+            "A row's chance within its matched set, and so its residual, needs the rows in memory, "
+            "so call .compute() on the columns used, or predict with type='link'."
+        )
     return Predictors(eta.named[WITHIN_SET])
 
 

@@ -27,6 +27,7 @@ class Blocks(ABC, Generic[Item]):
 
     #: Whether the blocks are in this process, so that they may be gathered into one.
     in_memory: bool
+    partitions: int = 1
 
     @abstractmethod
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
@@ -41,6 +42,17 @@ class Blocks(ABC, Generic[Item]):
     @abstractmethod
     def gather(self, function: Callable[[Item], pd.DataFrame | pd.Series[Any]]) -> Any:
         """Stack row results: a pandas object, or a lazy Dask collection."""
+
+    @abstractmethod
+    def by_partition(self) -> Blocks[Blocks[Item]]:
+        """Each partition's blocks as one item, in memory where it lies."""
+
+    def exchange(
+        self, function: Callable[[Item], Iterable[tuple[int, Result]]], count: int
+    ) -> Blocks[Blocks[Result]]:
+        """A shuffle: for each of `count` targets, the pieces that the function addresses to it, in
+        order. `split` the result, or each pass shuffles again."""
+        raise NotImplementedError
 
     def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
         """Turn each block into a new one."""
@@ -80,12 +92,24 @@ class LocalBlocks(Blocks[Item]):
     def threaded(self) -> Blocks[Item]:
         return LocalBlocks(self.items, threads=True)
 
+    def peek(self, function: Callable[[Item], Result]) -> Result:
+        return LocalBlocks(self.items[:1]).sum(function)
+
+    def by_partition(self) -> Blocks[Blocks[Item]]:
+        return self.holding([self])
+
     def holding(self, items: Sequence[Result]) -> LocalBlocks[Result]:
         """Other blocks, whose passes are threaded if these are."""
         return LocalBlocks(items, self._threads)
 
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
         return self.holding(self.sum(lambda block: list(function(block))))
+
+    @np.errstate(all="ignore")
+    def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
+        return self.holding(
+            [function(self.items[0])] if len(self.items) == 1 else self.collect(function)
+        )
 
     @np.errstate(all="ignore")
     def reduce(
@@ -113,7 +137,14 @@ class AbsentBlocks(Blocks[Any]):
             "Fit it again with update(data=...), or to predict, pass new data."
         )
 
-    split = reduce = gather = _refuse
+    split = reduce = gather = by_partition = _refuse
+
+
+def require_memory(blocks: Blocks[Any], what: str) -> None:
+    if not blocks.in_memory:
+        raise GlmkitError(
+            f"{what} needs the rows in memory, so call .compute() on the columns used."
+        )
 
 
 class NotKept(Exception):

@@ -25,8 +25,9 @@ from glmkit.errors import DataError
 from glmkit.frames.blocks import AbsentBlocks, Blocks, Item, NotKept, Result, lighten
 from glmkit.frames.fingerprints import Fingerprint, added, require_same
 from glmkit.frames.frame import Frame
-from glmkit.frames.partitions import Part, Stage, run_stages
+from glmkit.frames.partitions import Part, Stage, all_together, run_stages
 from glmkit.frames.scheduling import Cache, run
+from glmkit.frames.shuffle import exchanged
 from glmkit.frames.tables import index_keys
 
 #: How many results one task of the tree merges.
@@ -51,6 +52,11 @@ class _Source:
     #: The fingerprint of earlier passes, shared by every choice of columns.
     seen: dict[tuple[str, ...], Floats] = field(default_factory=dict)
 
+    @property
+    def owner(self) -> object:
+        """What the caches of one fit share."""
+        return self
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(map(str, [*self.frame.columns, *index_keys(make_meta(self.frame))]))  # type: ignore[no-untyped-call]
@@ -71,6 +77,22 @@ class _Source:
         meta: pd.DataFrame = make_meta(self.narrowed)  # type: ignore[no-untyped-call]
         factors = meta.select_dtypes("category").columns
         return meta.astype(dict.fromkeys(factors, pd.CategoricalDtype([])))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Shuffle(_Source):
+    """Stands for the user's frame, with the pieces that a shuffle brings as its partitions."""
+
+    sent: DaskBlocks[Any]
+    count: int
+
+    @property
+    def owner(self) -> object:
+        return self.sent.source
+
+    @property
+    def partitions(self) -> list[Delayed]:
+        return exchanged(self.sent._suited(_one(lighten))._tasks(), range(self.count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +131,19 @@ class DaskBlocks(Blocks[Item]):
     def split(self, function: Callable[[Item], Iterable[Result]]) -> Blocks[Result]:
         return self._then(function)._cached(optional=False)
 
+    def by_partition(self) -> Blocks[Blocks[Item]]:
+        return self._then(all_together)
+
+    @property
+    def partitions(self) -> int:  # type: ignore[override]
+        return len(self.source.partitions)
+
+    def exchange(
+        self, function: Callable[[Item], Iterable[tuple[int, Result]]], count: int
+    ) -> Blocks[Blocks[Result]]:
+        source = _Shuffle(None, seen=self.source.seen, sent=self._then(function), count=count)
+        return _Shards(source, (lambda pair: [pair[1]], all_together))
+
     def peek(self, function: Callable[[Item], Result]) -> Result:
         result: Result = run_stages(self._then(_one(function)).stages, self.source.empty).get()[0]
         return result
@@ -125,8 +160,7 @@ class DaskBlocks(Blocks[Item]):
             return result
 
         try:
-            self._check_cache_suits(_one(function))
-            return attempt(self)
+            return attempt(self._suited(_one(function)))
         except NotKept:
             return attempt(self._uncached())
         except (DataError, IndexError, ValueError):
@@ -159,27 +193,26 @@ class DaskBlocks(Blocks[Item]):
         return replace(self, stages=(*self.stages, stage))
 
     def _uncached(self) -> DaskBlocks[Item]:
-        return DaskBlocks(self.source, self.stages)
+        return replace(self, cache=None, done=0)
 
     def _cached(self, *, optional: bool) -> DaskBlocks[Item]:
         light = self._then(_one(lighten))
-
-        def first_time() -> list[Delayed]:
-            try:
-                light._check_cache_suits(_one(lighten))
-            except NotKept:
-                return light._uncached()._tasks()
-            return light._tasks()
-
-        cache = Cache(first_time, light._uncached()._tasks, owner=self.source, optional=optional)
+        cache = Cache(
+            lambda: light._suited(_one(lighten))._tasks(),
+            light._uncached()._tasks,
+            owner=self.source.owner,
+            optional=optional,
+            complete=isinstance(self.source, _Shuffle),
+        )
         return replace(self, cache=cache, done=len(self.stages))
 
-    def _check_cache_suits(self, last: Stage) -> None:
-        """Try a block of no rows, which spares a pass that would fail for what was not kept."""
+    def _suited(self, last: Stage) -> DaskBlocks[Item]:
+        """Without the cache, if a block of no rows shows that a pass needs what was not kept."""
         if self.done > 1:
             stages = (*self.stages[: self.done], _one(lighten), *self.stages[self.done :], last)
             if isinstance(run_stages(stages, self.source.empty).error, NotKept):
-                raise NotKept
+                return self._uncached()
+        return self
 
     def _tasks(self, merge: Callable[[Any, Any], Any] | None = None) -> list[Delayed]:
         """A task for each partition, which starts from the cache if the partition is there."""
@@ -189,9 +222,9 @@ class DaskBlocks(Blocks[Item]):
             delayed(partial(run_stages, stages, merge=merge, checked=checked), name=_name("pass"))
             for stages in (self.stages[self.done :], self.stages)
         )
+        sources = self.source.partitions if len(kept) < self.partitions else []
         return [
-            finish(kept[at]) if at in kept else whole(partition)
-            for at, partition in enumerate(self.source.partitions)
+            finish(kept[at]) if at in kept else whole(sources[at]) for at in range(self.partitions)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -199,6 +232,28 @@ class DaskBlocks(Blocks[Item]):
 
     def __deepcopy__(self, memo: object) -> DaskBlocks[Item]:
         return self
+
+
+class _Shards(DaskBlocks[Item]):
+    """What some stages make of the pieces that a shuffle brings to each target.
+
+    To make one again would take the whole shuffle, so `split` keeps them all.
+    """
+
+    source: _Shuffle
+
+    @property
+    def partitions(self) -> int:  # type: ignore[override]
+        return self.source.count
+
+    def peek(self, function: Callable[[Item], Result]) -> Result:
+        return self.collect(function)[0]
+
+    def _suited(self, last: Stage) -> DaskBlocks[Item]:
+        return self
+
+    def _fingerprint(self) -> Fingerprint:
+        return {}
 
 
 @dataclass(frozen=True)

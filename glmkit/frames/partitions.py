@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import GlmkitError
-from glmkit.frames.blocks import NotKept
+from glmkit.frames.blocks import LocalBlocks, NotKept
 from glmkit.frames.fingerprints import Fingerprint, fingerprint
 from glmkit.frames.threads import holding_threads
 
@@ -42,7 +42,7 @@ class Part:
         try:
             with np.errstate(all="ignore"), holding_threads():
                 return cls(make())
-        except (GlmkitError, NotKept) as error:
+        except (GlmkitError, NotKept, ArithmeticError) as error:
             return cls([], error.with_traceback(None))
 
     def get(self) -> list[Any]:
@@ -61,6 +61,11 @@ class Part:
     def __sizeof__(self) -> int:
         # A worker decides from this when to spill to disk.
         return self.nbytes
+
+
+def all_together(blocks: Iterable[Any]) -> list[Any]:
+    """The one stage that takes all of a partition's blocks at once."""
+    return [LocalBlocks(list(blocks))]
 
 
 def run_stages(
@@ -84,7 +89,7 @@ def run_stages(
             rows.update(fingerprint(frame) if checked else {})
             items = iter([frame])
         for stage in rest:
-            items = chain.from_iterable(map(stage, items))
+            items = chain.from_iterable(map(stage, [items] if stage is all_together else items))
         if merge is None:
             return list(items)
         return [functools.reduce(merge, items, first) for first in items]

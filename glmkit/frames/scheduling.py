@@ -85,14 +85,16 @@ class Cache:
         *,
         owner: object,
         optional: bool,
+        complete: bool = False,
     ) -> None:
         """`first_time` may use other caches, which are then let go, and `afresh` uses none.
 
         An `optional` cache holds every partition or none. Any other may, when first filled, take
         the room of caches with another `owner`, so that an old fit does not slow a new one.
+        A `complete` one holds every partition, and leaves it to the workers to spill them.
         """
         self._tasks, self._afresh = first_time, afresh
-        self._owner, self._optional = owner, optional
+        self._owner, self._optional, self._complete = owner, optional, complete
         self._kept: dict[int, Delayed] | None = None
         self._client: Any = None
 
@@ -114,6 +116,10 @@ class Cache:
     def _fill(self, tasks: list[Delayed]) -> tuple[dict[int, Delayed], float]:
         """A size is known only afterwards. So try a few partitions, then as many as seem to fit,
         and last those that turned out larger than the first few."""
+        if self._complete:
+            every, taken = _persist(tasks, np.arange(len(tasks)), np.full(len(tasks), np.inf))
+            self._room(sum(taken))
+            return every, sum(taken)
         kept: dict[int, Delayed] = {}
         sizes, used = np.full(len(tasks), np.nan), 0.0
         chosen, room = np.arange(len(tasks))[:_TRIAL_PARTITIONS], self._room(0)

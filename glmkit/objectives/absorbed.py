@@ -25,7 +25,7 @@ from glmkit.errors import GlmkitError
 from glmkit.families.base import Description, Family
 from glmkit.families.slots import FAR, SHARED, STILL, Predictors, weighted
 from glmkit.formula import Spec
-from glmkit.frames import Blocks
+from glmkit.frames import Blocks, LocalBlocks
 from glmkit.objectives.base import Objective, Options
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.constraints import independent, split_space
@@ -114,7 +114,7 @@ class AbsorbedFactors(RowSum, Objective):
         zeros = self.blocks.map(lambda block: block.take(np.flatnonzero(block.outcome.y == 0)))
         falls = _cleared(-np.array([stacked(zeros, _moved(likelihood, d)) for d in span.T]))
         falls, held = falls[:, falls.any(axis=0)], independent(_cleared(held @ span))
-        if falls.size and (cone := cone_of([falls], held)):
+        if falls.size and (cone := cone_of(LocalBlocks([falls]), held)):
             return Separation(span @ cone.direction, _cleared(span @ cone.flat), cone.faces)
         # A slope that only the rows fitted exactly have can take any value.
         flat = _cleared(span @ split_space(falls @ falls.T + held.T @ held)[1])

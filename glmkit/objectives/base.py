@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -37,8 +37,8 @@ _LACKING: Mapping[Capability, str] = {
     "simulation": "{what} treats rows as independent, and with {name} they are not. {advice}",
     "resampling": "{what} is not available with {name}. {advice}",
     "penalties": "{what} is not available with {name}.",
-    "partitions": "{what} with {name} needs the rows in memory, because a group's rows may lie in "
-    "different partitions. Call .compute() on the columns needed.",
+    "partitions": "{what} with {name} needs the rows in memory, so call .compute() on the "
+    "columns needed.",
 }
 
 
@@ -51,19 +51,25 @@ class Options(NamedTuple):
     quadrature: int | None = None
 
 
+class Roots(NamedTuple):
+    """Some units, and for each its score and a matrix R whose R′R is its information."""
+
+    members: Ints
+    scores: Floats
+    roots: Floats
+
+
 class Units(NamedTuple):
     """Groups of rows that are independent of each other, though their own rows are not."""
 
     #: The expression that groups the rows.
     name: str
-    #: The unit of each row fitted, numbered without gaps.
-    codes: Ints
+    #: Gives the unit of each of a block's rows. Units are numbered without gaps.
+    codes: Callable[[Block], Ints]
     #: Units × parameters.
     scores: Floats
-    #: Yields some units, and for each a matrix R whose R′R is its information, if that is known.
-    roots: Callable[[], Iterator[tuple[Ints, Floats]]] | None = None
-    #: If the units are single rows, how many independent copies each one's score is the sum of.
-    copies: Floats | None = None
+    #: None if the units' information is not known.
+    roots: Callable[[], Blocks[Roots]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,22 +137,6 @@ class Objective(Problem):
             message = _LACKING[capability].format(what=what, name=cls.name, advice=cls.advice)
             raise GlmkitError(message)
 
-    @classmethod
-    def whole_design(cls, prepared: Prepared, rows: int) -> Floats:
-        """The shared working columns × rows, for an objective that will hold this many rows."""
-        shared = prepared.encoder.design.arrange(prepared.encoder.family).layout.shared
-        return cls.columns_of(prepared.blocks, shared, rows)
-
-    @classmethod
-    def columns_of(cls, blocks: Blocks[Block], shared: PartLayout, rows: int) -> Floats:
-        if rows * shared.size > MAX_DESIGN:
-            raise LimitError(
-                f"With {cls.name}, rows times coefficients may be up to {MAX_DESIGN:,}, and this "
-                f"model has {rows:,} by {shared.size:,}. Merge levels, or use fewer terms."
-            )
-        x: Floats = stacked(blocks, lambda block: shared.columns(block.pieces, block.rows))
-        return x
-
     @property
     def encoder(self) -> Encoder:
         return self.coefficients.encoder
@@ -188,6 +178,10 @@ class Objective(Problem):
         """None if every row is a unit of its own."""
         return None
 
+    def row_scores(self, solution: Solution) -> Callable[[Block], Floats] | None:
+        """Gives a block's scores at unit weight, as parameters × rows, if not the family's own."""
+        return None
+
     def clusters_needed(self, solution: Solution, dispersion: float) -> str | None:
         """A grouping by which errors must be clustered, if the model's own would be too small."""
         return None
@@ -222,3 +216,15 @@ class Objective(Problem):
 
     def statistics(self, solution: Solution) -> Statistics:
         return Statistics(self, solution)
+
+
+def whole_design(name: str, shared: PartLayout, blocks: Blocks[Block], rows: int = 0) -> Floats:
+    """The shared working columns × rows, for an objective that will hold them, or more `rows`."""
+    rows = rows or blocks.sum(lambda block: block.rows)
+    if rows * shared.size > MAX_DESIGN:
+        raise LimitError(
+            f"With {name}, rows times coefficients may be up to {MAX_DESIGN:,}, and this "
+            f"model has {rows:,} by {shared.size:,}. Merge levels, or use fewer terms."
+        )
+    x: Floats = stacked(blocks, lambda block: shared.columns(block.pieces, block.rows))
+    return x

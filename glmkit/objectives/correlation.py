@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmkit.arrays import Ints
+from glmkit.arrays import Floats, Ints
 from glmkit.errors import DataError, GlmkitError, LimitError
-from glmkit.frames import Factor
+from glmkit.frames import Blocks, Factor
 from glmkit.frames.labels import Labels
 from glmkit.frames.text import level_numbers
 from glmkit.frames.times import NAIVE, rezoned
@@ -45,23 +45,14 @@ class Correlation:
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(repr, self.groups.values()))})"
 
-    def arrange(self, groups: Mapping[str, Factor]) -> tuple[Ints, Structure]:
-        """The order of the rows by cluster and time, and the structure on rows in that order."""
-        cluster, time = groups["cluster"], groups.get("time")
+    def arrange(self, cluster: Factor, time: Factor | None = None) -> tuple[Ints, Clusters]:
+        """The order of some rows by cluster and time, and the clusters of rows in that order."""
         codes = cluster.codes.astype(np.intp)
-        sizes = np.bincount(codes)
-        clusters = Clusters(sizes[sizes > 0])
-        if len(clusters.sizes) < 2:
-            raise DataError(
-                f"{self.groups['cluster']} has one value, and sandwich errors need many clusters. "
-                "For a single series, fit without correlation= and use robust(lags=...)."
-            )
+        sizes = np.bincount(codes - codes.min())
         keys = codes if time is None else codes * time.count + time.codes
         order = np.argsort(keys, kind="stable")
-        if self.name == "independent" or sizes.max() == 1:
-            return order, Independent(clusters)
         if time is None:
-            return order, Exchangeable(clusters)
+            return order, Clusters(sizes[sizes > 0])
         if len(repeated := order[1:][np.diff(keys[order]) == 0]):
             raise DataError(
                 f"{self.groups['cluster']} {cluster.labels[codes[repeated[0]]]} has more than one "
@@ -69,17 +60,28 @@ class Correlation:
                 f"freq, and {self.name}() needs distinct times. Correct the data, or use "
                 "exchangeable()."
             )
-        return order, self._over_time(clusters, time[order])
+        occasions = time.codes[order]
+        times = self._distances(time)[occasions] if self.name == "ar1" else occasions
+        return order, Clusters(sizes[sizes > 0], times)
 
-    def _over_time(self, clusters: Clusters, time: Factor) -> Structure:
+    def structure(self, clusters: Blocks[Clusters], largest: int, time: Factor | None) -> Structure:
+        """That of clusters with up to `largest` rows."""
+        if self.name == "independent" or largest == 1:
+            return Independent()
+        if time is None:
+            return Exchangeable(largest)
+        if self.name == "ar1":
+            return Autoregressive.of(clusters)
+        if time.count > MAX_TIMES:
+            raise LimitError(
+                f"{self.groups['time']} has {time.count:,} values, and unstructured() allows "
+                f"{MAX_TIMES}. Use the visit number as the time, or use ar1()."
+            )
+        return Unstructured(time.levels)
+
+    def _distances(self, time: Factor) -> Floats:
+        """The number that each time stands for."""
         name = self.groups["time"]
-        if self.name == "unstructured":
-            if time.count > MAX_TIMES:
-                raise LimitError(
-                    f"{name} has {time.count:,} values, and unstructured() allows {MAX_TIMES}. "
-                    "Use the visit number as the time, or use ar1()."
-                )
-            return Unstructured(clusters, time.codes, time.levels)
         values = None if time.text else level_numbers(time)
         if values is None:
             raise DataError(
@@ -94,7 +96,7 @@ class Correlation:
             values = (
                 local if np.allclose(np.diff(local), np.rint(np.diff(local)).clip(1), 0) else values
             )
-        return Autoregressive(clusters, values[time.codes])
+        return values
 
 
 def independent(id: str) -> Correlation:

@@ -5,25 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Bools, Floats, Ints
+from glmkit.arrays import Bools, Floats
 from glmkit.design.basis import Design
+from glmkit.design.groups import as_one, codes_of, in_shards, numbered, totals_by_group, with_groups
 from glmkit.design.information import Information
-from glmkit.design.likelihood import Block, stacked
+from glmkit.design.layout import PartLayout
+from glmkit.design.likelihood import Block
 from glmkit.design.preparation import Prepared
 from glmkit.design.rank import weak_columns
 from glmkit.design.sums import Sums
 from glmkit.errors import DataError
 from glmkit.families.base import Description, Family
 from glmkit.families.conditional import WITHIN_SET, conditional
-from glmkit.families.slots import FAR, STILL, Predictors, take, weighted
+from glmkit.families.slots import FAR, STILL, Predictors, weighted
 from glmkit.formula import Spec
 from glmkit.frames import Blocks, LocalBlocks
-from glmkit.objectives.base import Objective, Options, Units
+from glmkit.frames.blocks import Result
+from glmkit.objectives.base import Objective, Options, Units, whole_design
 from glmkit.objectives.sets import Sets, batches
 from glmkit.objectives.statistics import Statistics
 from glmkit.solve.maximise import Solution
@@ -38,13 +41,57 @@ _ROUNDING = 1e-13
 _PAIR_NUMBERS = 10_000_000
 
 
+class _Shard(NamedTuple):
+    """Some whole sets: their rows, with no pieces, and the same in batches."""
+
+    rows: Block
+    sets: list[Sets]
+
+    @classmethod
+    def of(cls, shared: PartLayout, blocks: Blocks[Block]) -> _Shard:
+        rows = as_one(blocks.map(lambda block: block._replace(pieces=[])))
+        codes, x = codes_of(rows), whole_design(MatchedSets.name, shared, blocks)
+        codes = codes.astype(np.intp) - codes.min()
+        return cls(rows, list(batches(codes, x, rows.offset, _cases(rows), rows.weights)))
+
+    def by_row(self, values: Callable[[Sets], Floats]) -> Floats:
+        # Spare places write to an extra row at the end.
+        gathered = np.empty(self.rows.rows + 1)
+        for sets in self.sets:
+            gathered[sets.rows] = values(sets)
+        return gathered[:-1]
+
+    def by_set(self, values: Callable[[Sets], Floats]) -> Floats:
+        """Sets come first, in the order of their numbers."""
+        order = np.concatenate([codes_of(self.rows)[sets.rows[0]] for sets in self.sets]).argsort()
+        return np.concatenate([*map(values, self.sets)])[order]
+
+    def within_sets(self, params: Floats, drift: Floats | None) -> Floats:
+        """Each row's log odds of being a case."""
+        chances = self.by_row(partial(_chances, params, drift))
+        return np.asarray(special.logit(chances.clip(0, 1)).clip(-FAR, FAR))
+
+
+def _cases(block: Block) -> Floats:
+    return np.rint(weighted(block.weights, block.outcome.y * 1.0))
+
+
+def _chances(params: Floats, drift: Floats | None, sets: Sets) -> Floats:
+    return sets.moments(params, drift, information=False).chances
+
+
+def _summed(shards: Blocks[_Shard], function: Callable[[Sets], Result]) -> Result:
+    return shards.sum(lambda shard: LocalBlocks(shard.sets).sum(function))
+
+
 @dataclass(frozen=True, kw_only=True)
 class MatchedSets(Objective):
     name = "strata()"
+    capabilities = frozenset(["partitions"])
 
-    sets: Blocks[Sets]
-    #: The set of each row fitted.
-    codes: Ints
+    #: Each row's set is its first group.
+    shards: Blocks[_Shard]
+    count: int
     #: The sets with no case or no control.
     dropped: int
     #: The design's columns that are in a combination which is constant within sets.
@@ -60,33 +107,33 @@ class MatchedSets(Objective):
 
     @classmethod
     def of(cls, prepared: Prepared, options: Options) -> Self:
-        encoder, blocks, spec = prepared.encoder, prepared.blocks, prepared.encoder.spec
-        codes = stacked(blocks, lambda block: block.origin.groups["strata"].codes).astype(np.intp)
-        copies = stacked(blocks, lambda block: block.weights)
-        events = np.rint(weighted(copies, stacked(blocks, lambda block: block.outcome.y * 1.0)))
-        cases, subjects = np.bincount(codes, events), np.bincount(codes, copies).round()
+        encoder, spec = prepared.encoder, prepared.encoder.spec
+        blocks = prepared.blocks.map(with_groups(["strata"]))
+        sizes, cases, subjects = totals_by_group(
+            blocks, [lambda _: None, _cases, lambda b: b.weights]
+        )
+        subjects = subjects.round()
         informative = (cases > 0) & (cases < subjects)
         if not informative.any():
             raise DataError(
                 f"No set of strata({', '.join(spec.strata)}) has both a case and a control, so "
                 "there is nothing to compare. Check that it names the matched sets."
             )
-        kept = informative[codes]
-        blocks, used = _numbered(blocks, kept), int(kept.sum())
-        if used < len(kept):
-            dropped = {**spec.dropped, "sets with no information": len(kept) - used}
+        kept = with_groups(["strata"], informative)
+        blocks, used = numbered(prepared.blocks.map(kept)), int(sizes[informative].sum())
+        if used < spec.rows_used:
+            dropped = {**spec.dropped, "sets with no information": spec.rows_used - used}
             spec = replace(spec, rows_used=used, dropped=dropped)
-            codes, events = (informative.cumsum() - 1)[codes[kept]], events[kept]
         nobs = blocks.sum(lambda block: block.rows if block.freq is None else int(block.freq.sum()))
-        prepared = prepared._replace(blocks=blocks, nobs=nobs)
-        x, offset = cls.whole_design(prepared, used), stacked(blocks, lambda block: block.offset)
-        arranged = LocalBlocks(list(batches(codes, x, offset, events, take(copies, kept))))
-        design, sets, removed = _within_sets(encoder.design, arranged, used)
-        prepared = prepared._replace(encoder=replace(encoder, spec=spec, design=design))
+        shared = encoder.arrange().layout.shared
+        shards = in_shards(blocks, sizes[informative], partial(_Shard.of, shared))
+        design, shards, removed = _within_sets(encoder.design, shards, used)
+        encoder = replace(encoder, spec=spec, design=design)
+        prepared = prepared._replace(encoder=encoder, blocks=blocks, nobs=nobs)
         return cls(
             **cls.fields(prepared, start=np.zeros(len(design.kept))),
-            sets=sets,
-            codes=codes,
+            shards=shards,
+            count=int(informative.sum()),
             dropped=int(np.count_nonzero(subjects[~informative])),
             removed=removed,
         )
@@ -99,7 +146,7 @@ class MatchedSets(Objective):
             score = sets.total(sets.residuals(chances))
             return Sums(value=loglik, score=score, information=0.0 if matrix is None else matrix)
 
-        sums = self.sets.sum(totals)
+        sums = _summed(self.shards, totals)
         if not np.isfinite(sums["value"] + sums["score"].sum() + np.sum(sums["information"])):
             return Point(params, -np.inf, sums["score"])
         if drift is not None:
@@ -110,39 +157,33 @@ class MatchedSets(Objective):
 
     def separation(self, held: Floats) -> Separation | None:
         """A direction separates if it puts no control above a case of the same set."""
-        size, sets = len(self.start), self.sets
+        size = len(self.start)
         depth = max(_PAIR_NUMBERS // (self.rows * size), 1)
-        pairs = sets.collect(partial(_differences, np.ones(size), depth))
-        return cone_of_pairs(
-            pairs, lambda d: np.hstack(sets.collect(partial(_differences, d, 1))), held
-        )
 
-    def by_row(self, values: Callable[[Sets], Floats]) -> Floats:
-        # Spare places write to an extra row at the end.
-        gathered = np.empty(self.rows + 1)
-        for rows, found in self.sets.collect(lambda sets: (sets.rows, values(sets))):
-            gathered[rows] = found
-        return gathered[:-1]
+        def pairs(depth: int, direction: Floats, shard: _Shard) -> Floats:
+            return np.hstack([_differences(direction, depth, sets) for sets in shard.sets])
 
-    def _chances(self, params: Floats, sets: Sets) -> Floats:
-        return sets.moments(params, self.likelihood.drift, information=False).chances
+        first = partial(pairs, depth, np.ones(size))
+        return cone_of_pairs(self.shards, first, partial(pairs, 1), held)
 
     def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
-        chances, plain = self.by_row(partial(self._chances, params)), self.likelihood.at(params)
-        log_odds = special.logit(chances.clip(0, 1)).clip(-FAR, FAR)
+        plain, drift = self.likelihood.at(params), self.likelihood.drift
+        if not self.blocks.in_memory:
+            unknown: Any = {WITHIN_SET: None}
+            return lambda block: plain(block)._replace(named=unknown)
+        log_odds = self.shards.peek(lambda shard: shard.within_sets(params, drift))
         return lambda block: plain(block)._replace(named={WITHIN_SET: log_odds[block.positions]})
 
     def units(self, solution: Solution) -> Units:
-        scores, strata = np.empty((self.codes.max() + 1, len(self.start))), self.encoder.spec.strata
+        chances = partial(_chances, solution.params, self.likelihood.drift)
 
-        def totals(sets: Sets) -> tuple[Ints, Floats]:
-            residuals = sets.residuals(self._chances(solution.params, sets))
-            return self.codes[sets.rows[0]], sets.by_set(residuals).T
+        def totals(sets: Sets) -> Floats:
+            return sets.by_set(sets.residuals(chances(sets))).T
 
-        for codes, total in self.sets.collect(totals):
-            scores[codes] = total
+        scores = self.shards.collect(lambda shard: shard.by_set(totals))
+        strata = self.encoder.spec.strata
         name = strata[0] if len(strata) == 1 else f"interaction({', '.join(strata)})"
-        return Units(name, self.codes, scores)
+        return Units(name, codes_of, np.concatenate(scores))
 
     @property
     def conditioned_on(self) -> frozenset[str]:
@@ -161,46 +202,54 @@ class _Statistics(Statistics):
 
     @cached_property
     def df_residual(self) -> float:
-        return self.nobs - int(self._objective.codes.max() + 1) - self.edf
+        return self.nobs - self._objective.count - self.edf
 
     @cached_property
     @np.errstate(all="ignore")
     def null_deviance(self) -> float:
         return -2 * self._objective.with_drift(None).evaluate(np.zeros(self.rank)).value
 
+    def _total(self, per_row: Callable[[Any, Predictors], Floats]) -> float:
+        params, drift = self._solution.params, self._objective.likelihood.drift
+
+        def total(shard: _Shard) -> float:
+            log_odds = shard.within_sets(params, drift)
+            eta = Predictors(log_odds, named={WITHIN_SET: log_odds})
+            return shard.rows.total(per_row(shard.rows.outcome.y, eta))
+
+        return self._objective.shards.sum(total)
+
     def _gaining(self) -> Callable[[Block], Bools]:
-        drift = self._objective.likelihood.drift
+        """The rows that the limit moves off the divide between their set's cases and controls."""
+        objective, drift = self._objective, self._objective.likelihood.drift
         assert drift is not None
-        margins = self._objective.by_row(lambda sets: sets.margins(drift))
-        return lambda block: np.abs(margins[block.positions]) > STILL
+        moved = objective.likelihood.along(drift)
+        # The sets' columns are centred, so a set's divide is found from the mean of its margins.
+        sizes, sums = totals_by_group(objective.blocks, [lambda _: None, lambda b: moved(b).shared])
+
+        def total_margin(sets: Sets) -> Floats:
+            return np.asarray(sets.margins(drift).sum(axis=0, where=sets.rows >= 0))
+
+        margins = objective.shards.collect(lambda shard: shard.by_set(total_margin))
+        divides = (sums - np.concatenate(margins)) / sizes
+        return lambda block: np.abs(moved(block).shared - divides[codes_of(block)]) > STILL
 
     @cached_property
     def description(self) -> Description:
         description, objective = super().description, self._objective
-        note = f"Matched sets ({', '.join(self._spec.strata)}): {objective.codes.max() + 1:,} used"
+        note = f"Matched sets ({', '.join(self._spec.strata)}): {objective.count:,} used"
         if objective.dropped:
             note += f", and {objective.dropped:,} dropped for having no case or no control"
         return replace(description, notes=(*description.notes, f"{note}."))
 
 
-def _numbered(blocks: Blocks[Block], kept: Bools) -> Blocks[Block]:
-    """The rows kept, each knowing its position among them."""
-    numbered, seen, first = [], 0, 0
-    for block in blocks.collect(lambda block: block):
-        chosen = kept[seen : (seen := seen + block.rows)]
-        part = block if chosen.all() else block.take(np.flatnonzero(chosen))
-        numbered.append(part._replace(first=first, positions=np.arange(first, first + part.rows)))
-        first += part.rows
-    return LocalBlocks(numbered)
-
-
 def _within_sets(
-    design: Design, sets: Blocks[Sets], rows: int
-) -> tuple[Design, Blocks[Sets], Bools]:
+    design: Design, shards: Blocks[_Shard], rows: int
+) -> tuple[Design, Blocks[_Shard], Bools]:
     """Drop the columns that tell no set's rows apart, and scale the rest by how far they do. The
     last result marks the user's columns that the dropped combinations involve."""
-    gram = sets.sum(lambda batch: batch.squares(np.where(batch.rows < 0, 0.0, 1.0)))
-    scale: Floats = sets.reduce(lambda batch: np.abs(batch.x).max(axis=(1, 2)), np.maximum)
+    gram = _summed(shards, lambda batch: batch.squares(np.where(batch.rows < 0, 0.0, 1.0)))
+    scale = np.max(_summed(shards, lambda batch: [np.abs(batch.x).max(axis=(1, 2))]), axis=0)
     gram = design.with_penalty(gram)
     weak, null = weak_columns(gram, np.maximum(_ALIASED * gram.diagonal(), _ROUNDING**2 * rows))
     design = design.without(weak, design.basis @ null)
@@ -210,7 +259,12 @@ def _within_sets(
         removed |= design.aliases[:, -len(weak) :].any(axis=1)
     scale = np.ones(len(strong)) if design.shared else scale[strong]
     design = replace(design, maps=[m / scale for m in design.maps], basis=design.basis / scale)
-    return design, sets.map(lambda b: b._replace(x=b.x[strong] / scale[:, None, None])), removed
+
+    def scaled(shard: _Shard) -> list[_Shard]:
+        sets = [batch._replace(x=batch.x[strong] / scale[:, None, None]) for batch in shard.sets]
+        return [shard._replace(sets=sets)]
+
+    return design, shards.split(scaled), removed
 
 
 def _differences(direction: Floats, depth: int, sets: Sets) -> Floats:

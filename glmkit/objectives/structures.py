@@ -6,11 +6,13 @@ rows in a cluster, a pair's weight being the product of its rows' weights, as in
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +20,7 @@ from scipy.linalg import lapack
 
 from glmkit.arrays import Floats, Ints
 from glmkit.errors import ConvergenceError
+from glmkit.frames import Blocks
 
 #: How close a correlation may come to the end of its range.
 _MARGIN = 1e-9
@@ -28,6 +31,8 @@ class Clusters:
     """Runs of neighbouring rows."""
 
     sizes: Ints
+    #: Each row's time, if the structure has any: a number, or the code of an occasion.
+    times: Any = None
 
     @cached_property
     def starts(self) -> Ints:
@@ -48,17 +53,42 @@ class Clusters:
             for first in range(0, len(starts), length):
                 yield starts[first : first + length, None] + np.arange(size)
 
+    @cached_property
+    def gaps(self) -> Floats:
+        """The time since the row before, or 0 in a cluster's first row."""
+        gaps: Floats = np.diff(self.times, prepend=0.0)
+        gaps[self.starts] = 0.0
+        return gaps
+
+    @cached_property
+    def patterns(self) -> list[tuple[Ints, Ints, Ints]]:
+        """For each batch: its rows, the distinct lists of times, and which one each cluster has."""
+        patterns: list[tuple[Ints, Ints, Ints]] = []
+        for rows in self.by_size(int(self.times.max() + 1) ** 2):
+            seen = self.times[rows].astype(np.uint8)
+            keys = seen.view(f"V{seen.shape[1]}").ravel()
+            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            patterns.append((rows, seen[first].astype(np.intp), which))
+        return patterns
+
+
+class Residuals(NamedTuple):
+    clusters: Clusters
+    #: Residuals of unit variance, times their weights.
+    scaled: Floats
+    weights: Floats
+
 
 @dataclass(frozen=True)
 class Structure(ABC):
-    clusters: Clusters
+    """It holds no rows."""
 
     @abstractmethod
-    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
-        """The parameters, from residuals of unit variance. `last` is the previous estimate."""
+    def estimate(self, residuals: Blocks[Residuals], last: Floats | None) -> Floats:
+        """The parameters. `last` is the previous estimate."""
 
     @abstractmethod
-    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+    def whiten(self, clusters: Clusters, values: Floats, alpha: Floats) -> Floats:
         """W values for each row of `values`, where W′W is the inverse correlation. In place."""
 
     def named(self, alpha: Floats) -> dict[str, float]:
@@ -82,13 +112,22 @@ def _invalid(what: str) -> ConvergenceError:
     )
 
 
+def _mean_product(
+    residuals: Blocks[Residuals], over_pairs: Callable[[Clusters, Floats], Any]
+) -> Any:
+    products, weights = residuals.sum(
+        lambda own: np.array([over_pairs(own.clusters, v) for v in (own.scaled, own.weights)])
+    )
+    return products / weights
+
+
 class Independent(Structure):
     description = "independent"
 
-    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+    def estimate(self, residuals: Blocks[Residuals], last: Floats | None) -> Floats:
         return np.zeros(0)
 
-    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+    def whiten(self, clusters: Clusters, values: Floats, alpha: Floats) -> Floats:
         return values
 
 
@@ -101,29 +140,33 @@ class HeldAtZero(Independent):
         return {"alpha": 0.0}
 
 
+@dataclass(frozen=True)
 class Exchangeable(Structure):
     description = "exchangeable"
 
+    #: The number of rows in the largest cluster.
+    largest: int
+
     @property
     def fallback(self) -> Structure:
-        return HeldAtZero(self.clusters)
+        return HeldAtZero()
 
-    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
-        def over_pairs(values: Floats) -> float:
-            totals = self.clusters.totals(values)
+    def estimate(self, residuals: Blocks[Residuals], last: Floats | None) -> Floats:
+        def over_pairs(clusters: Clusters, values: Floats) -> float:
+            totals = clusters.totals(values)
             return float(totals @ totals - values @ values)
 
-        alpha = over_pairs(weights * residuals) / over_pairs(weights)
-        if not _MARGIN - 1 / (self.clusters.sizes.max() - 1) < alpha < 1 - _MARGIN:
+        alpha = _mean_product(residuals, over_pairs)
+        if not _MARGIN - 1 / (self.largest - 1) < alpha < 1 - _MARGIN:
             raise _invalid(f"exchangeable correlation, {alpha:.3g},")
         return np.array([alpha])
 
-    def whiten(self, values: Floats, alpha: Floats) -> Floats:
+    def whiten(self, clusters: Clusters, values: Floats, alpha: Floats) -> Floats:
         # A cluster's mean has variance 1 + (n − 1)α, and every contrast 1 − α.
-        sizes = self.clusters.sizes
+        sizes = clusters.sizes
         shares = (1 - np.sqrt((1 - alpha) / (1 + (sizes - 1) * alpha))) / sizes
         for row in values:
-            row -= (shares * self.clusters.totals(row)).take(self.clusters.owners)
+            row -= (shares * clusters.totals(row)).take(clusters.owners)
         values /= np.sqrt(1 - alpha)
         return values
 
@@ -133,55 +176,41 @@ class Autoregressive(Structure):
     """α^distance. The parameter held is the correlation at the typical gap, which stays well inside
     its range in any unit of time."""
 
-    times: Floats
+    typical: float
+    #: What every gap is a whole multiple of. Without one, α^distance needs a positive α.
+    step: float | None
 
-    @cached_property
-    def _gaps(self) -> Floats:
-        """Since the row before, or 0 in a cluster's first row."""
-        gaps = np.diff(self.times, prepend=0.0)
-        gaps[self.clusters.starts] = 0.0
-        return gaps
+    @classmethod
+    def of(cls, clusters: Blocks[Clusters]) -> Autoregressive:
+        gaps = clusters.map(lambda own: own.gaps[own.gaps > 0])
+        found = gaps.sum(lambda own: [(np.median(own), own.min())] if len(own) else [])
+        medians, least = np.transpose(found)
+        for unit in (least.min(), 1.0):
+            if min(divisors := gaps.collect(partial(_divisor, unit))) >= 0:
+                return cls(float(np.median(medians)), float(unit * math.gcd(*divisors)))
+        return cls(float(np.median(medians)), None)
 
-    @cached_property
-    def _typical(self) -> float:
-        return float(np.median(self._gaps[self._gaps > 0]))
-
-    @cached_property
-    def _step(self) -> float | None:
-        """What every gap is a whole multiple of. Without one, α^distance needs a positive α."""
-        gaps = self._gaps[self._gaps > 0]
-        for unit in (gaps.min(), 1.0):
-            steps = np.rint(gaps / unit)
-            if np.abs(gaps / unit - steps).max() < 1e-6 and steps.min() and steps.max() < 2**53:
-                return float(unit * np.gcd.reduce(steps.astype(np.int64)))
-        return None
-
-    def _links(self, alpha: float) -> Floats:
+    def _links(self, gaps: Floats, alpha: float) -> Floats:
         """Each row's correlation with the one before."""
-        links = np.where(self._gaps > 0, abs(alpha) ** (self._gaps / self._typical), 0.0)
-        if alpha < 0 and self._step:
-            links[np.rint(self._gaps / self._step) % 2 == 1] *= -1
+        links = np.where(gaps > 0, abs(alpha) ** (gaps / self.typical), 0.0)
+        if alpha < 0 and self.step:
+            links[np.rint(gaps / self.step) % 2 == 1] *= -1
         return links
 
-    def _over_pairs(self, values: Floats, links: Floats) -> float:
-        """Σ distance × correlation × product over all pairs, by two recursions along the rows."""
-        band = np.ones((2, len(links)), order="F")
-        band[1, :-1] = -links[1:]
-        carried = lapack.dtbtrs(band, values, uplo="L", diag="U")[0] - values
-        return float(values @ lapack.dtbtrs(band, self._gaps * carried, uplo="L", diag="U")[0])
+    def _slope(self, alpha: float, own: Residuals) -> float:
+        gaps = own.clusters.gaps
+        links = self._links(gaps, alpha)
+        return _over_pairs(gaps, own.weights, links**2) - _over_pairs(gaps, own.scaled, links)
 
-    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
+    def estimate(self, residuals: Blocks[Residuals], last: Floats | None) -> Floats:
         from scipy.optimize import brentq
-
-        scaled = weights * residuals
 
         @cache
         def gradient_sign(alpha: float) -> float:
             """Has the sign of the slope of the sum of squares."""
-            links = self._links(alpha)
-            return (self._over_pairs(weights, links**2) - self._over_pairs(scaled, links)) / alpha
+            return residuals.sum(partial(self._slope, alpha)) / alpha
 
-        lowest = _MARGIN - 1 if self._step else _MARGIN
+        lowest = _MARGIN - 1 if self.step else _MARGIN
         near, width = (0.3, 0.11) if last is None else (float(last[0]), 1e-3)
         downhill = -np.copysign(1.0, gradient_sign(near))
         while True:
@@ -194,28 +223,42 @@ class Autoregressive(Structure):
                 raise _invalid(f"AR(1) correlation, {far:.0f} or beyond,")
             near, width = far, 3 * width
 
-    def whiten(self, values: Floats, alpha: Floats) -> Floats:
-        links = self._links(alpha[0])
+    def whiten(self, clusters: Clusters, values: Floats, alpha: Floats) -> Floats:
+        links = self._links(clusters.gaps, alpha[0])
         for row in values:
             row[1:] -= links[1:] * row[:-1]
         values /= np.sqrt(1 - links**2)
         return values
 
     def named(self, alpha: Floats) -> dict[str, float]:
-        size = abs(alpha[0]) ** ((self._step or 1) / self._typical)
+        size = abs(alpha[0]) ** ((self.step or 1) / self.typical)
         return {"alpha": float(np.copysign(size, alpha[0]))}
 
     @property
     def description(self) -> str:
-        step = f"{self._step or 1:g}"
+        step = f"{self.step or 1:g}"
         return "AR(1), alpha^" + ("distance" if step == "1" else f"(distance / {step})")
+
+
+def _divisor(unit: float, gaps: Floats) -> int:
+    """The greatest common divisor of some gaps in a unit, or −1 if they are not whole."""
+    steps = np.rint(gaps / unit)
+    whole = (np.abs(gaps / unit - steps) < 1e-6) & (steps > 0) & (steps < 2**53)
+    return int(np.gcd.reduce(steps.astype(np.int64))) if whole.all() else -1
+
+
+def _over_pairs(gaps: Floats, values: Floats, links: Floats) -> float:
+    """Σ distance × correlation × product over all pairs, by two recursions along the rows."""
+    band = np.ones((2, len(links)), order="F")
+    band[1, :-1] = -links[1:]
+    carried = lapack.dtbtrs(band, values, uplo="L", diag="U")[0] - values
+    return float(values @ lapack.dtbtrs(band, gaps * carried, uplo="L", diag="U")[0])
 
 
 @dataclass(frozen=True)
 class Unstructured(Structure):
     """The parameters are the whole matrix, with NaN for two times that no cluster has together."""
 
-    occasions: Ints
     labels: Sequence[str]
     #: Whether each time has its own variance. With one for all, a "correlation" can pass 1.
     own_variances: bool = False
@@ -228,34 +271,23 @@ class Unstructured(Structure):
     def description(self) -> str:
         return "unstructured" + " (scaled by each time's own variance)" * self.own_variances
 
-    def estimate(self, residuals: Floats, weights: Floats, last: Floats | None) -> Floats:
-        def over_pairs(values: Floats) -> Floats:
+    def estimate(self, residuals: Blocks[Residuals], last: Floats | None) -> Floats:
+        def over_pairs(clusters: Clusters, values: Floats) -> Floats:
             table = sparse.csr_array(
-                (values, self.occasions, np.append(self.clusters.starts, len(values))),
-                (len(self.clusters.sizes), len(self.labels)),
+                (values, clusters.times, np.append(clusters.starts, len(values))),
+                (len(clusters.sizes), len(self.labels)),
             )
             return np.asarray((table.T @ table).toarray())
 
-        alpha = over_pairs(weights * residuals) / over_pairs(weights)
+        alpha = _mean_product(residuals, over_pairs)
         if self.own_variances:
             spread = np.sqrt(alpha.diagonal())
             alpha = alpha / spread / spread[:, None]
         np.fill_diagonal(alpha, 1.0)
-        return alpha
+        return np.asarray(alpha)
 
-    @cached_property
-    def _patterns(self) -> list[tuple[Ints, Ints, Ints]]:
-        """For each batch: its rows, the distinct lists of times, and which one each cluster has."""
-        patterns: list[tuple[Ints, Ints, Ints]] = []
-        for rows in self.clusters.by_size(len(self.labels) ** 2):
-            seen = self.occasions[rows].astype(np.uint8)
-            keys = seen.view(f"V{seen.shape[1]}").ravel()
-            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-            patterns.append((rows, seen[first].astype(np.intp), which))
-        return patterns
-
-    def whiten(self, values: Floats, alpha: Floats) -> Floats:
-        for rows, times, which in self._patterns:
+    def whiten(self, clusters: Clusters, values: Floats, alpha: Floats) -> Floats:
+        for rows, times, which in clusters.patterns:
             try:
                 roots = np.linalg.cholesky(alpha[times[:, :, None], times[:, None]])
             except np.linalg.LinAlgError:

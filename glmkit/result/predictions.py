@@ -82,7 +82,7 @@ class Predictions(Attributes):
         from glmkit.inference.effects.margins import Request, margins
 
         request = Request(at, type, times, level, over, weights)
-        return labelled(self._model, margins(self._model, variables, request, adjust))
+        return labelled(self._model.spec, margins(self._model, variables, request, adjust))
 
     def means(
         self,
@@ -118,7 +118,7 @@ class Predictions(Attributes):
 
         request = Request(at, type, times, level, over, weights)
         table = means(self._model, variable, request, contrast, pairwise, adjust)
-        return labelled(self._model, table)
+        return labelled(self._model.spec, table)
 
     def robust(self, type: str | None = None, cluster: Any = None, lags: int | None = None) -> Self:
         """The same fit with the sandwich covariance I⁻¹ (Σ s s′) I⁻¹, which every Wald result uses.

@@ -6,7 +6,7 @@ model sends to infinity every constraint that some direction can make positive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,8 @@ from glmkit.design.sums import Sums
 from glmkit.errors import ConvergenceError
 from glmkit.families.binomial import binomial
 from glmkit.families.slots import SHARED, STILL, Constraint, Outcome, Slot
-from glmkit.frames import Blocks, LocalBlocks
+from glmkit.frames import Blocks
+from glmkit.frames.blocks import Item
 from glmkit.solve.constraints import (
     Chooser,
     applies,
@@ -244,35 +245,47 @@ def undecided() -> ConvergenceError:
     )
 
 
-def cone_of(constraints: Sequence[Floats], held: Floats) -> Separation | None:
+def cone_of(constraints: Blocks[Floats], held: Floats) -> Separation | None:
     """The cone {d : d @ constraint ≥ 0}, for constraints that are the columns of some matrices.
 
     It is that of a logistic regression on those columns in which every row is an event.
     """
     layout = Layout.of({SHARED.part: PartLayout.of([np.eye(held.shape[1])])})
-    blocks = [Block([Dense(c)], len(c.T), None, Outcome(np.ones(len(c.T)))) for c in constraints]
-    return find_separation(Likelihood(binomial(), layout), LocalBlocks(blocks), held)
+    blocks = constraints.map(
+        lambda c: Block([Dense(c)], len(c.T), None, Outcome(np.ones(len(c.T))))
+    )
+    return find_separation(Likelihood(binomial(), layout), blocks, held)
 
 
 def cone_of_pairs(
-    pairs: list[Floats], closest: Callable[[Floats], Floats], held: Floats
+    rows: Blocks[Item],
+    first: Callable[[Item], Floats],
+    closest: Callable[[Floats, Item], Floats],
+    held: Floats,
 ) -> Separation | None:
     """The cone of too many differences between rows to list, by constraint generation.
 
-    It starts from some `pairs`. `closest` gives those that a direction comes nearest to breaking.
+    It starts from each block's `first` pairs. `closest` gives those that a direction comes nearest
+    to breaking.
     """
-    for _ in range(_MAX_ROUNDS):
-        if (found := cone_of(pairs, held)) is None:
-            return None
-        nearest = closest(found.direction)
-        moving = np.abs(found.flat.T @ nearest).max(axis=0) > 100 * STILL
-        violated = [nearest[:, moving & (found.direction @ nearest <= STILL)]]
-        for corner in _corners(found):
-            nearest = closest(corner)
+
+    def extended(cone: Separation, corners: list[Floats], last: Any) -> tuple[Item, Floats, int]:
+        block, pairs, _ = last
+        nearest = closest(cone.direction, block)
+        moving = np.abs(cone.flat.T @ nearest).max(axis=0) > 100 * STILL
+        violated = [nearest[:, moving & (cone.direction @ nearest <= STILL)]]
+        for corner in corners:
+            nearest = closest(corner, block)
             violated.append(nearest[:, corner @ nearest < -100 * STILL])
-        if not (added := np.hstack(violated)).size:
+        return block, np.hstack([pairs, *violated]), sum(added.size for added in violated)
+
+    listed = rows.map(lambda block: (block, first(block), 0))
+    for _ in range(_MAX_ROUNDS):
+        if (found := cone_of(listed.map(lambda each: each[1]), held)) is None:
+            return None
+        listed = listed.map(partial(extended, found, list(_corners(found))))
+        if not listed.sum(lambda each: each[2]):
             return found
-        pairs.append(added)
     raise undecided()
 
 

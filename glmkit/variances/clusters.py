@@ -171,15 +171,24 @@ def learn_groups(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any]
 
 def owners_of(units: Units, clusters: Clusters) -> Ints:
     """The cluster of each of an objective's units."""
-    codes = np.concatenate(clusters.blocks.collect(lambda pair: pair[1]))
-    owners = np.empty(len(units.scores), np.intp)
-    owners[units.codes] = codes
-    if (owners[units.codes] != codes).any():
+    unit_of, count = units.codes, len(units.scores)
+
+    def extremes(own: Blocks[tuple[Block, Ints]]) -> Ints:
+        """Each unit's highest cluster, and minus its lowest."""
+        found = np.full((2, count), -np.iinfo(np.intp).max)
+        for members, codes in own.collect(lambda pair: (unit_of(pair[0]), pair[1])):
+            np.maximum.at(found[0], members, codes)
+            np.maximum.at(found[1], members, -codes)
+        return found
+
+    both: Ints = clusters.blocks.by_partition().reduce(extremes, np.maximum)
+    owners, lowest = both
+    if (owners != -lowest).any():
         raise DataError(
             f"The rows of one {units.name} lie in more than one cluster. Each cluster must hold "
             "whole sets of them."
         )
-    return owners
+    return np.asarray(owners)
 
 
 def cluster_meat(scores: Scores | Units, clusters: Clusters, factor: Floats | float) -> Floats:

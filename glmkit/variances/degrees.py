@@ -12,11 +12,9 @@ from scipy import linalg
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance
-from glmkit.design.likelihood import stacked
-from glmkit.families.slots import weighted
 from glmkit.model import Model, Variance
-from glmkit.objectives.base import Units
 from glmkit.variances.reduced_bias import Linearisation
+from glmkit.variances.scores import GivenScores, Scores
 
 #: A contrast has no test if single units determine more than this share of its variance.
 _ALONE = 0.05
@@ -29,7 +27,7 @@ class Method(Protocol):
 
     def apply(self, model: Model) -> Sandwich: ...
 
-    def of_units(self, model: Model, units: Units) -> Floats: ...
+    def of_scores(self, model: Model, scores: Scores) -> Floats: ...
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions of the parameters, from the rows."""
@@ -87,11 +85,9 @@ class Sandwich(Variance):
         return self.estimator.apply(model)
 
     def of_totals(self, model: Model, by_row: Floats) -> Floats:
-        rows, weights = len(by_row), stacked(model.blocks, lambda block: block.all_weights)
-        copies = weighted(stacked(model.blocks, lambda block: block.freq), np.ones(rows))
-        units = Units("", np.arange(rows), by_row * weights[:, None], copies=copies)
         assert self.estimator
-        return self.estimator.of_units(model, units)
+        scores = GivenScores(by_row.shape[1], lambda block: by_row[block.positions].T)
+        return self.estimator.of_scores(model, scores)
 
     def variances(self, model: Model, gradients: Floats) -> Floats:
         if self.covariance.covers(gradients) or self.estimator is None:

@@ -7,10 +7,10 @@ information is then its leverage H, held as a root R with R′R = H, which has f
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,11 @@ from glmkit.design.pieces import Indexed
 from glmkit.design.sums import Sums
 from glmkit.errors import LimitError
 from glmkit.families.base import Family
-from glmkit.families.slots import SHARED, Curvature, Predictors, Slot, weighted
-from glmkit.frames import Blocks
+from glmkit.families.slots import SHARED, Curvature, Predictors, Slot, product, weighted
+from glmkit.frames import Blocks, LocalBlocks
 from glmkit.model import Model
 from glmkit.objectives.base import Units
+from glmkit.variances.scores import GivenScores
 
 #: The most numbers held for the clusters' roots.
 MAX_ROOTS = 400_000_000
@@ -122,16 +123,51 @@ def _cholesky(slots: list[Slot], curvature: Curvature, rows: int) -> Floats:
     return np.array(factor or [left[0] * 0])
 
 
-def of_rows(model: Model, coordinates: Floats) -> Batches:
+@dataclass(frozen=True)
+class ScoreRoots:
+    """Gives each row's root and score, where a score's outer product stands for information."""
+
+    scores: GivenScores
+    whitening: Floats
+
+    def chunks(self, block: Block) -> Iterator[Block]:
+        return iter([block])
+
+    def __call__(self, block: Block) -> Batch:
+        scores, ones = (
+            weighted(block.outcome.precision, self.scores.given(block)).T,
+            np.ones(block.rows),
+        )
+        return Batch(
+            (scores @ self.whitening)[:, None], scores, ones, weighted(block.freq, ones), ones
+        )
+
+
+def roots_of(model: Model, coordinates: Floats, given: GivenScores | None) -> RowRoots | ScoreRoots:
+    if given is None:
+        return RowRoots.of(model, coordinates)
+    scores = given.along(coordinates.T)
+    squares = model.blocks.sum(lambda b: scores.squares(b, product(b.weights, b.outcome.precision)))
+    return ScoreRoots(scores, _whitening(scores.matrix(squares)))
+
+
+def _whitening(squares: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(squares)
+    real = sizes > 1e-14 * sizes.max(initial=0)
+    return np.asarray(axes[:, real] / np.sqrt(sizes[real]) @ axes[:, real].T)
+
+
+def of_rows(model: Model, roots: RowRoots | ScoreRoots) -> Batches:
     """Every row is a unit. Their roots are made again for each sum, and never gathered."""
-    roots, blocks = RowRoots.of(model, coordinates), model.blocks
-    levels = _level_information(roots, blocks) if model.likelihood.lead else []
+    blocks = model.blocks
+    absorbed = cast(RowRoots, roots)
+    levels = _level_information(absorbed, blocks) if model.likelihood.lead else []
 
     def batch(block: Block) -> Batch:
         rows = roots(block)
         if not levels:
             return rows
-        own = roots.factors(block)[2][0, 0] ** 2
+        own = absorbed.factors(block)[2][0, 0] ** 2
         shares = [own / total[g.codes] for total, g in zip(levels, block.groups, strict=True)]
         return rows._replace(kept=np.prod(1 - np.array(shares), axis=0))
 
@@ -141,42 +177,38 @@ def of_rows(model: Model, coordinates: Floats) -> Batches:
     return lambda function: blocks.sum(partial(total, function))
 
 
-def of_clusters(model: Model, coordinates: Floats, coded: Blocks[tuple[Block, Ints]]) -> Batches:
-    roots = RowRoots.of(model, coordinates)
-
+def of_clusters(
+    model: Model, roots: RowRoots | ScoreRoots, coded: Blocks[tuple[Block, Ints]]
+) -> Batches:
     def gathered(pair: tuple[Block, Ints]) -> _Gathered:
-        block = pair[0]._replace(positions=pair[1])
-        parts = (_Gathered.of(c.positions, roots(c)) for c in roots.chunks(block))
-        return reduce(_Gathered.merge, parts)
+        chunks = list(roots.chunks(pair[0]))
+        codes = np.split(pair[1], np.cumsum([chunk.rows for chunk in chunks[:-1]], dtype=np.intp))
+        return reduce(_Gathered.merge, map(_Gathered.of, codes, map(roots, chunks)))
 
-    kept = _kept_by_effects(roots, coded) if model.likelihood.lead else None
+    kept = _kept_by_effects(cast(RowRoots, roots), coded) if model.likelihood.lead else None
     return coded.reduce(gathered, _Gathered.merge).batches(kept)
 
 
 def of_units(units: Units, coordinates: Floats, owners: Ints | None) -> Batches:
     """The objective's own units, or the clusters that own them."""
-    scores = units.scores @ coordinates
+
+    def batch(members: Ints, scores: Floats, roots: Floats) -> tuple[Ints, Batch]:
+        return members, Batch(_shortened(roots), scores, *np.ones((3, len(members))))
+
+    batches: Blocks[tuple[Ints, Batch]]
     if units.roots is None:
         # The scores' outer products then stand in for the information.
-        copies = np.ones(len(scores)) if units.copies is None else units.copies
-        sizes, axes = np.linalg.eigh(scores.T / copies @ scores)
-        real = sizes > 1e-14 * sizes.max(initial=0)
-        whitened = scores @ (axes[:, real] / np.sqrt(sizes[real]) @ axes[:, real].T)
-        if owners is None:
-            ones, share = np.ones(len(copies)), 1 / copies[:, None]
-            return _over([Batch((whitened * share)[:, None], scores * share, ones, copies, ones)])
-        whitened /= np.sqrt(copies)[:, None]
-        roots: Iterable[tuple[Ints, Floats]] = [(np.arange(len(scores)), whitened[:, None])]
+        scores = units.scores @ coordinates
+        whitened = scores @ _whitening(scores.T @ scores)
+        batches = LocalBlocks([batch(np.arange(len(scores)), scores, whitened[:, None])])
     else:
-        roots = ((members, root @ coordinates) for members, root in units.roots())
-    batches = [
-        (members, Batch(_shortened(root), scores[members], *np.ones((3, len(members)))))
-        for members, root in roots
-    ]
+        batches = units.roots().split(
+            lambda own: [batch(own.members, own.scores @ coordinates, own.roots @ coordinates)]
+        )
     if owners is None:
-        return _over([batch for _, batch in batches])
-    parts = (_Gathered.of(owners[members], batch) for members, batch in batches)
-    return reduce(_Gathered.merge, parts).batches(None)
+        return lambda function: batches.sum(lambda pair: function(pair[1]))
+    gathered = batches.reduce(lambda pair: _Gathered.of(owners[pair[0]], pair[1]), _Gathered.merge)
+    return gathered.batches(None)
 
 
 def _level_information(roots: RowRoots, blocks: Blocks[Block]) -> list[Floats]:
@@ -218,8 +250,7 @@ class _Gathered(NamedTuple):
     compressed: int = 0
 
     @classmethod
-    def of(cls, codes: Ints | None, batch: Batch) -> _Gathered:
-        assert codes is not None
+    def of(cls, codes: Ints, batch: Batch) -> _Gathered:
         count, rank, size = batch.roots.shape
         roots = batch.roots * np.sqrt(batch.copies)[:, None, None]
         weighed = np.einsum("nkp,nkp->n", roots, roots) * batch.weights

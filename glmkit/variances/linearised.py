@@ -18,7 +18,13 @@ from glmkit.variances import leverage
 from glmkit.variances.clusters import Clusters, owners_of
 from glmkit.variances.degrees import Leverage, whitening
 from glmkit.variances.reduced_bias import Linearisation, determined_alone
-from glmkit.variances.scores import ParameterScores, ProjectedScores, Scores, SlotScores
+from glmkit.variances.scores import (
+    GivenScores,
+    ParameterScores,
+    ProjectedScores,
+    Scores,
+    SlotScores,
+)
 
 #: With more thresholds than this, a sandwich covers the other coefficients only.
 MAX_THRESHOLDS = 2_000
@@ -31,7 +37,7 @@ Meats: TypeAlias = Callable[[Scores | Units], list[Floats]]
 
 
 def plain_covariance(
-    model: Model, units: Units | None, meats: Meats, power: float = 0.0
+    model: Model, units: Units | GivenScores | None, meats: Meats, power: float = 0.0
 ) -> Covariance:
     """I⁻¹ M I⁻¹, with each row's score multiplied by (1 − leverage)^−power."""
     own, size, lead = model.inverse.covariance(), len(model.params), _lead(model, MAX_THRESHOLDS)
@@ -41,21 +47,27 @@ def plain_covariance(
         )
     halves = [
         own.times(own.times(meat).T) / 2
-        for meat in meats(units or ParameterScores(SlotScores.of(model, power), size))
+        for meat in meats(units or ParameterScores(size, SlotScores.of(model, power)))
     ]
     return _combined(model, _with_bias(model, [half + half.T for half in halves]), 0)
 
 
 def along(
-    model: Model, units: Units | None, meats: Meats, gradients: Floats, power: float = 0.0
+    model: Model,
+    units: Units | GivenScores | None,
+    meats: Meats,
+    gradients: Floats,
+    power: float = 0.0,
 ) -> list[Floats]:
     """The same for linear functions of the parameters, whose gradients come one to a row."""
     influences = model.inverse.solve(gradients.T).T if len(gradients) else gradients
-    if units:
+    if isinstance(units, GivenScores):
+        cores = meats(units.along(influences))
+    elif units:
         cores = meats(units._replace(scores=units.scores @ influences.T))
     else:
         directions = [model.likelihood.along(influence) for influence in influences]
-        cores = meats(ProjectedScores(SlotScores.of(model, power), len(directions), directions))
+        cores = meats(ProjectedScores(len(directions), SlotScores.of(model, power), directions))
     return _with_bias(model, cores, gradients)
 
 
@@ -71,7 +83,7 @@ def _with_bias(model: Model, cores: list[Floats], gradients: Floats | None = Non
 
 
 def _batches(
-    model: Model, units: Units | None, ways: Sequence[Clusters], coordinates: Floats
+    model: Model, units: Units | GivenScores | None, ways: Sequence[Clusters], coordinates: Floats
 ) -> list[leverage.Batches]:
     """The units' leverages, for each way of clustering."""
     rows, size = model.objective.rows, coordinates.shape[1]
@@ -81,15 +93,16 @@ def _batches(
             f"The leverages of {rows:,} rows with {size:,} coefficients are past the limit. "
             'Absorb a factor with many levels, or use robust("HC1"), which needs none.'
         )
-    if units:
+    if isinstance(units, Units):
         owners: list[Ints | None] = [owners_of(units, way) for way in ways]
         return [leverage.of_units(units, coordinates, own) for own in owners or [None]]
-    batches = [leverage.of_clusters(model, coordinates, way.blocks) for way in ways]
-    return batches or [leverage.of_rows(model, coordinates)]
+    roots = leverage.roots_of(model, coordinates, units)
+    batches = [leverage.of_clusters(model, roots, way.blocks) for way in ways]
+    return batches or [leverage.of_rows(model, roots)]
 
 
 def lone_units(
-    model: Model, units: Units | None, ways: Sequence[Clusters], sandwich: Covariance
+    model: Model, units: Units | GivenScores | None, ways: Sequence[Clusters], sandwich: Covariance
 ) -> Leverage:
     """The contrasts that single units determine. Every score is zero along those, so a sandwich of
     full rank has none, and needs no leverages."""
@@ -103,7 +116,7 @@ def lone_units(
 
 
 def corrected(
-    model: Model, units: Units | None, ways: Sequence[Clusters], power: float = 0.5
+    model: Model, units: Units | GivenScores | None, ways: Sequence[Clusters], power: float = 0.5
 ) -> dict[str, Any]:
     """The fields of a `Sandwich` whose scores are multiplied by (I − leverage)^−power."""
     coordinates = whitening(model, lead := _lead(model, MAX_CORRECTED_THRESHOLDS))

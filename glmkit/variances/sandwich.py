@@ -27,7 +27,7 @@ from glmkit.variances.clusters import (
 )
 from glmkit.variances.degrees import Sandwich
 from glmkit.variances.linearised import added, along, corrected, plain_covariance
-from glmkit.variances.scores import Scores
+from glmkit.variances.scores import GivenScores, Scores, units_of
 from glmkit.variances.serial import serial_meat
 
 #: The power of 1 − leverage by which each type divides a row's score.
@@ -108,7 +108,7 @@ class Estimator:
     def apply(self, model: Model) -> Sandwich:
         """The sandwich of a model."""
         units, ways = self._units(model), self._ways(model)
-        grouped = [len(units.scores)] if units and units.copies is None else []
+        grouped = [len(units.scores)] if isinstance(units, Units) else []
         counts = [way.present for way in ways[:2]] or grouped
         description, fewest = self._describe(model, units, counts), min(counts, default=math.inf)
         if self.kind is None:
@@ -146,28 +146,28 @@ class Estimator:
         power = _POWERS.get(self.kind or "", 0.0)
         return added(along(model, self._units(model), meats, gradients, power))
 
-    def of_units(self, model: Model, units: Units) -> Floats:
-        """The covariance of the total of their scores."""
-        return added(self._meats(model, self._ways(model), units))
+    def of_scores(self, model: Model, scores: Scores) -> Floats:
+        """The covariance of their total."""
+        return added(self._meats(model, self._ways(model), scores))
 
     def _ways(self, model: Model) -> list[Clusters]:
         return find_clusters(model.blocks, self.groupings, self.env) if self.groupings else []
 
-    def _units(self, model: Model) -> Units | None:
+    def _units(self, model: Model) -> Units | GivenScores | None:
         """If only a whole unit has a score, the units, or groups of them, are the clusters."""
-        if (units := model.objective.units(model.solution)) is None:
+        if (units := units_of(model)) is None:
             return None
-        if len(units.scores) < 2:
-            raise DataError(
-                f"The rows fitted all have one value of {units.name}, and robust errors need many."
-            )
-        if units.copies is not None:
+        if isinstance(units, GivenScores):
             if self.kind not in (None, "HC0", "HC1") or self.lags is not None:
                 raise GlmkitError(
                     f"With {model.objective.name}, robust() takes no lags, "
                     "and no type but 'HC0' or 'HC1'."
                 )
             return units
+        if len(units.scores) < 2:
+            raise DataError(
+                f"The rows fitted all have one value of {units.name}, and robust errors need many."
+            )
         kinds = ["HC0"] if units.roots is None else ["HC0", "HC3"]
         if self.kind not in (None, *kinds) or self.lags is not None:
             raise GlmkitError(
@@ -182,8 +182,6 @@ class Estimator:
         lost = int(model.objective.maximised)
         if ways:
             meats = [cluster_meat(scores, way, way.present / (way.present - lost)) for way in ways]
-        elif isinstance(scores, Units) and scores.copies is not None:
-            meats = [scores.scores.T / scores.copies @ scores.scores]
         elif isinstance(scores, Units):
             count = len(scores.scores)
             meats = [scores.scores.T @ scores.scores * count / (count - lost)]
@@ -202,9 +200,9 @@ class Estimator:
             raise GlmkitError("HC1 needs more rows than coefficients. Use type='HC0'.")
         return [meat * (nobs - bool(ways)) / (nobs - parameters) for meat in meats]
 
-    def _describe(self, model: Model, units: Units | None, counts: list[int]) -> str:
+    def _describe(self, model: Model, units: Units | GivenScores | None, counts: list[int]) -> str:
         names = [grouping.name for grouping in self.groupings] or (
-            [units.name] if units and counts else []
+            [units.name] if isinstance(units, Units) else []
         )
         if self.lags is not None:
             adjusted = " (HC1)" if self.kind == "HC1" else ""
@@ -243,8 +241,7 @@ def _nested_effects(model: Model, ways: list[Clusters]) -> int:
 
 def _squares(scores: Scores, block: Block) -> Sums:
     """A row with a frequency is that many independent rows. A weight scales one row's score."""
-    slots = 0 if scores.in_slots.likelihood.family.latent else scores.in_slots.likelihood.equations
     total = Sums()
-    for chunk in block.chunks(slots**2 if scores.in_slots.power else 0):
+    for chunk in block.chunks(scores.width):
         total += scores.squares(chunk, product(chunk.weights, chunk.outcome.precision))
     return total

@@ -17,6 +17,7 @@ from glmkit.design.sums import Sums
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Gradient, Predictors, outer_product, weighted
 from glmkit.model import Model
+from glmkit.objectives.base import Units
 
 #: Below this leverage, four terms of a power series give (1 − h)^−p to rounding error.
 _SLIGHT = 1e-3
@@ -89,8 +90,12 @@ def _inflated(scores: Floats, information: Floats, variance: Floats, power: floa
 class Scores(ABC):
     """Each row's score as a vector of `size` numbers."""
 
-    in_slots: SlotScores
     size: int
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row's temporaries hold, if that is many."""
+        return 0
 
     @abstractmethod
     def rows(self, block: Block) -> Floats:
@@ -110,7 +115,40 @@ class Scores(ABC):
 
 
 @dataclass(frozen=True)
-class ParameterScores(Scores):
+class GivenScores(Scores):
+    """Scores that are not the family's own, such as a Cox model's."""
+
+    #: Gives size × rows.
+    given: Callable[[Block], Floats]
+
+    def rows(self, block: Block) -> Floats:
+        return self.given(block).T
+
+    def along(self, directions: Floats) -> GivenScores:
+        return GivenScores(len(directions), lambda block: directions @ self.given(block))
+
+
+def units_of(model: Model) -> Units | GivenScores | None:
+    """The independent units, or None if they are rows with the family's own scores."""
+    if given := model.objective.row_scores(model.solution):
+        return GivenScores(len(model.params), given)
+    return model.objective.units(model.solution)
+
+
+@dataclass(frozen=True)
+class _FamilyScores(Scores, ABC):
+    in_slots: SlotScores
+
+    @property
+    def width(self) -> int:
+        likelihood = self.in_slots.likelihood
+        return (
+            likelihood.equations**2 if self.in_slots.power and not likelihood.family.latent else 0
+        )
+
+
+@dataclass(frozen=True)
+class ParameterScores(_FamilyScores):
     """Scores in the parameters, summed piece by piece."""
 
     def rows(self, block: Block) -> Floats:
@@ -129,7 +167,7 @@ class ParameterScores(Scores):
 
 
 @dataclass(frozen=True)
-class ProjectedScores(Scores):
+class ProjectedScores(_FamilyScores):
     """Scores along a few directions in the parameters, whose number then does not matter."""
 
     directions: list[Callable[[Block], Predictors]]

@@ -24,7 +24,7 @@ from glmkit.variances.clusters import Clusters, Grouping, cluster_meat, learn_gr
 from glmkit.variances.degrees import Sandwich
 from glmkit.variances.linearised import along, lone_units, plain_covariance
 from glmkit.variances.sandwich import alone_reason
-from glmkit.variances.scores import Scores
+from glmkit.variances.scores import Scores, units_of
 
 #: A cluster's key is its stratum's code times this, plus its own.
 _STRATUM = 2**32
@@ -140,9 +140,10 @@ class Sample(NamedTuple):
 
     def apply(self, model: Model) -> Sandwich:
         """Σ over strata of (1 − f) n/(n − 1) Σ (s − s̄)(s − s̄)′, where s is a cluster's score."""
-        units, (strata, clusters) = model.objective.units(model.solution), self._clusters(model)
+        units, (strata, clusters) = units_of(model), self._clusters(model)
         covariance = plain_covariance(model, units, partial(self._meats, strata, clusters))
-        count = clusters.present if clusters else len(units.scores) if units else model.stats.nobs
+        count = len(units.scores) if isinstance(units, Units) else model.stats.nobs
+        count = clusters.present if clusters else count
         unit, df = "cluster" if clusters else "row", count - strata.present
         description = f"survey design of {count:,} {unit}{'s' * (count != 1)}"
         description += (
@@ -168,10 +169,10 @@ class Sample(NamedTuple):
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         meats = partial(self._meats, *self._clusters(model))
-        return along(model, model.objective.units(model.solution), meats, gradients)[0]
+        return along(model, units_of(model), meats, gradients)[0]
 
-    def of_units(self, model: Model, units: Units) -> Floats:
-        return self._meats(*self._clusters(model), units)[0]
+    def of_scores(self, model: Model, scores: Scores) -> Floats:
+        return self._meats(*self._clusters(model), scores)[0]
 
     def _clusters(self, model: Model) -> tuple[Clusters, Clusters | None]:
         """The strata of the rows fitted, and their clusters if the design has any."""

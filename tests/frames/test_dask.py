@@ -236,8 +236,6 @@ def test_a_pickle_from_memory_keeps_its_clusters():
         ("count ~ x", {}, "count"),
         ("y ~ x", {"weights": np.ones(400)}, "must be a column"),
         ("y ~ x", {"subset": "x > 99"}, "No rows"),
-        ("y ~ x + strata(k)", {}, "in memory"),
-        ("y ~ x", {"correlation": gk.exchangeable("k")}, "in memory"),
         ("time ~ x | k", {"family": "gaussian"}, "in memory"),
     ],
 )

@@ -69,6 +69,20 @@ def test_workers_give_the_same_answer_and_hold_the_blocks_while_the_fit_lives(cl
     assert not any(client.has_what().values())
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "arguments"),
+    [
+        ("I(grade > 1) ~ x + (1 | k)", "binomial", {}),
+        ("grade ~ x", "gaussian", {"correlation": gk.exchangeable("k")}),
+        ("Surv(k + 1, grade > 0) ~ x + strata(g)", "cox", {}),
+    ],
+)
+def test_groups_and_risk_sets_span_the_workers(client, data, formula, family, arguments):
+    rows = data.head(1500)
+    got, want = (gk.fit(formula, d, family, **arguments) for d in (dd.from_pandas(rows, 2), rows))
+    assert_allclose(got.tidy(), want.tidy(), rtol=1e-5)
+
+
 def test_a_fit_outlasts_its_client(cluster, data, frame):
     with Client(cluster):
         got = gk.fit(FORMULA, frame, "cumulative")

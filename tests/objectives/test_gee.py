@@ -148,16 +148,6 @@ def test_nothing_pretends_to_have_a_likelihood(m):
     assert not any(part in text for part in ("AIC", "deviance", "R-squared"))
 
 
-@pytest.mark.parametrize(
-    "change", [{"correlation": STRUCTURES["ar1"]}, {"formula": "I(y > 4) ~ lbase + strata(period)"}]
-)
-def test_dask_frames_are_refused(change):
-    dd = pytest.importorskip("dask.dataframe")
-    arguments = {"formula": "I(y > 4) ~ lbase", "family": "binomial"} | change
-    with pytest.raises(gk.GlmkitError, match="in memory"):
-        gk.fit(data=dd.from_pandas(EPIL, 2), **arguments)
-
-
 def test_aliasing_and_separation(m):
     data = EPIL.assign(none=(EPIL.y == 0) & (EPIL.subject > 40))
     odd = m.update(". ~ . + I(2 * lbase) + none", data=data)

@@ -18,7 +18,11 @@ from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihoo
 
 
 def _objective(model: Model) -> PartialLikelihood:
-    return partial_likelihood(model.objective, "Only a Cox model has these residuals.")
+    return partial_likelihood(
+        model.objective,
+        "In a Cox model, influence or a residual for each coefficient",
+        "Only a Cox model has these residuals.",
+    )
 
 
 def _index(model: Model) -> pd.Index[Any]:
@@ -72,7 +76,7 @@ def measures(model: Model) -> Callable[[Block], dict[str, Floats]]:
     covariance = model.inverse.covariance()
     predictors = model.predictors
     scores, weights = _scores(model)
-    leverages = objective.leverages(objective.risks(model.params), covariance)[0]
+    leverages = objective.leverages(objective.risks(model.params), covariance)
     hat = weighted(weights, leverages).clip(0)
     deviance = partial(scaled_residuals, model.family, "deviance")
     residual = stacked(model.blocks, lambda block: deviance(block.outcome, predictors(block)))

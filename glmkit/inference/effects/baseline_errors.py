@@ -76,7 +76,11 @@ class BaselineErrors:
 
     @cached_property
     def _objective(self) -> PartialLikelihood:
-        return partial_likelihood(self._model.objective, "Only a Cox model has a baseline.")
+        return partial_likelihood(
+            self._model.objective,
+            "A robust error of a survival curve",
+            "Only a Cox model has a baseline.",
+        )
 
     @cached_property
     def _risks(self) -> Risks:

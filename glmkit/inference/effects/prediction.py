@@ -260,7 +260,7 @@ def predict(
     random: str = "average",
 ) -> Any:
     """A Series or DataFrame: lazy, if the rows are on Dask."""
-    family = model.family
+    family, spec = model.family, model.spec
     require_choice("type", kind, family.prediction_types)
     require_choice("random", random, KINDS)
     by_group = model.spec.random and random == "conditional"
@@ -293,8 +293,8 @@ def predict(
         _require_room(model, data, width, interval, what, ", or use type='mean'")
     if data is None:
         predictors = predictor.predictors if model.spec.random else model.predictors
-        return labelled(model, model.blocks.gather(partial(request.fitted, predictors)), random)
-    return labelled(model, data.gather(request.new), random)
+        return model.blocks.gather(lambda b: labelled(spec, request.fitted(predictors, b), random))
+    return data.gather(lambda frame: labelled(spec, request.new(frame), random))
 
 
 def _require_room(

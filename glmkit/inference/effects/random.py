@@ -124,11 +124,11 @@ def conditional_variances(
     return form, slopes**2 * posterior.variances(codes, loadings)
 
 
-def labelled(model: Estimates, table: Table, random: str = "average") -> Table:
+def labelled(spec: Spec, table: Table, random: str = "average") -> Table:
     """A mixed model's predictions, with their kind in the header."""
-    if model.spec.random and isinstance(table, pd.Series):
+    if spec.random and isinstance(table, pd.Series):
         table.name = KINDS[random]
-    elif model.spec.random and isinstance(table, pd.DataFrame):
+    elif spec.random and isinstance(table, pd.DataFrame):
         table.columns = table.columns.rename(KINDS[random])
     return table
 

@@ -108,8 +108,9 @@ class Resampling(NamedTuple):
     @classmethod
     def of(cls, model: Model, blocks: Sequence[Block], clusters: Ints | None) -> Resampling:
         if units := model.spec.random and model.objective.units(model.solution):
-            clusters = units.codes if clusters is None else clusters
-            if len(np.unique([units.codes, clusters], axis=1)[0]) > len(units.scores):
+            codes = np.concatenate([*map(units.codes, blocks)])
+            clusters = codes if clusters is None else clusters
+            if len(np.unique([codes, clusters], axis=1)[0]) > len(units.scores):
                 raise GlmkitError(f"Each level of {units.name} must lie within one cluster.")
         freq = np.concatenate([np.ones(b.rows) if b.freq is None else b.freq for b in blocks])
         return cls(blocks, freq, clusters, bool(units))

@@ -15,7 +15,7 @@ from glmkit.design.likelihood import Block, Likelihood
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.families.slots import CATEGORY, Outcome, product
-from glmkit.frames.blocks import LocalBlocks
+from glmkit.frames.blocks import LocalBlocks, require_memory
 from glmkit.model import Model
 from glmkit.objectives.base import Objective
 from glmkit.solve.constraints import independent, split_space
@@ -37,8 +37,7 @@ def generator(seed: Any) -> np.random.Generator:
 
 def local_blocks(model: Model, what: str) -> list[Block]:
     """The blocks, to be worked on in order so that a seed fixes the result."""
-    if not model.blocks.in_memory:
-        raise GlmkitError(f"{what} needs the rows in memory. Call .compute() on the data first.")
+    require_memory(model.blocks, what)
     model.require_own_rows()
     model.objective.require("simulation", what)
     return model.blocks.collect(lambda block: block)

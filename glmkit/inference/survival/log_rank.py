@@ -23,7 +23,7 @@ def log_rank(sample: Sample, cause: int | None) -> tuple[list[float], pd.DataFra
     cohort = subjects.cohort(cause)
     if not cohort.sets.size:
         raise GlmkitError("The log-rank test needs at least one event, but all times are censored.")
-    risks, members = Risks(cohort, np.zeros(len(sample.groups))), np.eye(count)[:, sample.groups]
+    risks, members = Risks.of(cohort, np.zeros(len(sample.groups))), np.eye(count)[:, sample.groups]
     shares, deaths = risks.means(members), cohort.deaths
     observed, expected = members @ cohort.events, shares @ deaths
     if subjects.sampling is None:

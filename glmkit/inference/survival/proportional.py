@@ -39,6 +39,7 @@ def _objective(model: Model, transform: str) -> PartialLikelihood:
     require_choice("transform", transform, _SCALES)
     objective = partial_likelihood(
         model.objective,
+        "The test of proportional hazards",
         "The test of proportional hazards is for Cox models, so refit with family='cox'.",
     )
     if not len(model.params):
@@ -74,7 +75,7 @@ def ph_test(model: Model, transform: str) -> Tests:
     explained = model.inverse.solve(cross)
 
     def score_of(values: Floats) -> Floats:
-        return objective.totals(weighted(cohort.weights, risks.martingale(values)))
+        return objective.totals(risks, lambda own: own.martingale(values))
 
     score, covariance = score_of(trend), own - cross @ explained
     # A smooth's penalty is a prior that balances the model's own score. Firth's is not.

@@ -120,7 +120,7 @@ class _PartialSlope(Problem):
 
     def unpenalised(self, params: Floats, information: str | None) -> Point:
         x = self.blocks.peek(lambda block: block.pieces[1].times(np.ones(1)))
-        risks, weights = Risks(self.cohort, params[0] * x), self.cohort.terms.weights
+        risks, weights = Risks.of(self.cohort, params[0] * x), self.cohort.terms.weights
         mean, square = risks.means(x), risks.means(x * x)
         score = np.array([self.cohort.events @ x - weights @ mean])
         matrix = Information(np.array([[weights @ (square - mean**2)]]))

@@ -105,7 +105,7 @@ class Stack:
 
     def _partial(self, jacobians: Jacobians, values: Jacobians) -> Evaluation:
         (cohort, kept, owners, places), x = self._cohort, jacobians[SHARED]
-        risks, expected = Risks(cohort, values[SHARED].take(kept)), np.zeros_like(self.weights)
+        risks, expected = Risks.of(cohort, values[SHARED].take(kept)), np.zeros_like(self.weights)
         expected.put(kept, risks.expected())
         expected *= self.weights
 
@@ -120,7 +120,7 @@ class Stack:
     def cumulative_hazards(self, eta: Floats, until: float) -> Floats:
         """Each row's, in each fit. NaN if its stratum is not followed for so long."""
         (cohort, kept, *_), groups = self._cohort, self._groups
-        risks, sets, size = Risks(cohort, eta.take(kept)), cohort.sets, int(groups.max()) + 1
+        risks, sets, size = Risks.of(cohort, eta.take(kept)), cohort.sets, int(groups.max()) + 1
         of_set = np.empty(sets.size, np.intp)
         of_set[sets.last[sets.events]] = groups.take(kept[sets.events])
         steps = cohort.terms.by_set(risks.hazards) * (sets.times <= until)

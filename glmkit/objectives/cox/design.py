@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from glmkit.arrays import Bools, Floats
 from glmkit.design.basis import Design
+from glmkit.design.groups import numbered
 from glmkit.design.likelihood import Block
 from glmkit.design.preparation import Prepared
 from glmkit.families.slots import SHARED
 from glmkit.formula import Spec
-from glmkit.frames import Blocks, LocalBlocks
+from glmkit.frames import LocalBlocks
 
 #: Enough rows to show that most columns are not indicators.
 _GLIMPSE = 200
-
-
-def numbered(blocks: Blocks[Block]) -> Blocks[Block]:
-    """Blocks that know where their rows are among all."""
-    assert isinstance(blocks, LocalBlocks)
-    stops = np.cumsum([block.rows for block in blocks.items]).tolist()
-    positions = np.arange(stops[-1])
-    return blocks.holding(
-        [
-            block._replace(first=stop - block.rows, positions=positions[stop - block.rows : stop])
-            for block, stop in zip(blocks.items, stops, strict=True)
-        ]
-    )
 
 
 def redesigned(prepared: Prepared, design: Design) -> Prepared:
@@ -39,7 +28,8 @@ def centred(prepared: Prepared, sets: int) -> Prepared:
     """With a predictor of 0 for `coxph`'s reference: the mean of each column, or 0 for one whose
     values are all 0, 1 or −1. Blocks are joined if their totals by risk set would outweigh them."""
     encoder, blocks = prepared.encoder, prepared.blocks
-    spec, design, origins = encoder.spec, encoder.design, blocks.collect(lambda b: b.origin)
+    spec, design = encoder.spec, encoder.design
+    origins = blocks.collect(_origin) if blocks.in_memory else [blocks.peek(_origin)]
     if len(origins) > 1 and origins[0].source is origins[-1].source and 4 * sets > origins[0].nrows:
         rows = replace(origins[0], rows=np.concatenate([origin.rows for origin in origins]))
         blocks = numbered(LocalBlocks([encoder.block(rows)]))
@@ -62,6 +52,10 @@ def centred(prepared: Prepared, sets: int) -> Prepared:
     reference = means - np.nan_to_num(indicators) @ design.basis[np.isin(owners, likely)]
     design = replace(design, maps=[design.maps[0] - reference, *design.maps[1:]])
     return redesigned(prepared._replace(blocks=blocks), design)
+
+
+def _origin(block: Block) -> Any:
+    return block.origin
 
 
 def _is_indicator(matrix: Floats) -> Bools:

@@ -5,27 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
+from glmkit.design.groups import numbered
 from glmkit.design.information import Covariance, Information
-from glmkit.design.likelihood import Block, stacked
-from glmkit.design.pieces import cross_products
+from glmkit.design.likelihood import Block
 from glmkit.design.preparation import Prepared
 from glmkit.design.rank import weak_columns
 from glmkit.design.sums import Sums
 from glmkit.errors import ConvergenceError, DataError, GlmkitError, LimitError
 from glmkit.families.base import Family
 from glmkit.families.cox import EXPECTED
-from glmkit.families.slots import SHARED, STILL, Predictors, weighted
+from glmkit.families.slots import Predictors, weighted
 from glmkit.formula import Spec
-from glmkit.frames import Blocks
-from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
+from glmkit.frames import Blocks, LocalBlocks
+from glmkit.frames.blocks import Result, require_memory
+from glmkit.objectives.base import MAX_DESIGN, Objective, Options, whole_design
 from glmkit.objectives.cox.baseline import Baseline
-from glmkit.objectives.cox.design import centred, numbered, redesigned
+from glmkit.objectives.cox.cohorts import NAME, Cohorts, Part, predictor
+from glmkit.objectives.cox.design import centred, redesigned
 from glmkit.objectives.cox.monotone import monotone
 from glmkit.objectives.cox.risk_sets import RiskSets
 from glmkit.objectives.cox.risks import Cohort, Risks
@@ -46,8 +48,8 @@ _BAND, _BAND_ROWS = 300.0, 5_000_000
 class PartialLikelihood(Objective):
     """All else follows from the blocks, so that other rows need only other blocks."""
 
-    name = "a Cox model"
-    capabilities = frozenset(["simulation", "resampling", "penalties"])
+    name = NAME
+    capabilities = frozenset(["simulation", "resampling", "penalties", "partitions"])
 
     @classmethod
     def is_wanted(cls, spec: Spec, family: Family, options: Options) -> bool:
@@ -55,7 +57,7 @@ class PartialLikelihood(Objective):
 
     @classmethod
     def of(cls, prepared: Prepared, options: Options) -> Self:
-        first = cls._of(prepared._replace(blocks=numbered(prepared.blocks)))
+        first = cls._of(prepared._replace(blocks=_numbered(prepared.blocks)))
         cohort, size = first.cohort, len(first.start)
         if cohort.sets.size * size > MAX_DESIGN // 4:
             raise LimitError(
@@ -66,43 +68,43 @@ class PartialLikelihood(Objective):
         sample = prepared.sample
         events = sample.sum(lambda block: block.outcome.y[1].sum()) if sample else 0
         if sample and events >= EVENTS_EACH * size:
-            whole = cls._of(prepared)._with(cohort)
+            whole = cls._of(prepared)._with(first.cohorts)
             if not whole.on_rows(sample)._weak_columns()[0]:
                 return whole
-        whole = cls._of(prepared._replace(sample=None))._with(cohort)
+        whole = cls._of(prepared._replace(sample=None))._with(first.cohorts)
         weak, null = whole._weak_columns()
         if not weak:
             return whole
         design = prepared.encoder.design
         prepared = redesigned(prepared, design.without(weak, design.basis @ null))
-        return cls._of(prepared._replace(sample=None))._with(cohort)
+        return cls._of(prepared._replace(sample=None))._with(first.cohorts)
 
     @classmethod
     def _of(cls, prepared: Prepared) -> Self:
         start = np.zeros(len(prepared.encoder.design.kept))
         return cls(**cls.fields(prepared, start=start), sample=prepared.sample)
 
-    def _with(self, cohort: Cohort) -> Self:
-        vars(self)["cohort"] = cohort
+    def _with(self, cohorts: Cohorts) -> Self:
+        vars(self)["cohorts"] = cohorts
         return self
 
     def _weak_columns(self) -> tuple[list[int], Floats]:
         """Those that tell no risk set's rows apart, as a column does that defines the strata."""
-        risks = Risks(self.cohort, np.zeros(self.rows))
+        risks = self.risks(None)
         squares, centres = self._second_moments(risks, self.means(risks))
         within = self.encoder.design.with_penalty(squares - centres)
         return weak_columns(within, _ROUNDING * squares.diagonal())
 
     def on_rows(self, blocks: Blocks[Block]) -> Self:
         rows = blocks.sum(lambda block: block.rows)
-        return replace(self, blocks=numbered(blocks), rows=rows, sample=None)
+        return replace(self, blocks=_numbered(blocks), rows=rows, sample=None)
 
     def with_events(self, kept: Bools) -> Self:
         """The same rows, with the events of the others censored."""
 
         def censored(block: Block) -> Block:
             y = block.outcome.y.copy()
-            y[1] *= kept[_own(block)]
+            y[1] *= kept[block.positions]
             return block._replace(outcome=replace(block.outcome, y=y))
 
         return self.on_rows(self.blocks.map(censored))
@@ -112,79 +114,58 @@ class PartialLikelihood(Objective):
 
     # The rows.
 
-    def _stacked(self, values: Callable[[Block], Any]) -> Any:
-        return stacked(self.blocks, values)
-
     @cached_property
-    def strata(self) -> Ints | None:
-        strata: Ints | None = self._stacked(lambda b: b.groups[0].codes if b.groups else None)
-        return strata
+    def cohorts(self) -> Cohorts:
+        return Cohorts.of(self.likelihood, self.blocks)
 
-    @cached_property
+    @property
     def cohort(self) -> Cohort:
-        """In a limit, a row outweighs all that drift less, so each drift is a stratum."""
-        stop, events, *start = self._stacked(lambda block: block.outcome.y)
-        strata, drift = self.strata, self.likelihood.drift
-        if drift is not None:
-            moved = self.likelihood.along(drift)
-            drifts, places = np.unique(self._stacked(lambda b: moved(b).shared), False, True)
-            levels = np.append(0, np.diff(drifts) > 100 * STILL).cumsum()[places]
-            strata = levels if strata is None else levels + strata * np.intp(len(drifts))
-        family = self.likelihood.family.partial
-        assert family
-        return Cohort(
-            RiskSets.of(start[0] if start else None, stop, events > 0, strata),
-            self._stacked(lambda block: block.weights),
-            self._stacked(lambda block: block.freq),
-            family.ties == "efron",
-        )
+        return self.cohorts.whole
 
     @property
     def x(self) -> Floats:
         """The working columns × rows."""
-        return self.columns_of(self.blocks, self.likelihood.layout.shared, self.rows)
+        return whole_design(NAME, self.likelihood.layout.shared, self.blocks)
 
     @np.errstate(all="ignore")
-    def risks(self, params: Floats) -> Risks:
-        predictors = self.likelihood.finite_at(params)
-        return Risks(self.cohort, self._stacked(lambda block: predictors(block).shared))
+    def risks(self, params: Floats | None) -> Risks:
+        """With no parameters, every row has the same. On Dask, the result has no rows."""
+        likelihood, cohorts = self.likelihood, self.cohorts
+
+        def predictors(own: Blocks[Block]) -> tuple[Cohort, Floats]:
+            blocks, cohort = cohorts.part(own)
+            return cohort, predictor(likelihood, params, blocks)
+
+        parts = self.blocks.by_partition().map(predictors)
+        return replace(Risks.of_parts(self.cohort, parts), params=params)
+
+    def _sum(self, risks: Risks, function: Callable[[Part], Result]) -> Result:
+        part = partial(Part.of, self.likelihood, self.cohorts, risks)
+        return self.blocks.by_partition().sum(lambda own: function(part(own)))
+
+    def _by_row(self, risks: Risks, values: Callable[[Part], Any]) -> Callable[[Block], Any]:
+        """Gives the values of a block's rows, along the last axis."""
+        part = partial(Part.of, self.likelihood, self.cohorts, risks)
+        if not self.blocks.in_memory:
+            return lambda block: values(part(LocalBlocks([block])))
+        found = values(part(self.blocks))
+        return lambda block: found.take(block.positions, axis=-1)
 
     # Sums over them.
 
-    def totals(self, values: Floats) -> Floats:
-        """Σ value × x."""
-        likelihood = self.likelihood
-        sums = self.blocks.sum(lambda b: likelihood.first_sums(b, {SHARED: values[_own(b)]}, None))
-        return likelihood.vector(sums)
+    def totals(self, risks: Risks, values: Callable[[Risks], Floats]) -> Floats:
+        """Σ weight × value × x."""
+        return self._sum(risks, lambda part: part.totals(values(part.risks)))
 
     def means(self, risks: Risks) -> Floats:
         """Columns × terms."""
-        sets, part = self.cohort.sets, self.likelihood.layout.shared
-        if risks.exact or not part.size:
-            return risks.means(self.x)
-
-        def binned(block: Block) -> Sums:
-            rows, pieces = _own(block), [block.pieces[index] for index in part.pieces]
-            bins = [each.take(rows) for each in sets.bins]
-            tables = cross_products(bins, pieces, risks.mass[rows], symmetric=False)
-            return Sums(((k, j), table.T) for k, j, table in tables)
-
-        sums = self.blocks.sum(binned)
-        columns: Any = (
-            sum(m.T @ sums[k, j] for j, m in enumerate(part.maps)) for k in range(len(sets.bins))
-        )
-        return risks.means_from(*sets.from_bins(*columns))
+        return self._sum(risks, Part.means)
 
     def _second_moments(
         self, risks: Risks, means: Floats, by_term: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        likelihood = self.likelihood
-        expected = weighted(self.cohort.weights, risks.expected(by_term))
-        sums = self.blocks.sum(
-            lambda b: likelihood.second_sums(b, [(SHARED, SHARED, expected[_own(b)])], None)
-        )
-        weights = weighted(by_term, self.cohort.terms.weights)
-        return likelihood.matrix(sums).dense, means * weights @ means.T
+        squares = self._sum(risks, lambda part: part.squares(part.risks.expected(by_term)))
+        return squares, means * weighted(by_term, self.cohort.terms.weights) @ means.T
 
     def covariances(self, risks: Risks, means: Floats, by_term: Floats | None = None) -> Floats:
         """The information: the sum of the columns' covariances in the terms, times their values."""
@@ -208,8 +189,10 @@ class PartialLikelihood(Objective):
     def _in_bands(self, params: Floats, information: str | None) -> Point:
         """Near a monotone likelihood, risks span more than floating point does. The sets whose
         events have similar risks are then taken together, each lot on its own scale."""
-        sets, predictors = self.cohort.sets, self.likelihood.finite_at(params)
-        eta, bands = self._stacked(lambda block: predictors(block).shared), np.zeros(sets.size + 1)
+        if not self.blocks.in_memory:
+            return Point(params, -np.inf, params)
+        sets = self.cohort.sets
+        eta, bands = predictor(self.likelihood, params, self.blocks), np.zeros(sets.size + 1)
         bands[sets.last[sets.events]] = eta[sets.events] // _BAND
         distinct = np.unique(bands[:-1])
         if not 1 < len(distinct) <= _BAND_ROWS // self.rows:
@@ -222,36 +205,56 @@ class PartialLikelihood(Objective):
         return Point(params, sum(point.value for point in points), score, total, information)
 
     def _point(self, risks: Risks, params: Floats, information: str | None) -> Point:
-        cohort = self.cohort
-        score = self.totals(cohort.events - weighted(cohort.weights, risks.expected()))
+        score = self.totals(risks, lambda own: own.cohort.sets.events - own.expected())
         matrix = self.covariances(risks, self.means(risks)) if information else np.zeros(0)
         if not math.isfinite(risks.loglik + score.sum() + matrix.sum()):
             return Point(params, -np.inf, score)
         found = Information(matrix) if information else None
         return Point(params, risks.loglik, score, found, information)
 
-    def leverages(self, risks: Risks, covariance: Covariance) -> tuple[Floats, Floats]:
+    def _whitening(self, risks: Risks, covariance: Covariance) -> tuple[Floats, Floats]:
+        """What gives the columns an identity for their information, and then their means."""
         values, vectors = np.linalg.eigh(covariance.core)
-        return risks.leverages((vectors * np.sqrt(np.maximum(values, 0))).T @ self.x)
+        root = (vectors * np.sqrt(np.maximum(values, 0))).T
+        return root, root @ self.means(risks)
+
+    def leverages(self, risks: Risks, covariance: Covariance) -> Floats:
+        root, means = self._whitening(risks, covariance)
+        return risks.leverages(root @ self.x, means)
 
     def information_slope(self, params: Floats, covariance: Covariance, kind: str) -> Floats:
-        risks = self.risks(params)
-        shares, traces = self.leverages(risks, covariance)
-        return self.totals(weighted(self.cohort.weights, shares - risks.expected(traces))) / 2
+        root, means = self._whitening(risks := self.risks(params), covariance)
+
+        def slope(part: Part) -> Sums:
+            whitened = root @ part.x
+            shares = part.totals(part.risks.leverages(whitened, means))
+            return Sums(shares=shares, squares=part.risks.means((whitened**2).sum(axis=0)))
+
+        sums = self._sum(risks, slope)
+        traces = sums["squares"] - (means**2).sum(axis=0)
+        twice: Floats = sums["shares"] - self.totals(risks, lambda own: own.expected(traces))
+        return twice / 2
 
     # The rest of an objective.
 
     def separation(self, held: Floats) -> Separation | None:
-        return monotone(self.cohort.sets, self.x, held) if len(self.start) else None
+        cohorts, shared = self.cohorts, self.likelihood.layout.shared
+
+        def columns(own: Blocks[Block]) -> tuple[RiskSets, Floats]:
+            blocks, cohort = cohorts.part(own)
+            return cohort.sets, whole_design(NAME, shared, blocks)
+
+        return monotone(self.blocks.by_partition().map(columns), held) if len(self.start) else None
 
     def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
-        expected, plain = self.risks(params).expected(), self.likelihood.at(params)
-        return lambda block: plain(block)._replace(named={EXPECTED: expected[block.positions]})
+        expected = self._by_row(self.risks(params), lambda part: part.risks.expected())
+        plain = self.likelihood.at(params)
+        return lambda block: plain(block)._replace(named={EXPECTED: expected(block)})
 
-    def units(self, solution: Solution) -> Units:
-        scores = weighted(self.cohort.weights, self.risks(solution.params).scores(self.x))
-        copies = weighted(self.cohort.freq, np.ones(self.rows))
-        return Units("", np.arange(self.rows), scores.T, copies=copies)
+    def row_scores(self, solution: Solution) -> Callable[[Block], Floats]:
+        risks = self.risks(solution.params)
+        means = None if self.blocks.in_memory else self.means(risks)
+        return self._by_row(risks, lambda part: part.risks.scores(part.x, means=means))
 
     def statistics(self, solution: Solution) -> Statistics:
         if not math.isfinite(self.risks(solution.params).loglik):
@@ -261,25 +264,22 @@ class PartialLikelihood(Objective):
             )
         return _Statistics(self, solution)
 
-    @cached_property
+    @property
     def set_strata(self) -> Ints:
         """The stratum of each risk set, as the formula has them."""
-        sets = self.cohort.sets
-        strata = np.zeros(sets.size, np.intp)
-        if self.strata is not None:
-            strata[sets.last[sets.events]] = self.strata[sets.events]
-        return strata
+        return self.cohort.sets.strata // len(self.cohorts.strata.drifts)
 
 
-def partial_likelihood(objective: Objective, refusal: str) -> PartialLikelihood:
-    """For what only a Cox model has."""
+def partial_likelihood(objective: Objective, what: str, refusal: str) -> PartialLikelihood:
+    """For what only a Cox model has, and works out from all its rows at once."""
     if not isinstance(objective, PartialLikelihood):
         raise GlmkitError(refusal)
+    require_memory(objective.blocks, what)
     return objective
 
 
-def _own(block: Block) -> slice:
-    return slice(block.first, block.first + block.rows)
+def _numbered(blocks: Blocks[Block]) -> Blocks[Block]:
+    return numbered(blocks) if blocks.in_memory else blocks
 
 
 class _Statistics(Statistics):
@@ -307,27 +307,33 @@ class _Statistics(Statistics):
 
     @cached_property
     def events(self) -> int:  # type: ignore[override]
-        cohort = self._objective.cohort
-        return int(weighted(cohort.freq, cohort.sets.events.astype(float)).sum())
+        blocks = self._objective.blocks
+        return int(blocks.sum(lambda block: weighted(block.freq, block.outcome.y[1]).sum()))
 
     @cached_property
     @np.errstate(all="ignore")
     def baseline(self) -> Baseline:  # type: ignore[override]
         objective = self._objective
         risks = objective.risks(self._solution.params)
-        stop, events = stacked(objective.blocks, lambda block: block.outcome.y[:2])
-        strata = np.zeros(len(stop), np.intp) if objective.strata is None else objective.strata
-        # A resample may lack the last strata.
-        count = objective.blocks.peek(lambda block: block.groups[0].size if block.groups else 1)
-        ends = np.full((2, count), -np.inf)
-        np.maximum.at(ends, (events.astype(np.intp), strata), stop)
+        ends: Floats = objective.blocks.reduce(_last_times, np.maximum)
         last_seen = np.where(ends[1] > ends[0], np.inf, ends[0])
         return Baseline.of(risks, objective.means(risks), objective.set_strata, last_seen)
 
     def _gaining(self) -> Callable[[Block], Bools]:
         """The rows that the limit takes out of some risk set."""
-        limit, plain = (
-            each.cohort.sets for each in (self._objective, self._objective.with_drift(None))
-        )
-        fewer = limit.while_at_risk(np.ones(limit.size)) < plain.while_at_risk(np.ones(plain.size))
-        return lambda block: fewer[block.positions]
+        limit, plain = self._objective, self._objective.with_drift(None)
+
+        def sets(part: Part) -> Floats:
+            return part.risks.cohort.sets.while_at_risk(np.ones(part.risks.cohort.sets.size))
+
+        fewer, more = (each._by_row(each.risks(None), sets) for each in (limit, plain))
+        return lambda block: fewer(block) < more(block)
+
+
+def _last_times(block: Block) -> Floats:
+    """Of the censored rows and of the events, in each stratum."""
+    (stop, events), strata = block.outcome.y[:2], block.groups[0] if block.groups else None
+    ends = np.full((2, strata.size if strata else 1), -np.inf)
+    codes = strata.codes if strata else np.zeros(block.rows, np.intp)
+    np.maximum.at(ends, (events.astype(np.intp), codes), stop)
+    return ends

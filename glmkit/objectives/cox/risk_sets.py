@@ -8,9 +8,9 @@ it out before the first, and cumulates backwards.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,11 +85,8 @@ class RiskSets:
         """A row is at risk in (start, stop]."""
         rows = len(stop)
         places, times = ranked_times(stop if start is None else np.concatenate([stop, start]))
-        if start is not None and (empty := places[:rows] == places[rows:]).any():
-            raise DataError(
-                f"A stop time must be after its start, but {stop[empty][0]:g} differs from its "
-                "start only by rounding. Leave such rows out with subset=."
-            )
+        if start is not None:
+            _require_later(stop, places[:rows] == places[rows:])
         owners = np.zeros(len(times), np.intp)
         if strata is not None:
             keys = np.tile(strata.astype(np.intp), len(places) // rows) * len(times) + places
@@ -99,13 +96,21 @@ class RiskSets:
         has_event = np.bincount(places[:rows], events, len(times)) > 0
         size, latest = int(has_event.sum()), has_event.cumsum() - 1
         latest[np.append(owners[has_event], -1)[latest] != owners] = size
-        last, missed = latest[places[:rows]], None
-        if start is not None:
-            missed = latest[places[rows:]]
+        missed = None if start is None else latest[places[rows:]]
+        sets = cls.of_runs(
+            times[has_event], owners[has_event], events, latest[places[:rows]], missed
+        )
+        return sets if missed is None or (missed < size).any() else replace(sets, missed=None)
+
+    @classmethod
+    def of_runs(
+        cls, times: Floats, strata: Ints, events: Bools, last: Ints, missed: Ints | None
+    ) -> RiskSets:
+        """From the latest set at each row's stop and start, which are overwritten."""
+        if missed is not None:
             never = np.flatnonzero(last == missed)
-            last[never] = missed[never] = size
-            missed = missed if (missed < size).any() else None
-        return cls(times[has_event], owners[has_event], events, last, missed)
+            last[never] = missed[never] = len(times)
+        return cls(times, strata, events, last, missed)
 
     @property
     def size(self) -> int:
@@ -141,12 +146,12 @@ class RiskSets:
         ends = np.append(0, self.size - self.starts[:0:-1])
         return running_totals(changes[..., ::-1], ends)[..., ::-1], of_events
 
-    def cancels(self, at_risk: Floats, exits: Floats) -> bool:
+    def cancels(self, at_risk: Floats, exits: Floats, rows: int) -> bool:
         """Whether these totals of positive values are lost among the rows that were taken out."""
         taken_out = 1e-14 * exits.sum() * (len(self.starts) > 1)
         if self.missed is not None:
             taken_out = taken_out + self.from_bins(exits)[0]
-        return not (taken_out <= _CANCELLATION * len(self.last) * at_risk).all()
+        return not (taken_out <= _CANCELLATION * rows * at_risk).all()
 
     def totals(self, values: Floats, *, exact: bool = False) -> tuple[Floats, Floats]:
         """The sum of the rows' values over each set, and over its events alone.
@@ -201,11 +206,62 @@ class RiskSets:
         least, found = order.argsort(), np.empty(len(last), np.intp)
         powers = np.frexp(last - first + 1)[1] - 1
         # Two windows whose width is a power of two cover any run.
-        for power in range(powers.max() + 1):
+        for power in range(powers.max(initial=0) + 1):
             rows, width = np.flatnonzero(powers == power), 1 << power
             found[rows] = np.minimum(least[first[rows]], least[last[rows] - width + 1])
             least = np.minimum(least[:-width], least[width:])
         return order[found]
+
+
+class Timeline(NamedTuple):
+    """The risk sets of a cohort whose rows are in partitions, among which it places any rows."""
+
+    #: The distinct times of the sets, and each set's key.
+    times: Floats
+    keys: Ints
+
+    @staticmethod
+    def event_keys(
+        times: Floats, start: Floats | None, stop: Floats, events: Bools, strata: Ints | None
+    ) -> Ints:
+        """Of some rows, given the `ranked_times` of all."""
+        keys = _keys(times, stop, strata)
+        if start is not None:
+            _require_later(stop, keys == _keys(times, start, strata))
+        return keys[events]
+
+    @classmethod
+    def of(cls, times: Floats, event_keys: Ints) -> Timeline:
+        strata, places = np.divmod(event_keys, len(times) + 1)
+        used = times[np.unique(places) - 1]
+        return cls(used, _keys(used, times[places - 1], strata))
+
+    def sets(
+        self, start: Floats | None, stop: Floats, events: Bools, strata: Ints | None
+    ) -> RiskSets:
+        owners, places = np.divmod(self.keys, len(self.times) + 1)
+
+        def latest(at: Floats) -> Ints:
+            found = self.keys.searchsorted(_keys(self.times, at, strata), "right") - 1
+            own = np.append(owners, -1)[found] == (0 if strata is None else strata)
+            return np.where(own, found, len(owners))
+
+        missed = None if start is None else latest(start)
+        return RiskSets.of_runs(self.times[places - 1], owners, events, latest(stop), missed)
+
+
+def _keys(times: Floats, at: Floats, strata: Ints | None) -> Ints:
+    """Numbers in the order of the strata, and then of how many of the times have been reached."""
+    reached = times.searchsorted(at, "right")
+    return reached if strata is None else reached + strata.astype(np.intp) * (len(times) + 1)
+
+
+def _require_later(stop: Floats, tied_with_start: Bools) -> None:
+    if tied_with_start.any():
+        raise DataError(
+            f"A stop time must be after its start, but {stop[tied_with_start][0]:g} differs from "
+            "its start only by rounding. Leave such rows out with subset=."
+        )
 
 
 def _within_blocks(values: Floats, width: int, step: int) -> Floats:

@@ -6,18 +6,35 @@ Everything is made of two sums: `means` over the rows of a term, and `expected` 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats, Ints
+from glmkit.design.sums import Sums
 from glmkit.families.slots import weighted
+from glmkit.frames import Blocks, LocalBlocks
 from glmkit.objectives.cox.risk_sets import RiskSets
 from glmkit.objectives.cox.ties import Terms
 
 #: The logarithm of the largest risk, which leaves room for sums.
 _LARGEST = 650.0
+
+
+class Ties(NamedTuple):
+    """What a cohort's rows decide together."""
+
+    #: The weight of the events in each set.
+    deaths: Floats
+    terms: Terms
+    rows: int
+
+    @classmethod
+    def of(cls, counts: Floats, efron: bool, rows: int) -> Ties:
+        deaths, tied = counts
+        return cls(deaths, Terms.efron(deaths, tied) if efron else Terms(deaths), rows)
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,8 @@ class Cohort:
     weights: Floats | None = None
     freq: Floats | None = None
     efron: bool = False
+    #: Those of all the rows, if these are only some.
+    all_ties: Ties | None = None
 
     @cached_property
     def events(self) -> Floats:
@@ -38,20 +57,25 @@ class Cohort:
     def _by_set(self, values: Floats) -> Floats:
         return np.bincount(self.sets.last, values, self.sets.size + 1)[:-1].astype(np.float64)
 
-    @cached_property
-    def deaths(self) -> Floats:
-        """The weight of the events in each set."""
-        return self._by_set(self.events)
+    @property
+    def counts(self) -> Floats:
+        """The weight and the number of these rows' events in each set."""
+        deaths = self._by_set(self.events)
+        if self.weights is None or not self.efron:
+            return np.array([deaths, deaths])
+        return np.array([deaths, self._by_set(weighted(self.freq, self.sets.events.astype(float)))])
 
     @cached_property
+    def ties(self) -> Ties:
+        return self.all_ties or Ties.of(self.counts, self.efron, len(self.sets.last))
+
+    @property
+    def deaths(self) -> Floats:
+        return self.ties.deaths
+
+    @property
     def terms(self) -> Terms:
-        if not self.efron:
-            return Terms(self.deaths)
-        if self.weights is None:
-            return Terms.efron(self.deaths, self.deaths)
-        return Terms.efron(
-            self.deaths, self._by_set(weighted(self.freq, self.sets.events.astype(float)))
-        )
+        return self.ties.terms
 
     @cached_property
     def idle(self) -> Ints:
@@ -59,32 +83,63 @@ class Cohort:
         return np.flatnonzero(self.sets.last == self.sets.size)
 
 
+@dataclass(frozen=True)
 class Risks:
     """Arrays by row are for one subject of unit weight. A design `x` is columns × rows."""
 
-    def __init__(self, cohort: Cohort, eta: Floats) -> None:
+    cohort: Cohort
+    #: The events' mean predictor, and the one whose risk is 1.
+    centre: float
+    origin: float
+    risk: Floats = field(default_factory=lambda: np.zeros(0))
+    mass: Floats = field(default_factory=lambda: np.zeros(0))
+    #: The mass in each term, over all the rows.
+    totals: Floats = field(default_factory=lambda: np.zeros(0))
+    #: Whether sums must subtract nothing, because a huge risk enters late.
+    exact: bool = False
+    #: The parameters, if they are a model's.
+    params: Any = None
+
+    @classmethod
+    def of(cls, cohort: Cohort, eta: Floats) -> Risks:
         """`eta` is overwritten."""
-        self.cohort, sets, terms = cohort, cohort.sets, cohort.terms
-        centre = float(cohort.events @ eta / cohort.deaths.sum())
-        eta[cohort.idle] = centre
-        #: The predictor whose risk is 1.
-        self.origin = max(centre, float(eta.max()) - _LARGEST)
-        eta -= self.origin
-        self.risk = np.exp(eta, out=eta)
-        self.mass = weighted(cohort.weights, self.risk)
-        binned = [bins.totals(self.mass) for bins in sets.bins]
-        totals = sets.from_bins(*binned)
-        #: Whether sums must subtract nothing, because a huge risk enters late.
-        self.exact = sets.cancels(totals[0], binned[0])
-        self.totals = terms.remaining(
-            *(sets.totals(self.mass, exact=True) if self.exact else totals)
+        return cls.of_parts(cohort, LocalBlocks([(cohort, eta)]))
+
+    @classmethod
+    def of_parts(cls, whole: Cohort, parts: Blocks[tuple[Cohort, Floats]]) -> Risks:
+        """From each partition's rows and predictors. On Dask, the result has no rows."""
+        total, top = parts.reduce(_total_and_top, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
+        centre, sets = total / float(whole.deaths.sum()), whole.sets
+        risks = cls(whole, centre, max(centre, top - _LARGEST))
+        rows = parts.map(partial(lambda scale, part: scale.of_rows(*part), risks))
+        binned = rows.sum(
+            lambda own: Sums(enumerate(b.totals(own.mass) for b in own.cohort.sets.bins))
         )
-        #: Each term's step in the cumulative hazard of a risk of 1.
-        self.hazards = terms.weights / self.totals
-        self.loglik = float(terms.weights @ (centre - self.origin - np.log(self.totals)))
+        totals: Any = sets.from_bins(*binned.values())
+        if exact := sets.cancels(totals[0], binned[0], whole.ties.rows):
+            totals = rows.sum(lambda own: np.array(own.cohort.sets.totals(own.mass, exact=True)))
+        risks = rows.peek(lambda own: own) if rows.in_memory else risks
+        return replace(risks, totals=whole.terms.remaining(*totals), exact=exact)
+
+    def of_rows(self, cohort: Cohort, eta: Floats) -> Risks:
+        """Some of the rows, with the totals of all. `eta` is overwritten."""
+        eta[cohort.idle] = self.centre
+        eta -= self.origin
+        risk = np.exp(eta, out=eta)
+        return replace(self, cohort=cohort, risk=risk, mass=weighted(cohort.weights, risk))
+
+    @cached_property
+    def hazards(self) -> Floats:
+        """Each term's step in the cumulative hazard of a risk of 1."""
+        return self.cohort.terms.weights / self.totals
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def loglik(self) -> float:
+        return float(self.cohort.terms.weights @ (self.centre - self.origin - np.log(self.totals)))
 
     def means(self, values: Floats) -> Floats:
-        """The mean of the rows' values in each term."""
+        """The mean of the rows' values in each term. Those of some rows add up to that of all."""
         return self.means_from(*self.cohort.sets.totals(values * self.mass, exact=self.exact))
 
     def means_from(self, at_risk: Floats, of_events: Floats) -> Floats:
@@ -108,25 +163,32 @@ class Risks:
         """∫ value dM, for each row's events less its expected ones, M."""
         return self.at_event(values) - self.expected(values)
 
-    def scores(self, x: Floats, by_term: Floats | None = None) -> Floats:
-        """The score residuals ∫ (x − mean x) dM, with each term counted by its value."""
+    def scores(
+        self, x: Floats, by_term: Floats | None = None, means: Floats | None = None
+    ) -> Floats:
+        """The score residuals ∫ (x − mean x) dM, with each term counted by its value. If these are
+        only some of the rows, the `means` of all are needed."""
         by_term = np.ones_like(self.totals) if by_term is None else by_term
         scores = x * self.martingale(by_term)
         # A column at a time keeps the temporaries small.
-        for score, column in zip(scores, x, strict=True):
-            score -= self.martingale(by_term * self.means(column))
+        for score, mean in zip(scores, map(self.means, x) if means is None else means, strict=True):
+            score -= self.martingale(by_term * mean)
         return scores
 
-    def leverages(self, whitened: Floats) -> tuple[Floats, Floats]:
-        """For columns whose information is the identity: each row's share of its trace, and the
-        trace of each term's covariance."""
-        squares = np.einsum("ij,ij->j", whitened, whitened)
-        shares, centres = squares * self.expected(), np.zeros_like(self.totals)
-        for column in whitened:
-            means = self.means(column)
-            shares -= 2 * column * self.expected(means)
-            centres += means**2
-        return shares + self.expected(centres), self.means(squares) - centres
+    def leverages(self, whitened: Floats, means: Floats) -> Floats:
+        """Each row's share of the trace, for columns whose information is the identity."""
+        shares = np.einsum("ij,ij->j", whitened, whitened) * self.expected()
+        for column, mean in zip(whitened, means, strict=True):
+            shares -= 2 * column * self.expected(mean)
+        return np.asarray(shares + self.expected((means**2).sum(axis=0)))
+
+
+def _total_and_top(part: tuple[Cohort, Floats]) -> tuple[float, float]:
+    """The sum of the events' predictors, and the highest of any row at risk."""
+    cohort, eta = part
+    total = float(cohort.events @ eta)
+    eta[cohort.idle] = -np.inf
+    return total, float(eta.max(initial=-np.inf))
 
 
 def _padded(values: Floats) -> list[Floats]:

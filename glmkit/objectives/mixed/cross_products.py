@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,11 @@ from glmkit.design.layout import PartLayout
 from glmkit.design.likelihood import Block, stacked
 from glmkit.errors import DataError
 from glmkit.families.slots import weighted
-from glmkit.frames import LocalBlocks
-from glmkit.objectives.mixed.groupings import Groupings
+from glmkit.frames import Blocks
+from glmkit.objectives.mixed.groupings import Groupings, side_by_side
 from glmkit.objectives.mixed.precision import Factorised, factoriser
 from glmkit.objectives.mixed.two_way import TwoWay, TwoWayPrecision
+from glmkit.objectives.mixed.workspace import Workspace
 
 #: Stands in for a zero on the diagonal of Θ, so that it can be inverted.
 _TINY = 1e-9
@@ -57,66 +58,27 @@ class CrossProducts:
     """Of Z and [X y], where y is less X @ `origin`."""
 
     def __init__(
-        self,
-        shared: PartLayout,
-        components: Components,
-        blocks: Sequence[Block],
-        groupings: Groupings,
-        origin: Floats,
+        self, shared: PartLayout, components: Components, shards: Blocks[Workspace], origin: Floats
     ) -> None:
         self._components = components
         self._last: Reduced | None = None
         for _ in range(2):
             self.origin = origin
-            self._add(shared, blocks, groupings)
+            self._plain, self._crossed = shards.reduce(
+                partial(_products, shared, origin),
+                lambda a, b: (a[0] + b[0], side_by_side(a[1], b[1], components.width)),
+            )
             slopes = np.linalg.solve(self._plain[:-1, :-1], self._plain[:-1, -1])
             self._residual = self._plain[-1, -1] - slopes @ self._plain[:-1, -1]
             # If the slopes explain nearly all of y, the rest has lost digits to rounding.
             if self._residual > 1e-3 * self._plain[-1, -1]:
                 break
             origin = origin + slopes
-        local = LocalBlocks(blocks)
-        z, weights = (
-            stacked(local, f) for f in (lambda b: b.pieces[-1].columns, lambda b: b.weights)
-        )
-        self._total_weight = len(z[0]) if weights is None else float(weights.sum())
-        self._size = local.sum(lambda block: block.total(block.outcome.y**2))
+        weight, self._size, self.log_weights = shards.sum(lambda own: own.blocks.sum(_totals))
         #: The typical size of a residual from least squares.
-        self.spread = math.sqrt(max(self._residual, 0.0) / self._total_weight)
-        self.log_weights = sum(
-            float(weighted(block.freq, np.log(block.outcome.weights)).sum())
-            for block in blocks
-            if block.outcome.weights is not None
-        )
-        self._squares = z[:, None] * weighted(weights, z)
-        if outer := groupings.outer:
-            self._squares, codes = groupings.totals(self._squares), np.arange(groupings.levels[0])
-            groupings = Groupings([codes, *outer.codes], groupings.levels, groupings.widths)
-        self._groupings = groupings
-        self._design = TwoWay.of(groupings, self._squares) or factoriser(groupings)
-
-    def _add(self, shared: PartLayout, blocks: Sequence[Block], groupings: Groupings) -> None:
-        size, first = shared.size + 1, 0
-        self._plain, self._crossed = np.zeros((size, size)), np.zeros((size, groupings.size))
-        for block in (
-            chunk for whole in blocks for chunk in whole._replace(origin=None).chunks(size)
-        ):
-            x = np.empty((size, block.rows))
-            x[:-1] = shared.columns(block.pieces, block.rows)
-            x[-1] = (
-                block.outcome.y
-                - self.origin @ x[:-1]
-                - (0 if block.offset is None else block.offset)
-            )
-            scaled, index = (
-                weighted(block.weights, x),
-                groupings.index[:, first : first + block.rows],
-            )
-            self._plain += scaled.dot(x.T)
-            first += block.rows
-            for z, own in zip(block.pieces[-1].columns, index, strict=True):  # type: ignore[union-attr]
-                for total, column in zip(self._crossed, scaled, strict=True):
-                    np.add.at(total, own, column * z)
+        self.spread = math.sqrt(max(self._residual, 0.0) / weight)
+        self._squares, self._groupings = shards.reduce(_squares, _with_later_groups)
+        self._design = TwoWay.of(self._groupings, self._squares) or factoriser(self._groupings)
 
     def require_estimable(self, response: str, nobs: int) -> None:
         if self._residual <= 1e-26 * self._size or nobs < len(self._plain):
@@ -189,3 +151,45 @@ class CrossProducts:
         return Reduced(
             entries, precision.log_determinant, matrix, slopes, -half - half.swapaxes(1, 2)
         )
+
+
+def _products(shared: PartLayout, origin: Floats, shard: Workspace) -> tuple[Floats, Floats]:
+    """Those of [X y] with itself, and with Z."""
+    size, groupings, first = shared.size + 1, shard.groupings, 0
+    plain, crossed = np.zeros((size, size)), np.zeros((size, groupings.size))
+    for block in (c for whole in shard.listed for c in whole._replace(origin=None).chunks(size)):
+        x = np.empty((size, block.rows))
+        x[:-1] = shared.columns(block.pieces, block.rows)
+        x[-1] = block.outcome.y - origin @ x[:-1] - (0 if block.offset is None else block.offset)
+        scaled, index = weighted(block.weights, x), groupings.index[:, first : first + block.rows]
+        plain += scaled.dot(x.T)
+        first += block.rows
+        for z, own in zip(block.pieces[-1].columns, index, strict=True):  # type: ignore[union-attr]
+            for total, column in zip(crossed, scaled, strict=True):
+                np.add.at(total, own, column * z)
+    return plain, crossed
+
+
+def _totals(block: Block) -> Floats:
+    """Of the weights, the squared responses, and the logarithms of the prior weights."""
+    prior = block.outcome.weights
+    logs = 0.0 if prior is None else weighted(block.freq, np.log(prior)).sum()
+    return np.array([block.all_weights.sum(), block.total(block.outcome.y**2), logs])
+
+
+def _squares(shard: Workspace) -> tuple[Floats, Groupings]:
+    """Z′Z, by the first grouping's groups if that is nested in the others, and otherwise by row."""
+    z = stacked(shard.blocks, lambda block: block.pieces[-1].columns)  # type: ignore[union-attr]
+    squares = z[:, None] * weighted(stacked(shard.blocks, lambda block: block.weights), z)
+    if not (outer := (groupings := shard.groupings).outer):
+        return squares, groupings
+    codes = [np.arange(groupings.levels[0]), *outer.codes]
+    return groupings.totals(squares), Groupings(codes, groupings.levels, groupings.widths)
+
+
+def _with_later_groups(
+    first: tuple[Floats, Groupings], second: tuple[Floats, Groupings]
+) -> tuple[Floats, Groupings]:
+    squares = np.concatenate([first[0], second[0]], axis=-1)
+    levels = squares.shape[-1]
+    return squares, Groupings([np.arange(levels)], [levels], first[1].widths)

@@ -109,6 +109,20 @@ class Groupings:
         ]
 
 
+def compacted(codes: Ints) -> tuple[Ints, Ints]:
+    """The codes that occur, and each one's position among them."""
+    if codes.max() > 4 * len(codes):
+        return np.unique(codes, return_inverse=True)
+    present = np.bincount(codes) > 0
+    return np.flatnonzero(present), codes if present.all() else (present.cumsum() - 1)[codes]
+
+
+def side_by_side(first: Floats, second: Floats, width: int) -> Floats:
+    """One vector of effects, from those of two runs of levels. Leading axes are kept."""
+    parts = [part.reshape(*part.shape[:-1], width, -1) for part in (first, second)]
+    return np.concatenate(parts, axis=-1).reshape(*first.shape[:-1], -1)
+
+
 def order_by(codes: Ints) -> Ints:
     """A stable argsort. Sorting each code with its position is several times quicker."""
     shift = len(codes).bit_length()

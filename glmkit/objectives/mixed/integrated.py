@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import count
 from typing import Any, Self, cast
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.design.components import Components
 from glmkit.design.information import Information
 from glmkit.design.likelihood import Block
-from glmkit.frames import Blocks
+from glmkit.frames import Blocks, LocalBlocks
 from glmkit.objectives.base import Objective
-from glmkit.objectives.mixed.groupings import Groupings
 from glmkit.objectives.mixed.modes import Joint, Modes, NoMode
-from glmkit.objectives.mixed.preparation import groupings_of
 from glmkit.objectives.mixed.quadrature import Integral, laplace, quadrature
-from glmkit.objectives.mixed.rows import Rows
+from glmkit.objectives.mixed.workspace import Workspace
 from glmkit.solve.constraints import outside
 from glmkit.solve.problem import Point
 
@@ -33,37 +29,12 @@ LARGE = 10_000
 _DIFFERENCE = 2e-6
 
 
-class Workspace:
-    """What is kept between passes over one set of rows."""
-
-    def __init__(self, objective: Integrated) -> None:
-        self.blocks, self._components = objective.blocks, objective.components
-        self.likelihood = objective.likelihood
-        #: The last parameters, their modes, and the modes' derivatives if those are known.
-        self.last: tuple[Floats, Floats] | None = None
-        self.sensitivity: Floats | None = None
-        self.kept: dict[str, Any] = {}
-        #: Advanced at each pass, to show progress.
-        self.passes: Iterator[int] = count()
-
-    @cached_property
-    def listed(self) -> list[Block]:
-        return self.blocks.collect(lambda block: block)
-
-    @cached_property
-    def groupings(self) -> Groupings:
-        """With the rows in their own order."""
-        return groupings_of(self.listed, self._components)
-
-    @cached_property
-    def rows(self) -> Rows:
-        return Rows(self.likelihood, self.listed, self.groupings)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Integrated(Objective):
     """The likelihood and its derivatives. `RandomEffects` finds the maximum."""
 
+    #: For each grouping, each level's code in each of its variables.
+    members: Sequence[Ints]
     #: Quadrature points for each effect. 1 is Laplace's approximation.
     points: int = 1
     #: Whether each fit chooses enough points for the integral to be taken as exact.
@@ -74,7 +45,9 @@ class Integrated(Objective):
 
     def __post_init__(self) -> None:
         if self.workspace is None or self.workspace.blocks is not self.blocks:
-            object.__setattr__(self, "workspace", Workspace(self))
+            object.__setattr__(
+                self, "workspace", Workspace(self.blocks, self.components, self.likelihood)
+            )
 
     @property
     def components(self) -> Components:
@@ -108,6 +81,22 @@ class Integrated(Objective):
         rows = blocks.sum(lambda block: block.rows)
         nobs = blocks.sum(lambda block: block.rows if block.freq is None else block.freq.sum())
         return replace(self, blocks=blocks, rows=rows, nobs=int(nobs))
+
+    @property
+    def shards(self) -> Blocks[Self]:
+        """The same model of each run of whole groups. Their likelihoods add up to its own."""
+        if self.blocks.in_memory:
+            return LocalBlocks([self])
+        # The levels of the groups are not worth sending with every pass.
+        encoder = replace(self.encoder, spec=None)  # type: ignore[arg-type]
+        coefficients = replace(self.coefficients, encoder=encoder)
+        bare = replace(self, blocks=LocalBlocks([]), coefficients=coefficients, members=())
+
+        def on_shard(space: Workspace) -> Any:
+            space.likelihood = bare.likelihood
+            return replace(bare, blocks=space.blocks, workspace=space)
+
+        return self.workspace.shards.map(on_shard)
 
     def modes(self, params: Floats, tolerance: float = 1e-10) -> Modes:
         """Found from the last ones, moved as far as their derivatives predict."""
@@ -147,7 +136,8 @@ class Integrated(Objective):
         key = params.tobytes(), information, self.points, self.accurate, self.exact
         last = self.workspace.kept.get("point")
         if last is None or last[0] != key or last[1] is not self.likelihood.drift:
-            last = key, self.likelihood.drift, self._evaluated(params, information)
+            point = self.shards.reduce(lambda shard: shard._evaluated(params, information), _added)
+            last = key, self.likelihood.drift, point
         self.workspace.kept["point"] = last
         return cast(Point, last[2])
 
@@ -191,3 +181,10 @@ class Integrated(Objective):
             matrix[j] = (point.score - score) / step
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
+
+
+def _added(first: Point, second: Point) -> Point:
+    matrices = [each.information.dense for each in (first, second) if each.information]
+    information = Information(np.add(*matrices)) if len(matrices) == 2 else None
+    totals = first.value + second.value, first.score + second.score, information
+    return Point(first.params, *totals, first.kind, first.crossed or second.crossed)

@@ -20,7 +20,7 @@ from glmkit.objectives.base import Options
 from glmkit.objectives.curves import roughness_of
 from glmkit.objectives.mixed.cross_products import CrossProducts, Reduced
 from glmkit.objectives.mixed.objective import RandomEffects
-from glmkit.objectives.mixed.starts import rescaled_root
+from glmkit.objectives.mixed.starts import moments, rescaled_root
 from glmkit.solve.maximise import Restriction, Solution, maximise
 from glmkit.solve.problem import Point, Problem
 
@@ -58,9 +58,7 @@ class LinearMixed(RandomEffects):
         if "sums" not in space.kept:
             shared, start = self.likelihood.layout.shared, self.start
             origin = start[shared.positions()]
-            space.kept["sums"] = CrossProducts(
-                shared, self.components, space.listed, space.groupings, origin
-            )
+            space.kept["sums"] = CrossProducts(shared, self.components, space.shards, origin)
         sums: CrossProducts = space.kept["sums"]
         return sums
 
@@ -156,7 +154,7 @@ class LinearMixed(RandomEffects):
             matrix, effects, precision = sums.solved(root)
             slopes, residual = _least_squares(matrix + np.pad(self.unit**2 * self.prior, (0, 1)))
             modes = np.append(-slopes, 1.0) @ effects / math.sqrt(residual / self.freedom)
-            root, change = rescaled_root(components, root, modes, precision)
+            root, change = rescaled_root(components, root, moments(components, modes, precision))
             if change < 0.7:
                 break
         sigma = math.sqrt(residual / self.freedom)

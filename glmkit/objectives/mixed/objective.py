@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Floats
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.components import Components, loadings_in, triangular
 from glmkit.design.likelihood import Block
@@ -31,6 +31,7 @@ from glmkit.objectives.mixed.rows import moving_bounds
 from glmkit.objectives.mixed.starts import first_guess
 from glmkit.objectives.mixed.statistics import MixedStatistics
 from glmkit.objectives.mixed.units import independent_units
+from glmkit.objectives.mixed.workspace import Workspace
 from glmkit.objectives.statistics import Statistics
 from glmkit.progress import progress
 from glmkit.solve.maximise import Restriction, Solution, maximise
@@ -53,10 +54,8 @@ class MixedSolution(Solution):
 class RandomEffects(Integrated):
     name = "random effects"
     advice = "Use residuals(), plot.diagnostics() and plot.random() to check the fit."
-    capabilities = frozenset(["simulation", "resampling"])
+    capabilities = frozenset(["simulation", "resampling", "partitions"])
 
-    #: For each grouping, each level's code in each of its variables.
-    members: Sequence[Ints]
     reml: bool = False
 
     @classmethod
@@ -93,12 +92,16 @@ class RandomEffects(Integrated):
         family = prepared.encoder.family
         prepared, members = with_random_terms(prepared, family.unit * family.estimates_dispersion)
         objective = cls(**cls.fields(prepared), members=members)
-        space, size = objective.workspace, len(objective.start)
-        require_identified(family, objective.components, space.groupings, space.listed)
-        if max(objective.rows, space.groupings.size, size) * size > MAX_DESIGN // 4:
+        shards, size = objective.workspace.shards, len(objective.start)
+        require_identified(family, objective.components, shards)
+        effects = sum(each.levels * len(each.effects) for each in objective.components.groupings)
+        if (
+            max(rows := max(objective.rows // shards.partitions, effects), size) * size
+            > MAX_DESIGN // 4
+        ):
             raise LimitError(
                 f"With random effects, rows times parameters may be up to {MAX_DESIGN // 4:,}, and "
-                f"this model has {objective.rows:,} by {size:,}. Merge levels, or use fewer terms."
+                f"this model has {rows:,} by {size:,}. Merge levels, or use fewer terms."
             )
         return objective._with_points(options)
 
@@ -162,9 +165,8 @@ class RandomEffects(Integrated):
 
     @property
     def _link_has_an_end(self) -> bool:
-        block = self.workspace.listed[0]
-        eta = self.likelihood.at(self.start)(block)
-        return bool(moving_bounds(self.likelihood.family, block.outcome.y, eta))
+        family, eta = self.likelihood.family, self.likelihood.at(self.start)
+        return self.blocks.peek(lambda b: bool(moving_bounds(family, b.outcome.y, eta(b))))
 
     def first_guess(self) -> Floats:
         return first_guess(self)
@@ -211,7 +213,10 @@ class RandomEffects(Integrated):
     def posterior(self, params: Floats) -> Posterior:
         kept = self.workspace.kept
         if "posterior" not in kept or (kept["posterior"][0] != params).any():
-            kept["posterior"] = params, Posterior.of(self.modes(params), self.members)
+            found = self.shards.reduce(
+                lambda own: Posterior.of(own.modes(params), ()), Posterior.beside
+            )
+            kept["posterior"] = params, replace(found, members=self.members)
         return cast(Posterior, kept["posterior"][1])
 
     def predictors(self, params: Floats) -> Callable[[Block], Predictors]:
@@ -259,10 +264,16 @@ class RandomEffects(Integrated):
             return block._replace(pieces=[*others, Dense(z.times(rotation.T))])
 
         components = replace(self.components, basis=self.components.basis @ rotation)
-        return self.with_components(components, blocks=self.blocks.map(turned))
+        objective = self.with_components(components, blocks=self.blocks.map(turned))
+        if not self.blocks.in_memory:
+            own = components, objective.likelihood
+            objective.workspace.kept["shards"] = self.workspace.shards.split(
+                lambda shard: [Workspace(shard.blocks.map(turned), *own)]
+            )
+        return objective
 
     def units(self, solution: Solution) -> Units:
-        if not self.workspace.groupings.nested:
+        if len(self.members) > 1 and not self.workspace.groupings.nested:
             raise GlmkitError(
                 "Crossed random effects leave no independent groups of rows, which this needs. "
                 "Use confint() or bootstrap(kind='parametric')."

@@ -12,10 +12,9 @@ from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.components import loadings_in, with_loadings_times
 from glmkit.errors import GlmkitError
 from glmkit.families.slots import SHARED, Predictors
-from glmkit.objectives.mixed.groupings import Groupings
+from glmkit.objectives.mixed.groupings import Groupings, compacted, side_by_side
 from glmkit.objectives.mixed.modes import Joint, Modes, dot
 from glmkit.objectives.mixed.precision import factoriser
-from glmkit.objectives.mixed.preparation import compacted
 from glmkit.objectives.mixed.stacks import applied
 
 
@@ -47,6 +46,16 @@ class Posterior:
         blocks = Groupings([cell], [cells.shape[1]], [1]).totals(modes.blocks)
         effects = (rows.as_numbered(v) for v in (modes.effects, Joint.at(modes).sensitivity))
         return cls(members, groupings.widths, *effects, cells, blocks)  # type: ignore[call-arg, arg-type]
+
+    def beside(self, other: Posterior) -> Posterior:
+        """With the later groups of the same one grouping."""
+        modes, sensitivity = (
+            side_by_side(getattr(self, name), getattr(other, name), self.widths[0])
+            for name in ("modes", "sensitivity")
+        )
+        blocks = np.concatenate([self.blocks, other.blocks], axis=-1)
+        cells = np.arange(blocks.shape[-1])[None]
+        return Posterior(self.members, self.widths, modes, sensitivity, cells, blocks)
 
     @property
     def levels(self) -> list[int]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import combinations
+from functools import partial
+from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,17 @@ from scipy import linalg
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.components import Components, Grouping, triangular
+from glmkit.design.groups import distinct
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.pieces import Dense, Indexed
 from glmkit.design.preparation import Prepared
+from glmkit.design.sums import Sums
 from glmkit.errors import DataError, FormulaError, LimitError
 from glmkit.families.base import Family
-from glmkit.frames import LocalBlocks
+from glmkit.frames import Blocks, LocalBlocks
+from glmkit.frames.blocks import require_memory
 from glmkit.objectives.mixed.groupings import Groupings
+from glmkit.objectives.mixed.workspace import Workspace
 
 #: The most effects that a row may have.
 MAX_WIDTH = 40
@@ -35,10 +40,12 @@ class Grouped(NamedTuple):
 
 
 def with_random_terms(prepared: Prepared, dispersion_unit: float) -> Grouped:
-    spec, blocks = prepared.encoder.spec, prepared.blocks.collect(lambda block: block)
+    spec, blocks = prepared.encoder.spec, prepared.blocks
     by_grouping: dict[frozenset[str], list[Any]] = {}
     for term in spec.random:
         by_grouping.setdefault(frozenset(term.grouping), []).append(term)
+    if len(by_grouping) > 1:
+        require_memory(blocks, "A fit with several groupings, nested or crossed,")
     found = [(own, *_levels(prepared, own[0].grouping)) for own in by_grouping.values()]
     found.sort(key=lambda each: -each[2].shape[1])
     groupings = [
@@ -51,47 +58,52 @@ def with_random_terms(prepared: Prepared, dispersion_unit: float) -> Grouped:
         s for t in random for s in ([len(t.columns)] if t.correlated else [1] * len(t.columns))
     ]
     terms = tuple(term for each in random for term in each.terms)
-    columns = [replace(spec, terms=terms).matrix(block.origin).T for block in blocks]
-    basis = _orthonormal_basis(columns, sizes, groupings)
+    matrix = replace(spec, terms=terms).matrix
+    columns = blocks.map(lambda block: (block, matrix(block.origin).T))
+    basis = _orthonormal_basis(columns.map(lambda pair: pair[1]), spec.rows_used, sizes, groupings)
     components = Components(
         groupings, terms, basis, np.arange(len(sizes)).repeat(sizes), dispersion_unit
     )
-    first = 0
-    for k, block in enumerate(blocks):
-        rows = slice(first, first := first + block.rows)
-        groups = [Indexed(codes[rows], members.shape[1]) for _, codes, members in found]
-        pieces = [*block.pieces, Dense(basis.T @ columns[k])]
-        blocks[k] = block._replace(pieces=pieces, groups=groups)
+
+    def grouped(pair: tuple[Block, Floats]) -> list[Block]:
+        block, z = pair
+        groups = [Indexed(_codes(joins, block), members.shape[1]) for _, joins, members in found]
+        return [block._replace(pieces=[*block.pieces, Dense(basis.T @ z)], groups=groups)]
+
+    blocks = columns.split(grouped)
+    blocks = LocalBlocks(blocks.collect(lambda block: block)) if blocks.in_memory else blocks
     encoder = replace(prepared.encoder, random=components)
-    prepared = prepared._replace(encoder=encoder, blocks=LocalBlocks(blocks), sample=None)
+    prepared = prepared._replace(encoder=encoder, blocks=blocks, sample=None)
     return Grouped(prepared, [members for _, _, members in found])
 
 
-def _levels(prepared: Prepared, variables: Sequence[str]) -> tuple[Ints, Ints]:
-    """Each row's group, and each group's members."""
-    members = np.zeros((0, 1), np.intp)
-    codes: Any = 0
+class _Join(NamedTuple):
+    """Crosses the groups so far with a further variable."""
+
+    label: str
+    levels: int
+    #: Gives the position of each combination among those that occur.
+    numbered: Callable[[Ints], Ints] = np.asarray
+
+
+def _levels(prepared: Prepared, variables: Sequence[str]) -> tuple[list[_Join], Ints]:
+    """How to find each row's group, and each group's members."""
+    members, joins = np.zeros((0, 1), np.intp), list[_Join]()
     for label in variables:
-        count = prepared.encoder.spec.factors["group", label].count
-        own = stacked(prepared.blocks, lambda b, key=("group", label): b.origin.value(key).codes)  # type: ignore[misc]
-        keys, codes = compacted(codes * count + own.astype(np.intp))
-        members = np.vstack([members[:, keys // count], keys % count])
-    return codes, members
+        join = _Join(label, prepared.encoder.spec.factors["group", label].count)
+        keys = distinct(prepared.blocks, partial(_codes, [*joins, join]))
+        dense = keys[-1] < 8 * len(keys)
+        numbered = (np.bincount(keys).cumsum() - 1).take if dense else keys.searchsorted
+        joins.append(join._replace(numbered=numbered))
+        members = np.vstack([members[:, keys // join.levels], keys % join.levels])
+    return joins, members
 
 
-def compacted(codes: Ints) -> tuple[Ints, Ints]:
-    """The codes that occur, and each one's position among them."""
-    if codes.max() > 4 * len(codes):
-        return np.unique(codes, return_inverse=True)
-    present = np.bincount(codes) > 0
-    return np.flatnonzero(present), codes if present.all() else (present.cumsum() - 1)[codes]
-
-
-def groupings_of(blocks: Sequence[Block], components: Components) -> Groupings:
-    each = zip(*(block.groups for block in blocks), strict=True)
-    found = [compacted(np.concatenate([group.codes for group in groups])) for groups in each]
-    widths = [len(grouping.effects) for grouping in components.groupings]
-    return Groupings([codes for _, codes in found], [len(keys) for keys, _ in found], widths)
+def _codes(joins: Sequence[_Join], block: Block) -> Ints:
+    codes: Any = np.intp(0)
+    for label, levels, numbered in joins:
+        codes = numbered(codes * levels + block.origin.value(("group", label)).codes)
+    return np.asarray(codes)
 
 
 def _require_few_and_distinct(groupings: Sequence[Grouping]) -> None:
@@ -114,15 +126,14 @@ def _require_few_and_distinct(groupings: Sequence[Grouping]) -> None:
 
 
 def _orthonormal_basis(
-    columns: Sequence[Floats], sizes: Sequence[int], groupings: Sequence[Grouping]
+    columns: Blocks[Floats], rows: int, sizes: Sequence[int], groupings: Sequence[Grouping]
 ) -> Floats:
     """A change of basis leaves correlated effects the same model, and removes any bad scaling."""
     names = [(effect, grouping.name) for grouping in groupings for effect in grouping.effects]
-    rows, first = sum(part.shape[1] for part in columns), 0
+    spans = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
+    each = columns.sum(lambda z: [[triangular(z[span]) for span in spans]] if z.size else [])
     basis = np.zeros((len(names), len(names)))
-    for size in sizes:
-        span = slice(first, first := first + size)
-        roots = [triangular(part[span]) for part in columns]
+    for span, size, roots in zip(spans, sizes, zip(*each, strict=True), strict=True):
         root = (roots[0] if len(roots) == 1 else triangular(np.hstack(roots))).T
         root = np.vstack([root, np.zeros((size - len(root), size))])
         weak = np.abs(root.diagonal()) <= _COLLINEAR * np.linalg.norm(root, axis=0)
@@ -137,55 +148,71 @@ def _orthonormal_basis(
     return basis
 
 
-def require_identified(
-    family: Family, components: Components, groupings: Groupings, blocks: Sequence[Block]
-) -> None:
+def require_identified(family: Family, components: Components, shards: Blocks[Workspace]) -> None:
     """Refuse variances whose effects on the covariance of the rows cannot be told apart."""
+    # A variance between single rows shows in counts, but passes for any other family's own spread.
+    own_spread = not family.discrete or bool(family.binary or family.categories)
+    sums = shards.sum(partial(_evidence, family, components, own_spread))
+    for j, grouping in enumerate(components.groupings):
+        if own_spread and grouping.levels == sums["rows"]:
+            raise DataError(
+                f"Every level of {grouping.name} has one row, so the variance between its groups "
+                f"cannot be told from the {family.name} family's own. Remove its random term."
+            )
+        if (
+            own_spread
+            and not sums["varies within", j]
+            and len(np.unique(sums["responses"], axis=0)) > 1
+        ):
+            raise DataError(
+                f"{family.response_name} never varies within a level of {grouping.name}, so "
+                "the likelihood has no maximum. Fit one row for each, with no random term."
+            )
+        if (gram := sums.get(("gram", j))) is None:
+            continue
+        sizes = np.sqrt(gram.diagonal())
+        if not sizes.all() or np.linalg.eigvalsh(gram / sizes / sizes[:, None])[0] < 1e-14:
+            raise DataError(
+                f"The data cannot identify the variances of {', '.join(grouping.effects)} by "
+                f"{grouping.name}: a group has too few rows for its effects, or their variables do "
+                f"not vary within it. Use fewer random effects, such as (1 | {grouping.name})."
+            )
+    for first, second in sums["alike"]:
+        raise DataError(
+            f"{first} and {second} put the rows in the same groups, so their variances cannot be "
+            "told apart. Keep one of them."
+        )
+
+
+def _evidence(family: Family, components: Components, own_spread: bool, shard: Workspace) -> Sums:
+    groupings, blocks = shard.groupings, shard.blocks
     if groupings.crossed_effects > MAX_CROSSED:
         raise LimitError(
             f"Up to {MAX_CROSSED:,} random effects may cross the grouping with most levels, and "
             f"here {groupings.crossed_effects:,} do. If one grouping lies within another, write "
             "(1 | outer/inner). Otherwise merge levels, or drop a random term."
         )
-    local = LocalBlocks(blocks)
-    z, y = stacked(local, lambda b: b.pieces[-1].columns), stacked(local, lambda b: b.outcome.y)  # type: ignore[union-attr]
-    copies = stacked(local, lambda block: block.weights if family.discrete else block.freq)
-    # A variance between single rows shows in counts, but passes for any other family's own spread.
-    own_spread = not family.discrete or bool(family.binary or family.categories)
-    for j, grouping in enumerate(components.groupings):
-        if own_spread and groupings.levels[j] == (len(z[0]) if copies is None else copies.sum()):
-            raise DataError(
-                f"Every level of {grouping.name} has one row, so the variance between its groups "
-                f"cannot be told from the {family.name} family's own. Remove its random term."
-            )
-        typical = np.empty((*y.shape[:-1], grouping.levels), y.dtype)
-        typical[..., groupings.codes[j]] = y
-        alike = (typical[..., groupings.codes[j][:999]] == y[..., :999]).all()
-        if own_spread and alike and not family.grouped and (y != y[..., :1]).any():
-            single = blocks[0].outcome.trials is None
-            if single and (typical[..., groupings.codes[j]] == y).all():
-                raise DataError(
-                    f"{family.response_name} never varies within a level of {grouping.name}, so "
-                    "the likelihood has no maximum. Fit one row for each, with no random term."
-                )
-        if len(grouping.effects) > 1:
-            _require_separable(components, groupings, j, z, copies, own_spread=own_spread)
+    z, y = stacked(blocks, lambda b: b.pieces[-1].columns), stacked(blocks, lambda b: b.outcome.y)  # type: ignore[union-attr]
+    copies = stacked(blocks, lambda block: block.weights if family.discrete else block.freq)
+    counted = family.grouped or shard.listed[0].outcome.trials is not None
+    sums = Sums(rows=len(z[0]) if copies is None else copies.sum(), alike=[])
+    sums["responses"] = [y.min(axis=-1) * 1.0, y.max(axis=-1) * 1.0]
+    for j, codes in enumerate(groupings.codes):
+        typical = np.empty((*y.shape[:-1], groupings.levels[j]), y.dtype)
+        typical[..., codes] = y
+        glimpse = (typical[..., codes[:999]] != y[..., :999]).any()
+        sums["varies within", j] = int(counted or glimpse or (typical[..., codes] != y).any())
+        if groupings.widths[j] > 1:
+            sums["gram", j] = _gram(components, groupings, j, z, copies, own_spread=own_spread)
     for i, j in combinations(range(len(groupings.codes)), 2):
         first, second = components.groupings[i], components.groupings[j]
         shared = first.levels == second.levels and {*first.effects} & {*second.effects}
-        if (
-            shared
-            and Groupings(
-                [groupings.codes[i], groupings.codes[j]], [first.levels] * 2, [1, 1]
-            ).nested
-        ):
-            raise DataError(
-                f"{first.name} and {second.name} put the rows in the same groups, so their "
-                "variances cannot be told apart. Keep one of them."
-            )
+        pair = Groupings([groupings.codes[i], groupings.codes[j]], [first.levels] * 2, [1, 1])
+        sums["alike"] += [(first.name, second.name)] * bool(shared and pair.nested)
+    return sums
 
 
-def _require_separable(
+def _gram(
     components: Components,
     groupings: Groupings,
     j: int,
@@ -193,27 +220,17 @@ def _require_separable(
     copies: Any,
     *,
     own_spread: bool,
-) -> None:
+) -> Floats:
     """Each entry of the covariance Σ adds a matrix ZEZ′ to that of the rows, and the family's own
     spread adds I. They must be linearly independent, which their inner products show."""
-    span, grouping = components.spans[j], components.groupings[j]
-    z, (rows, columns) = z[span], components.entries
-    own = (rows >= span.start) & (rows < span.stop)
+    span, (rows, columns) = components.spans[j], components.entries
+    z, own = z[span], (rows >= span.start) & (rows < span.stop)
     a, b = rows[own] - span.start, columns[own] - span.start
     squares = groupings.totals(z[:, None] * (z if copies is None else z * copies), j)
     flat = squares.reshape(len(z) ** 2, -1)
     products = (flat @ flat.T).reshape((len(z),) * 4)
     gram = 2 * (products[a[:, None], a, b[:, None], b] + products[a[:, None], b, b[:, None], a])
-    if own_spread:
-        traces, count = (
-            2 * squares[a, b].sum(axis=1),
-            z.shape[1] if copies is None else copies.sum(),
-        )
-        gram = np.block([[gram, traces[:, None]], [traces, count]])
-    sizes = np.sqrt(gram.diagonal())
-    if not sizes.all() or np.linalg.eigvalsh(gram / sizes / sizes[:, None])[0] < 1e-14:
-        raise DataError(
-            f"The data cannot identify the variances of {', '.join(grouping.effects)} by "
-            f"{grouping.name}: a group has too few rows for its effects, or their variables do not "
-            f"vary within it. Use fewer random effects, such as (1 | {grouping.name})."
-        )
+    if not own_spread:
+        return np.asarray(gram)
+    traces, count = 2 * squares[a, b].sum(axis=1), z.shape[1] if copies is None else copies.sum()
+    return np.block([[gram, traces[:, None]], [traces, count]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,24 +25,29 @@ from glmkit.solve.rows import RowSum
 _LIMITS = (0.1, 1e4)
 
 
-def rescaled_root(
-    components: Components, root: Floats, effects: Floats, precision: Factorised
-) -> tuple[Floats, float]:
+def moments(components: Components, effects: Floats, precision: Factorised) -> Floats:
+    """The modes' squares, and what the covariance expects of them. Each is a sum over groups."""
+    modes, squares = precision.groupings.split(effects), np.zeros((components.width,) * 2)
+    for span in components.spans:
+        own = np.array(modes[span])
+        squares[span, span] = own @ own.T
+    return np.array([squares, precision.determined])
+
+
+def rescaled_root(components: Components, root: Floats, moments: Floats) -> tuple[Floats, float]:
     """A step of Fellner and Schall's iteration, and the largest log of a factor that it applies.
 
     It scales each covariance by the modes' squares, over what the covariance expects of them. That
     gets near the maximum from anywhere, which Newton's method is slow to do.
     """
-    modes, determined = precision.groupings.split(effects), precision.determined
-    root, change = root.copy(), 0.0
+    (squares, determined), root, change = moments, root.copy(), 0.0
     for block in range(components.blocks[-1] + 1):
         first, *_, last = np.flatnonzero(components.blocks == block).repeat(2)
         span = slice(first, last + 1)
-        own = np.array(modes[span])
         values, vectors = np.linalg.eigh(determined[span, span])
         if values[0] > 0:
-            whitened = (vectors / np.sqrt(values)) @ vectors.T @ own
-            factors, directions = np.linalg.eigh(whitened @ whitened.T)
+            whitening = (vectors / np.sqrt(values)) @ vectors.T
+            factors, directions = np.linalg.eigh(whitening @ squares[span, span] @ whitening)
             factors = factors.clip(*_LIMITS)
             root[span, span] = triangular(root[span, span] @ directions * np.sqrt(factors))
             change = max(change, np.abs(np.log(factors)).max())
@@ -65,16 +71,13 @@ def first_guess(objective: Integrated) -> Floats:
         params[-1] = components.dispersion_unit * np.log(deviance / objective.nobs)
         spread *= min(math.sqrt(deviance / objective.nobs), 1.0)
     params = components.with_root(params, spread * np.eye(components.width))
+    shards = objective.shards
     with suppress(NoMode):
         for _ in range(6):
-            modes, before = objective.modes(params, 0.3), components.root(params)
-            effects = modes.effects + modes.remainder
-            root, change = rescaled_root(components, before, effects, modes.precision)
+            before, found = components.root(params), shards.sum(partial(_moments_at, params))
+            root, change = rescaled_root(components, before, found)
             params = components.with_root(params, root)
-            # The next search for the modes starts from the same Λu.
-            mix, each = np.linalg.solve(root, before), modes.rows.groupings.split(effects)
-            kept = [(mix[span, span] @ each[span]).ravel() for span in components.spans]
-            objective.workspace.last = params, np.concatenate(kept)
+            shards.collect(partial(_restart, params, np.asarray(np.linalg.solve(root, before))))
             if change < 0.5:
                 break
     if objective.accurate and objective.rows > LARGE:
@@ -82,6 +85,19 @@ def first_guess(objective: Integrated) -> Floats:
         result = _climbed_roughly(replace(objective, start=params, points=1, guiding=True))
         params = result.point.params if result and result.converged else params
     return params
+
+
+def _moments_at(params: Floats, shard: Integrated) -> Floats:
+    modes = shard.modes(params, 0.3)
+    return moments(shard.components, modes.effects + modes.remainder, modes.precision)
+
+
+def _restart(params: Floats, mix: Floats, shard: Integrated) -> None:
+    """The next search for the modes starts from the same Λu."""
+    if (space := shard.workspace).last:
+        each = space.rows.groupings.split(space.last[1])
+        kept = [(mix[span, span] @ each[span]).ravel() for span in shard.components.spans]
+        space.last = params, np.concatenate(kept)
 
 
 def _climbed_roughly(problem: Problem) -> NewtonResult | None:
