@@ -36,6 +36,7 @@ from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
 from glmkit.result.validation import Validation
+from glmkit.saving import document, files, upgrade
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.survey import Sample, Survey
 
@@ -121,8 +122,6 @@ class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
         ...     gk.load(m.save(f"{folder}/trees.json")).predict({"Girth": [12]}).round(1).item()
         23.8
         """
-        from glmkit.saving import document, files
-
         saved = document.written(
             self._model,
             self._arguments,
@@ -134,8 +133,6 @@ class Fit(Summaries, Validation, Paper, Testing, Predictions, Checks, Special):
         return files.write(path, saved)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from glmkit.saving import document
-
         model, data, estimator = self._estimates, self._data, self._estimator
         rows = (
             document.rows_used(model, data, self._arguments, estimator)
@@ -153,8 +150,6 @@ def load(path: str | PathLike[str], env: Mapping[str, Any] | None = None) -> Fit
 
     It prints, predicts new data and gives Wald results. `env` gives the formula's functions again.
     """
-    from glmkit.saving import files
-
     return restore(files.read(path), {} if env is None else {"env": env})
 
 
@@ -163,8 +158,6 @@ def restore(
 ) -> Fit:
     """What unpickling calls: with a saved model, the arrays and `env` given to `fit`, and the
     columns used. It is public so that a pickle outlives a release."""
-    from glmkit.saving import document
-
     model, given, estimator = document.read(saved, arguments.get("env"))
     given |= arguments
     if rows is None:
@@ -173,7 +166,7 @@ def restore(
     data = read_frame(rows["data"])
 
     def refit() -> Model:
-        return _fitted_again(model.spec.formula, data, given, estimator)._model
+        return fitted_again(model.spec.formula, data, given, estimator)._model
 
     # Under separation the rows are needed to name them, and to tell which predictions are open.
     if model.separation:
@@ -190,12 +183,11 @@ def upgrade_pickle(path: str | PathLike[str]) -> Any:
     Each is fitted again, to the same estimates and errors. A fit to a Dask frame has no rows, and
     is like a loaded one. Any pickle can run code, so open only those that you trust.
     """
-    from glmkit.saving import upgrade
-
-    return upgrade.read(path, Fit, _fitted_again)
+    return upgrade.read(path, Fit, fitted_again)
 
 
-def _fitted_again(formula: str, data: Any, arguments: Any, estimator: Estimator | None) -> Fit:
+def fitted_again(formula: str, data: Any, arguments: Any, estimator: Estimator | None) -> Fit:
+    """Without the warnings, which the first fit has given."""
     with warnings.catch_warnings(action="ignore", category=GlmkitWarning):
         fitted = fit(formula, data, **arguments)
         return fitted._robust(estimator) if estimator else fitted

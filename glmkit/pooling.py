@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from glmkit.errors import GlmkitError, GlmkitWarning
-from glmkit.fitting import Fit, fit
+from glmkit.errors import GlmkitError
+from glmkit.fitting import Fit, fitted_again
 from glmkit.model import Model
 from glmkit.pipeline import LearntFormula
 from glmkit.progress import progress
@@ -109,13 +108,13 @@ def _require_poolable(each: Fit, number: int) -> None:
 def _like(first: Model, each: Fit, number: int) -> Model:
     """The fit again in the first one's columns, so that their parameters can be averaged."""
     refusal = f"Fit {number} cannot be pooled with the first."
-    with warnings.catch_warnings(action="ignore", category=GlmkitWarning):
-        try:
-            again = fit(LearntFormula.of(first.encoder), each._data, **each._arguments)
-            model = (again._robust(each._estimator) if each._estimator else again)._model
-        except GlmkitError as error:
-            raise type(error)(f"{refusal} In the first one's columns: {error}") from None
+    formula = LearntFormula.of(first.encoder)
+    try:
+        again = fitted_again(formula, each._data, each._arguments, each._estimator)
+    except GlmkitError as error:
+        raise type(error)(f"{refusal} In the first one's columns: {error}") from None
     _require_poolable(again, number)
+    model = again._model
     if len(model.params) != len(first.params) or not _means_the_same(first, model):
         raise GlmkitError(f"{refusal} Its data determine other combinations of the parameters.")
     return model

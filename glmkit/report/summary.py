@@ -147,23 +147,14 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
         columns.append(("df", [f"{df:.1f}" if df < 1e9 else "NA" for df in values["df"]]))
     if section.tests or not all(map(math.isnan, values.get("statistic", ()))):
         columns.append((f"{statistic} value", numbers.statistics(values["statistic"])))
-
-    codes = [numbers.stars(p_value) for p_value in values["p_value"]] if section.tests else []
     if section.tests:
         columns.append((f"Pr(>|{statistic}|)", numbers.p_values(values["p_value"])))
-    if any(codes):
-        columns.append(("", codes))
 
     title = f"{section.title.removesuffix(':')}:"
     if section.aliased:
         title += f" ({section.aliased} not defined because of singularities)"
-    return Table(
-        header=[header for header, _ in columns],
-        rows=fold.marked(list(zip(*(cells for _, cells in columns), strict=True))),
-        title=title,
-        left=(0, len(columns) - 1) if any(codes) else (0,),
-        legend=numbers.SIGNIFICANCE_LEGEND if any(codes) else "",
-    )
+    table = Table.of_columns(title, columns, values["p_value"] if section.tests else ())
+    return replace(table, rows=fold.marked(table.rows))
 
 
 def _on(df: float | None, width: int = 0) -> str:

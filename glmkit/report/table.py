@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeAlias
+
+from glmkit.report import numbers
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _LONGEST_UNFOLDED = 20
@@ -47,6 +49,21 @@ class Table:
     groups: Sequence[str] = ()
     #: How many steps each row's first cell is set in, if any is.
     indents: Sequence[int] = ()
+
+    @classmethod
+    def of_columns(
+        cls,
+        title: str,
+        columns: Sequence[tuple[str, Sequence[str]]],
+        p_values: Iterable[float] = (),
+    ) -> Table:
+        """From each header and its cells. Any stars that the `p_values` earn come last."""
+        starred = any(codes := [numbers.stars(p_value) for p_value in p_values])
+        header, cells = zip(*columns, *[("", codes)] * starred, strict=True)
+        table = cls(header, list(zip(*cells, strict=True)), title)
+        if not starred:
+            return table
+        return replace(table, left=(0, len(columns)), legend=numbers.SIGNIFICANCE_LEGEND)
 
     @property
     def spans(self) -> list[tuple[str, list[int]]]:

@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, require_whole
+from glmkit.inference.testing.anova import Tests
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.labels import Labels
 from glmkit.report.table import Block, Heading, Lines, Note, Table
-
-if TYPE_CHECKING:
-    from glmkit.inference.testing.anova import Tests
 
 INFINITE_NOTE = (
     "An estimate of Inf or -Inf, or a ratio of 0, is infinite: under separation the data bound it "

@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from glmkit.inference.checks.glance import glance
+from glmkit.inference.checks.goodness import goodness_of_fit
+from glmkit.inference.checks.influence import dfbetas, influence, variance_inflation
+from glmkit.inference.checks.residuals import residuals
 from glmkit.report.tests import TestTable
 from glmkit.result.attributes import Attributes
+from glmkit.result.page import write_report
 
 if TYPE_CHECKING:
     from glmkit.result.plots import Plots
@@ -30,8 +35,6 @@ class Checks(Attributes):
         >>> m.residuals("pearson").head(3).round(3).tolist()
         [-2.23, -1.598, 2.191]
         """
-        from glmkit.inference.checks.residuals import residuals
-
         return residuals(self._model, type, seed)
 
     def influence(self) -> Any:
@@ -45,8 +48,6 @@ class Checks(Attributes):
         >>> m.influence().cooks_d.nlargest(1).round(3).to_dict()
         {30: 0.605}
         """
-        from glmkit.inference.checks.influence import influence
-
         return influence(self._model)
 
     def dfbetas(self) -> Any:
@@ -59,8 +60,6 @@ class Checks(Attributes):
         >>> m.dfbetas().loc[30].round(2).tolist()
         [-0.74, 0.97, 0.34]
         """
-        from glmkit.inference.checks.influence import dfbetas
-
         return dfbetas(self._model)
 
     def vif(self) -> pd.DataFrame:
@@ -75,8 +74,6 @@ class Checks(Attributes):
         Girth   1.37   1       1.17
         Height  1.37   1       1.17
         """
-        from glmkit.inference.checks.influence import variance_inflation
-
         return variance_inflation(self._model)
 
     def glance(self) -> pd.DataFrame:
@@ -92,8 +89,6 @@ class Checks(Attributes):
            nobs  mcfadden  concordance
         0   189     0.044         0.64
         """
-        from glmkit.inference.checks.glance import glance
-
         return glance(self._model)
 
     def goodness_of_fit(self, groups: int = 10) -> TestTable:
@@ -109,8 +104,6 @@ class Checks(Attributes):
         >>> m.goodness_of_fit().frame.loc["Deviance"].round(2).tolist()
         [26.7, 23.0, 0.27]
         """
-        from glmkit.inference.checks.goodness import goodness_of_fit
-
         return TestTable(goodness_of_fit(self._model, groups))
 
     @property
@@ -130,6 +123,4 @@ class Checks(Attributes):
         ...     m.report(f"{folder}/trees.html").name
         'trees.html'
         """
-        from glmkit.result.page import write_report
-
         return write_report(self, self._model, path)

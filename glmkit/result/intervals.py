@@ -9,8 +9,12 @@ import pandas as pd
 
 from glmkit.arrays import Ints
 from glmkit.errors import GlmkitError
+from glmkit.inference.intervals.bootstrap import bootstrap_coefficients, cluster_codes
+from glmkit.inference.intervals.profile import confidence_limits
+from glmkit.inference.intervals.simulation import simulations
 from glmkit.report.bootstrap import Bootstrap
 from glmkit.result.attributes import Attributes
+from glmkit.result.resampling import bootstrap_statistic
 from glmkit.variances.survey import Survey
 
 
@@ -36,8 +40,6 @@ class Intervals(Attributes):
                   conf_low  conf_high
         tempwarm      1.51      3.595
         """
-        from glmkit.inference.intervals.profile import confidence_limits
-
         return confidence_limits(self._model, level, method, terms)
 
     def simulate(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
@@ -51,8 +53,6 @@ class Intervals(Attributes):
         >>> m.simulate(3, seed=1).shape
         (54, 3)
         """
-        from glmkit.inference.intervals.simulation import simulations
-
         return simulations(self._model, n, seed)
 
     def bootstrap(
@@ -78,9 +78,6 @@ class Intervals(Attributes):
         >>> m.bootstrap(20, seed=1, statistic=lambda fit: fit.means("tension")).se.size
         3
         """
-        from glmkit.inference.intervals.bootstrap import bootstrap_coefficients
-        from glmkit.result.resampling import bootstrap_statistic
-
         if callable(n):
             raise GlmkitError("Give the function by name, as in bootstrap(500, statistic=f).")
         clusters = self._resampled_clusters(cluster)
@@ -91,8 +88,6 @@ class Intervals(Attributes):
         return Bootstrap(*bootstrap_statistic(self, statistic, n, seed, clusters))
 
     def _resampled_clusters(self, cluster: Any) -> Ints | None:
-        from glmkit.inference.intervals.bootstrap import cluster_codes
-
         if isinstance(self._arguments.get("design"), Survey):
             raise GlmkitError(
                 "The bootstrap ignores a survey's design. Use confint(), which has it."

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from glmkit.inference.contrasts.table import contrasts
+from glmkit.report.journal import JournalTable
+from glmkit.report.labels import Labels
 from glmkit.result.attributes import Attributes
-
-if TYPE_CHECKING:
-    from glmkit.report.journal import JournalTable
+from glmkit.result.journal import Options, layout
 
 Names = str | Sequence[str] | None
 
@@ -41,8 +42,6 @@ class Paper(Attributes):
         >>> m.contrast("smoke", by="race", exponentiate=True).estimate.round(2).tolist()
         [4.84, 3.29, 1.15]
         """
-        from glmkit.inference.contrasts.table import contrasts
-
         return contrasts(self._model, variable, by, values, at, exponentiate, level)
 
     def table(
@@ -76,9 +75,5 @@ class Paper(Attributes):
           Yes           74      30  2.00 (1.06, 3.75)
         ...
         """
-        from glmkit.report.journal import JournalTable
-        from glmkit.report.labels import Labels
-        from glmkit.result.journal import Options, layout
-
         options = Options(exponentiate, unadjusted, Labels.of(labels), digits, values, at, level)
         return JournalTable(layout(self, variables, by, options), str(title))

@@ -9,6 +9,8 @@ import pandas as pd
 
 from glmkit.errors import GlmkitError
 from glmkit.frames import read_frame
+from glmkit.inference.effects.margins import Request, margins, means
+from glmkit.inference.effects.prediction import predict
 from glmkit.inference.effects.random import labelled
 from glmkit.result.attributes import Attributes
 from glmkit.variances.sandwich import Estimator
@@ -45,8 +47,6 @@ class Predictions(Attributes):
               1     2    3     4     5
         0  0.01  0.12  0.4  0.29  0.18
         """
-        from glmkit.inference.effects.prediction import predict
-
         # A robust band needs each row's influence on a baseline hazard.
         bands = interval and self.family.partial and not self._estimates.variance.model_based
         model = self._model if newdata is None or bands else self._estimates
@@ -79,8 +79,6 @@ class Predictions(Attributes):
         >>> m.margins().estimate.round(3).to_dict()
         {'age': -0.006, 'smoke': 0.148}
         """
-        from glmkit.inference.effects.margins import Request, margins
-
         request = Request(at, type, times, level, over, weights)
         return labelled(self._model.spec, margins(self._model, variables, request, adjust))
 
@@ -114,8 +112,6 @@ class Predictions(Attributes):
         >>> m.means("smoke", contrast="ratio").estimate.round(2).to_dict()
         {'1 / 0': 1.58}
         """
-        from glmkit.inference.effects.margins import Request, means
-
         request = Request(at, type, times, level, over, weights)
         table = means(self._model, variable, request, contrast, pairwise, adjust)
         return labelled(self._model.spec, table)

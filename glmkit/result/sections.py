@@ -111,24 +111,15 @@ def smooth_tables(model: Estimates, *, tests: bool = True) -> Iterator[Table]:
     """Laid out as mgcv does."""
     if not (curves := model.stats.smooths):
         return
-    columns = {"": [c.name for c in curves], "edf": [numbers.fixed(c.edf, 3) for c in curves]}
+    columns = [("", [c.name for c in curves]), ("edf", [numbers.fixed(c.edf, 3) for c in curves])]
     if not tests:
-        yield Table(list(columns), list(zip(*columns.values(), strict=True)), title="Smooth terms:")
+        yield Table.of_columns("Smooth terms:", columns)
         return
-    table = smooth_table(model)
-    columns["Ref. df"] = [numbers.fixed(df, 3) for df in table["df"]]
-    statistic = "Chisq" if math.isinf(model.variance.df) else "F"
-    columns[statistic] = numbers.statistics(table["statistic"])
-    columns["p-value"] = numbers.p_values(table["p_value"])
-    codes = [numbers.stars(p_value) for p_value in table["p_value"]]
-    starred = any(codes)
-    yield Table(
-        [*columns, *[""] * starred],
-        list(zip(*columns.values(), *[codes] * starred, strict=True)),
-        title="Smooth terms, with smoothness by REML:",
-        left=(0, len(columns)) if starred else (0,),
-        legend=numbers.SIGNIFICANCE_LEGEND if starred else "",
-    )
+    table, statistic = smooth_table(model), "Chisq" if math.isinf(model.variance.df) else "F"
+    columns.append(("Ref. df", [numbers.fixed(df, 3) for df in table["df"]]))
+    columns.append((statistic, numbers.statistics(table["statistic"])))
+    columns.append(("p-value", numbers.p_values(table["p_value"])))
+    yield Table.of_columns("Smooth terms, with smoothness by REML:", columns, table["p_value"])
 
 
 def fit_statistics(model: Estimates) -> FitStatistics:

@@ -9,6 +9,7 @@ import pandas as pd
 from glmkit.errors import GlmkitError
 from glmkit.inference.effects.random import effects_table
 from glmkit.inference.effects.ratios import hazard_ratios
+from glmkit.inference.testing.smooths import smooth_table
 from glmkit.result.attributes import Attributes
 
 
@@ -56,8 +57,6 @@ class Special(Attributes):
         >>> m.smooths.edf.round(1).to_dict()
         {'s(Girth)': 3.0}
         """
-        from glmkit.inference.testing.smooths import smooth_table
-
         return smooth_table(self._estimates)
 
     @property

@@ -8,6 +8,12 @@ from typing import Any
 import pandas as pd
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.contrasts.hypotheses import by_variable
+from glmkit.inference.parallel.table import parallel_test
+from glmkit.inference.survival.proportional import ph_test
+from glmkit.inference.testing import anova as tables
+from glmkit.inference.testing.anova import single_deletions
+from glmkit.inference.testing.hypotheses import estimates, hypotheses
 from glmkit.report.tests import TestTable
 from glmkit.result.attributes import Attributes
 
@@ -23,8 +29,6 @@ class Testing(Attributes):
         >>> m.drop1().frame.statistic.round(2).tolist()
         [nan, 26.93, 11.04]
         """
-        from glmkit.inference.testing.anova import single_deletions
-
         return TestTable(single_deletions(self._model, test))
 
     def hypothesis(self, *equations: str) -> TestTable:
@@ -39,8 +43,6 @@ class Testing(Attributes):
         >>> m.hypothesis("tempwarm = contactyes", "2|3 - 1|2 = 3|4 - 2|3").frame.df.tolist()
         [1.0, 1.0, 2.0]
         """
-        from glmkit.inference.testing.hypotheses import hypotheses
-
         listed = [e for given in equations for e in (given if isinstance(given, list) else [given])]
         return TestTable(hypotheses(self._model, listed))
 
@@ -57,8 +59,6 @@ class Testing(Attributes):
         >>> m.estimate("-(Intercept) / Age").iloc[0, :2].round(3).tolist()
         [13.007, 0.039]
         """
-        from glmkit.inference.testing.hypotheses import estimates
-
         return estimates(self._model, expression, level)
 
     def parallel_test(self, method: str | None = None) -> TestTable:
@@ -76,8 +76,6 @@ class Testing(Attributes):
         >>> m.parallel_test().frame.p_value[["temp", "contact"]].round(3).tolist()
         [0.365, 0.904]
         """
-        from glmkit.inference.parallel.table import parallel_test
-
         return TestTable(parallel_test(self._model, method))
 
     def ph_test(self, transform: str = "km") -> TestTable:
@@ -93,8 +91,6 @@ class Testing(Attributes):
         >>> m.ph_test().frame.p_value[["karno", "trt"]].round(3).tolist()
         [0.001, 0.579]
         """
-        from glmkit.inference.survival.proportional import ph_test
-
         return TestTable(ph_test(self._model, transform))
 
 
@@ -121,9 +117,6 @@ def anova(
     >>> gk.anova(shared, shared.update(". ~ temp + cs(contact)")).frame.p_value.round(3).tolist()
     [nan, 0.904]
     """
-    from glmkit.inference.contrasts.hypotheses import by_variable
-    from glmkit.inference.testing import anova as tables
-
     if not fits or not all(isinstance(fit, Attributes) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]

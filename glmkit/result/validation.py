@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from glmkit.errors import GlmkitError
+from glmkit.inference.validation.cases import cases_of
+from glmkit.inference.validation.measures import corrected, on_new_rows
 from glmkit.report.tests import TestTable
 from glmkit.result.intervals import Intervals
 from glmkit.variances.survey import Survey
@@ -35,9 +37,6 @@ class Validation(Intervals):
         >>> m.validate(births.iloc[1::2]).frame.estimate.round(2).tolist()[:3]
         [0.65, 0.21, 0.84]
         """
-        from glmkit.inference.validation.cases import cases_of
-        from glmkit.inference.validation.measures import corrected, on_new_rows
-
         if data is None:
             model = self._model
             cases = cases_of(model, None, at)

@@ -53,8 +53,8 @@ def averaged(family: Family, kind: str, eta: Predictors, at: Floats | None) -> P
         return family.predict(kind, eta.shifted({SHARED: node * spread}), at)
 
     # Under a log link, the integrand peaks one spread to the right.
-    reach, step = np.ceil(6.5 + min(spread.max() / family.unit, 10)), 1.0
-    nodes = added = np.arange(-reach, reach + 1)
+    last_node, step = np.ceil(6.5 + min(spread.max() / family.unit, 10)), 1.0
+    nodes = added = np.arange(-last_node, last_node + 1)
     total, mass, values = 0.0, 0.0, np.full_like(centre.values, np.inf)
     while True:
         for node in added:

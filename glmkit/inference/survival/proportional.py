@@ -14,6 +14,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import stacked
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice
 from glmkit.families.slots import weighted
+from glmkit.formula.splines import Spline
 from glmkit.inference.checks.hazards import schoenfeld
 from glmkit.inference.intervals.replicates import Replicate
 from glmkit.inference.survival.curves import LifeTable
@@ -194,10 +195,6 @@ def trends(model: Model, transform: str, chosen: Ints) -> Trends:
 
 def _natural_spline(values: Floats, knots: Floats) -> Floats:
     """A basis × values. Beyond the outer knots, where events are few, it runs straight."""
-    from scipy.interpolate import CubicSpline
-
     if len(knots) < 2:
         return np.array([np.ones_like(values), values])
-    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-    inside = values.clip(knots[0], knots[-1])
-    return np.asarray(spline(inside).T + spline(inside, 1).T * (values - inside))
+    return Spline.cardinal(knots, cyclic=False).columns(values)

@@ -17,7 +17,7 @@ from glmkit.inference.checks.diagnostics import calibration
 from glmkit.inference.checks.outcomes import TIED
 from glmkit.inference.effects.prediction import predict
 from glmkit.inference.validation.cases import Cases
-from glmkit.inference.validation.forecasts import forecast
+from glmkit.inference.validation.forecasts import forecast_of
 from glmkit.inference.wald import LIMITS
 from glmkit.model import Model
 from glmkit.objectives.base import Options
@@ -42,7 +42,7 @@ class Risks(NamedTuple):
     def of(cls, model: Model, cases: Cases) -> Risks:
         if cases.cut is None:
             raise GlmkitError("This curve needs right-censored times that all start from 0.")
-        risk, weights = forecast(model, cases).risk, cases.seen(cases.weights)
+        risk, weights = forecast_of(model, cases).risk, cases.seen(cases.weights)
         if np.isnan(risk).any():
             raise GlmkitError(f"The model gives some rows no risk of {cases.event(model)}.")
         return cls(*np.array([risk, cases.happened, weights, cases.freq])[:, weights > 0])

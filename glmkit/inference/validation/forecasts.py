@@ -39,7 +39,7 @@ def has_one_predictor(model: Model) -> bool:
     return not (varying or model.spec.random or model.likelihood.layout.has_specific)
 
 
-def forecast(model: Model, cases: Cases) -> Forecast:
+def forecast_of(model: Model, cases: Cases) -> Forecast:
     family, predictor, linear = model.family, Predictor.of(model), has_one_predictor(model)
 
     def of(block: Block) -> tuple[Floats, Floats, Floats]:
@@ -53,10 +53,10 @@ def forecast(model: Model, cases: Cases) -> Forecast:
 
     width = 1 if linear and family.latent and not family.grouped else len(family.equations)
     parts = [of(chunk) for block in cases.blocks for chunk in block.chunks(width)]
-    told = Forecast(*(parts[0] if len(parts) == 1 else np.hstack(parts)))
+    forecast = Forecast(*(parts[0] if len(parts) == 1 else np.hstack(parts)))
     if family.censored and (model.separation or not linear):
-        return told._replace(score=in_order([*map(predictor.predictors, cases.blocks)]))
-    return told
+        return forecast._replace(score=in_order([*map(predictor.predictors, cases.blocks)]))
+    return forecast
 
 
 def stacked_risks(

@@ -20,7 +20,7 @@ from glmkit.inference.testing.anova import Tests
 from glmkit.inference.validation.cases import Cases
 from glmkit.inference.validation.forecasts import (
     Forecast,
-    forecast,
+    forecast_of,
     has_one_predictor,
     stacked_risks,
 )
@@ -51,20 +51,20 @@ class Scoring:
         cases = self.cases
         return cases.seen(cases.weights), self.recalibration(cases.weights, cases.freq)
 
-    def on_all(self, told: Forecast, *others: Floats, line: Any = None) -> Floats:
+    def on_all(self, forecast: Forecast, *others: Floats, line: Any = None) -> Floats:
         """A row of `MEASURES` for all the cases, whose calibration `line` may be known, and one
         for each of some other weights, whose line is left as a perfect one."""
         seen, recalibration = self.whole
-        known = ~np.isnan(told.score)
+        known = ~np.isnan(forecast.score)
         weights = np.array([self.cases.weights, *others]) * known
         values = np.full((len(weights), 4), [np.nan, np.nan, 1.0, 0.0])
-        values[:, 0] = self.cases.pairs.concordance(np.where(known, told.score, 0.0), weights)
-        values[0, 2:] = recalibration.line(told.predictor) if line is None else line
+        values[:, 0] = self.cases.pairs.concordance(np.where(known, forecast.score, 0.0), weights)
+        values[0, 2:] = recalibration.line(forecast.predictor) if line is None else line
         if self.cases.cut is None:
             values[:, 3] *= np.nan if self.cases.family.partial else 1
             return values
         seen = np.array([seen, *map(self.cases.seen, others)]) * known
-        risk, happened = np.where(known, told.risk, 0.0), self.cases.happened
+        risk, happened = np.where(known, forecast.risk, 0.0), self.cases.happened
         values[:, 1] = seen @ (happened - risk) ** 2 / seen.sum(axis=1)
         if self.cases.family.partial:
             values[:, 3] = np.log(seen @ happened / (weights @ risk))
@@ -73,18 +73,18 @@ class Scoring:
 
 @np.errstate(all="ignore")
 def on_new_rows(model: Model, cases: Cases) -> Tests:
-    told = forecast(model, cases)
-    frame = pd.DataFrame({"estimate": Scoring(model, cases).on_all(told)[0]}, MEASURES)
+    forecast = forecast_of(model, cases)
+    frame = pd.DataFrame({"estimate": Scoring(model, cases).on_all(forecast)[0]}, MEASURES)
     lines = [f"Model: {model.spec.formula}", f"New rows: {cases.freq.sum():,.0f}"]
     if cases.family.grouped:
         lines[1] = f"New cases: {cases.weights.sum():,.0f}"
-    if cases.cut is not None and not np.isnan(told.risk).any():
+    if cases.cut is not None and not np.isnan(forecast.risk).any():
         observed = np.average(cases.happened, weights=cases.seen(cases.weights))
-        predicted = np.average(told.risk, weights=cases.weights)
+        predicted = np.average(forecast.risk, weights=cases.weights)
         lines.append(
             f"Risk of {cases.event(model)}: {observed:.4g} seen, {predicted:.4g} predicted"
         )
-    notes = [*_notes(model, cases, told, frame.estimate), *cases.notes]
+    notes = [*_notes(model, cases, forecast, frame.estimate), *cases.notes]
     return Tests("Validation on new data", frame, lines, notes)
 
 
@@ -93,9 +93,9 @@ def corrected(model: Model, cases: Cases, count: int, seed: Any, clusters: Ints 
     """Each resample's fit is measured on that resample and on all the rows. The mean difference
     is the optimism."""
     require_whole("n", count, 2)
-    rng, scoring, told = generator(seed), Scoring(model, cases), forecast(model, cases)
+    rng, scoring, forecast = generator(seed), Scoring(model, cases), forecast_of(model, cases)
     scheme, places = _scheme(model, cases, clusters)
-    apparent, each = scoring.on_all(told)[0], cases.weights / scheme.freq[places]
+    apparent, each = scoring.on_all(forecast)[0], cases.weights / scheme.freq[places]
     # A maximum of the likelihood is calibrated on its own rows, and then so is every replicate.
     exact = slice(2, 3 if cases.family.partial else 4)
     calibrated = np.allclose(apparent[exact], [1, 0][: exact.stop - 2], 0, 1e-5)
@@ -111,7 +111,7 @@ def corrected(model: Model, cases: Cases, count: int, seed: Any, clusters: Ints 
             except ConvergenceError:
                 continue
             refit = _as_model(model, fitted)
-            again, limit = forecast(refit, cases), refit.separation
+            again, limit = forecast_of(refit, cases), refit.separation
             if (unknown := _left_open(refit, fitted, cases, weights)) is not None:
                 again = Forecast(*np.where(unknown, np.nan, np.array(again)))
                 lacking += 1
@@ -132,7 +132,7 @@ def corrected(model: Model, cases: Cases, count: int, seed: Any, clusters: Ints 
     columns = {"estimate": apparent - optimism, "apparent": apparent, "optimism": optimism}
     frame = pd.DataFrame(columns, MEASURES)
     lines = [f"Model: {model.spec.formula}", f"{scheme.description}: {count:,} replicates"]
-    notes = list(_notes(model, cases, told, frame.estimate))
+    notes = list(_notes(model, cases, forecast, frame.estimate))
     for number, words in [
         (separated, "were separated: their rows with an infinite predictor are not in the slope"),
         (lacking, "lacked some level, and are not scored on its rows"),
@@ -207,7 +207,7 @@ def _left_open(refit: Model, fitted: Replicate, cases: Cases, weights: Floats) -
     return np.asarray(np.abs(moved - moved[weights.argmax()]) > 1e-6 * np.abs(flat).max())
 
 
-def _notes(model: Model, cases: Cases, told: Forecast, values: Any) -> Iterator[str]:
+def _notes(model: Model, cases: Cases, forecast: Forecast, values: Any) -> Iterator[str]:
     family = model.family
     if cases.cut is None:
         yield "There is no Brier score, which needs right-censored times that all start from 0."
@@ -226,5 +226,5 @@ def _notes(model: Model, cases: Cases, told: Forecast, values: Any) -> Iterator[
         yield "The outcomes are all alike, so nothing can be ranked or recalibrated."
     elif np.isnan(values["slope"]):
         yield "There is no slope, as the predictions are all alike, or separate the outcomes."
-    elif certain := int(np.isinf(told.predictor).sum()):
+    elif certain := int(np.isinf(forecast.predictor).sum()):
         yield f"The calibration line leaves out {certain:,} rows whose predictor is infinite."
