@@ -55,25 +55,25 @@ def _mixed(
 
 
 WORKLOADS = {
-    "linear": Workload("gaussian", 10**6, 20, (10, 50), ("glum", "fixest", "rustystats", "lm"), 5),
+    "linear": Workload("gaussian", 10**6, 20, (10, 50), ("glum", "fixest", "rustystats", "lm"), 10),
     "logistic": Workload(
-        "binomial", 10**6, 20, (10, 50), ("glum", "rustystats", "statsmodels", "glm"), 5
+        "binomial", 10**6, 20, (10, 50), ("glum", "rustystats", "statsmodels", "glm"), 10
     ),
-    "logistic_wide": Workload("binomial", 200_000, 200, (), ("sklearn", "glum", "statsmodels"), 4),
+    "logistic_wide": Workload("binomial", 200_000, 200, (), ("sklearn", "glum", "statsmodels"), 6),
     "poisson_factors": Workload(
-        "poisson", 10**6, 4, (5, 8, 12, 22, 60, 200), ("glum", "rustystats"), 5
+        "poisson", 10**6, 4, (5, 8, 12, 22, 60, 200), ("glum", "rustystats"), 10
     ),
     "poisson_table": Workload(
-        "poisson", 2 * 10**6, 0, (2, 4, 6, 10, 12), ("glum", "fixest", "rustystats"), 20
+        "poisson", 2 * 10**6, 0, (2, 4, 6, 10, 12), ("glum", "fixest", "rustystats"), 25
     ),
-    "gamma": Workload("gamma", 10**6, 10, (10, 30), ("glum", "sklearn", "rustystats"), 5),
+    "gamma": Workload("gamma", 10**6, 10, (10, 30), ("glum", "sklearn", "rustystats"), 10),
     "negative_binomial": Workload(
-        "negative_binomial", 500_000, 10, (10,), ("rustystats", "statsmodels", "fixest", "MASS"), 5
+        "negative_binomial", 500_000, 10, (10,), ("rustystats", "statsmodels", "fixest", "MASS"), 10
     ),
-    "ordinal": Workload("cumulative", 10**6, 10, (10,), ("rms", "ordinal"), 30, categories=5),
-    "ordinal_nonparallel": Workload("nonparallel", 200_000, 10, (5,), ("ordinal",), 20, 5),
-    "ordinal_many_levels": Workload("cumulative", 100_000, 10, (5,), ("rms",), 4, 2000),
-    "multinomial": Workload("multinomial", 200_000, 10, (10,), ("sklearn", "statsmodels"), 5, 5),
+    "ordinal": Workload("cumulative", 10**6, 10, (10,), ("rms", "ordinal"), 50, categories=5),
+    "ordinal_nonparallel": Workload("nonparallel", 200_000, 10, (5,), ("ordinal",), 40, 5),
+    "ordinal_many_levels": Workload("cumulative", 100_000, 10, (5,), ("rms",), 10, 2000),
+    "multinomial": Workload("multinomial", 200_000, 10, (10,), ("sklearn", "statsmodels"), 10, 5),
     "small_logistic": Workload("binomial", 200, 3, (3,), ("glm", "statsmodels", "glum"), 1),
     "small_ordinal": Workload("cumulative", 200, 3, (3,), ("ordinal", "MASS"), 2, categories=4),
     "zero_inflated": Workload(
@@ -85,7 +85,7 @@ WORKLOADS = {
     "cox_late_entry": Workload("late_entry", 500_000, 10, (4,), ("survival-rust", "survival"), 10),
     "conditional_logistic": Workload("conditional", 500_000, 10, (), ("survival",), 2),
     "gee": Workload("gee", 500_000, 5, (), ("geepack", "statsmodels"), 2),
-    "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 2),
+    "absorbed_poisson": Workload("absorbed", 10**6, 5, (), ("fixest",), 5),
     "smooth_logistic": Workload("binomial", 500_000, 8, (4,), ("bam",), 3, smooths=4),
     "small_smooth": Workload("binomial", 200, 3, (3,), ("gam",), 1, smooths=2),
     "mixed_linear": _mixed("gaussian", 500_000, (20_000,), "glmm lme4", 2, slope=True),

@@ -22,8 +22,9 @@ from glmkit.families.slots import CATEGORY, SHARED, product
 from glmkit.formula import ModelFrame, Spec, Term
 from glmkit.frames.blocks import NotKept, lighten
 
-BLOCK_ROWS = 2**16
-_BLOCK_NUMBERS = 2**20
+#: Shorter blocks suit the cache better, but their threads wait more often for Python's lock.
+BLOCK_ROWS = 2**17
+_BLOCK_NUMBERS = 3 * 2**19
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class Encoder:
         spec, storage, equations = self.spec, self.design.storage, len(self.family.equations)
         dense = storage.dense_columns
         tables = equations if not self.family.latent or (self.design.parts == 0).sum() > 1 else 0
-        cached = min(BLOCK_ROWS, _BLOCK_NUMBERS // max(dense, 8 * tables, 1))
+        half = max(spec.rows_used // 2 + 1, BLOCK_ROWS // 4)
+        cached = min(BLOCK_ROWS, half, _BLOCK_NUMBERS // max(dense, 4 * tables, 1))
         if spec.absorbed:
             cells = sorted(spec.factors["group", name].count for name in spec.absorbed)
             enough = max(8 * cells[-1], min(math.prod(cells[-2:]), spec.rows_used) // 2)

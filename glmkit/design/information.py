@@ -194,11 +194,15 @@ class Inverse:
         return self._solved_held @ (self._held_precision @ shortfall)
 
     def covariance(self) -> Covariance:
-        identity = np.eye(len(self._root))
+        # LAPACK fills in one triangle, and the root's other one is zero.
+        upper = lapack.dpotri(self._root)[0] if len(self._root) else self._root
+        core = upper + upper.T - np.diag(upper.diagonal())
         if self._leading is None:
-            matrix = self.solve(identity)
-            return Covariance((matrix + matrix.T) / 2)
-        core, root = self._schur_solve(identity), np.vstack([-self._explained, identity])
+            if self._solved_held is not None:
+                core -= self.onto_face(self._solved_held.T)
+                core = (core + core.T) / 2
+            return Covariance(core)
+        root = np.vstack([-self._explained, np.eye(len(core))])
         if self._solved_held is not None:
             core = block_diag(core, -self._held_precision)
             root = np.hstack([root, self._solved_held])

@@ -25,9 +25,11 @@ MAX_COEFFICIENTS = 5_000
 #: The most categories in a family whose rows involve every equation.
 MAX_CATEGORIES = 250
 
+#: With fewer numbers than this in a pass, a second thread only gets in the way.
+_THREADED_FROM = 1_000_000
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
 #: A numeric column needs half as many as a level, which may be rare.
-SAMPLED_FROM = 40_000
+_SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
 _NEIGHBOURS = 4
@@ -68,7 +70,7 @@ def prepare(
     numeric = sum(term.width for term in terms if not term.factors)
     needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
     step = _sample_step(rows, needed, family) if sampling and not spec.absorbed else 0
-    sampled = frames.split(partial(_every, step)).threaded() if step else None
+    sampled = frames.split(partial(_every, step)) if step else None
     ranges = (sampled or frames).reduce(partial(_ranges, spec, 8 if step else 1), Ranges.merge)
     if sampled and ranges.constant.any():
         # The rows sampled missed the rare values of a column, which are what set its scale.
@@ -77,8 +79,8 @@ def prepare(
         terms, ranges, rows, absorbing=bool(spec.absorbed or spec.has_baseline)
     )
     encoder = Encoder(spec, family, design)
-    blocks = frames.split(encoder.blocks).threaded()
-    sample = sampled.split(encoder.blocks) if sampled else None
+    blocks = _built(encoder, frames, rows)
+    sample = sampled and _built(encoder, sampled, rows // step)
     if sample and _has_outliers(design, blocks, rows):
         return prepare(spec, frames, family, given, sampling=False)
     if not given and not is_strong(design, sample or blocks):
@@ -139,7 +141,12 @@ def _sample_step(rows: int, needed: int, family: Family) -> int:
     # Least squares needs no start, so its sample has only to show that the design has full rank.
     share = min(rows // (64 if family.least_squares else 16), _LARGEST_SAMPLE)
     wanted = max(share, needed, 8000)
-    return rows // wanted if rows >= SAMPLED_FROM and rows >= 4 * wanted else 0
+    return rows // wanted if rows >= _SAMPLED_FROM and rows >= 4 * wanted else 0
+
+
+def _built(encoder: Encoder, frames: Blocks[ModelFrame], rows: int) -> Blocks[Block]:
+    numbers = rows * (encoder.design.storage.dense_columns + 2)
+    return (frames.threaded() if numbers >= _THREADED_FROM else frames).split(encoder.blocks)
 
 
 def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
@@ -162,7 +169,7 @@ def _every(step: int, rows: ModelFrame) -> list[ModelFrame]:
 
 
 def _ranges(spec: Spec, step: int, rows: ModelFrame) -> Ranges:
-    some = runs(rows if step == 1 else rows.slice(slice(None, None, step)), BLOCK_ROWS // 4)
+    some = runs(rows if step == 1 else rows.slice(slice(None, None, step)), BLOCK_ROWS // 16)
     return reduce(Ranges.merge, (Ranges.of(spec.encode(run), run.nrows) for run, _ in some))
 
 
@@ -171,8 +178,8 @@ def _level_totals(levels: int, rows: ModelFrame) -> Floats:
     if isinstance(response, Counts):
         return np.asarray(np.abs(response.columns).sum(axis=1))
     totals = np.zeros(levels)
-    for first in range(0, rows.nrows, 8 * BLOCK_ROWS):
-        totals += np.bincount(response.codes[first : first + 8 * BLOCK_ROWS], minlength=levels)
+    for first in range(0, rows.nrows, BLOCK_ROWS):
+        totals += np.bincount(response.codes[first : first + BLOCK_ROWS], minlength=levels)
     return totals
 
 

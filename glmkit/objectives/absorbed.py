@@ -17,7 +17,7 @@ from glmkit.design.effects import EffectsInformation
 from glmkit.design.information import Information, Inverse
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.pieces import Indexed
-from glmkit.design.preparation import SAMPLED_FROM, Prepared
+from glmkit.design.preparation import Prepared
 from glmkit.design.rank import WEAK, resolved, weak_columns
 from glmkit.design.sums import Sums
 from glmkit.design.vanishing import Vanishing, find_vanishing
@@ -98,10 +98,6 @@ class AbsorbedFactors(RowSum, Objective):
         start = _with_level_means(likelihood, blocks, start)
         fields = cls.fields(prepared, lead, likelihood=likelihood, start=start)
         return cls(**fields, redundant=redundant)
-
-    @property
-    def costly_information(self) -> bool:
-        return self.rows >= SAMPLED_FROM
 
     def separation(self, held: Floats) -> Separation | None:
         """A direction separates if it moves no positive response, and raises no zero's mean.

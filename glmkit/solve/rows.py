@@ -24,6 +24,8 @@ from glmkit.solve.penalties import WIDTH
 from glmkit.solve.problem import Point, Problem
 from glmkit.solve.separation import Separation, find_separation
 
+#: From these rows, and rows × coefficients², an old information saves time.
+_COSTLY_ROWS, _COSTLY_WORK = 3000, 4e6
 _FEWEST_POOLED = 20_000
 #: Each block returns a total for every cell, which pays only while they are this few.
 _MAX_CELLS = 2**17
@@ -42,6 +44,11 @@ class RowSum(Problem):
             if not others:
                 return DenseAssembler(likelihood, first)
         return likelihood
+
+    @property
+    def costly_information(self) -> bool:
+        work = self.rows * len(self.start) ** 2
+        return self.sample is not None or (self.rows >= _COSTLY_ROWS and work >= _COSTLY_WORK)
 
     def unpenalised(self, params: Floats, information: str | None) -> Point:
         likelihood, family, assembler = self.likelihood, self.likelihood.family, self._assembler

@@ -42,7 +42,8 @@ def data():
 )
 def test_a_warm_start_gives_the_plain_newton_fit(data, formula, family, monkeypatch):
     quick = gk.fit(formula, data, family)
-    monkeypatch.setattr(preparation, "SAMPLED_FROM", np.inf)
+    monkeypatch.setattr(preparation, "_SAMPLED_FROM", np.inf)
+    monkeypatch.setattr(row_sum, "_COSTLY_ROWS", np.inf)
     plain = gk.fit(formula, data, family)
     assert quick.status == plain.status
     assert_allclose(quick.coef, plain.coef, rtol=1e-7, atol=1e-8)

@@ -148,7 +148,7 @@ def test_the_same_rows_in_any_form_give_the_same_fit():
 def test_a_sample_only_guides_a_large_fit(monkeypatch):
     data = sample(40_000)
     quick = gk.fit("event ~ s(x) + z", data, "binomial")
-    monkeypatch.setattr("glmkit.design.preparation.SAMPLED_FROM", 10**9)
+    monkeypatch.setattr("glmkit.design.preparation._SAMPLED_FROM", 10**9)
     assert quick._model.objective.sample is not None
     assert_allclose(link(quick), link(quick.update()), atol=1e-4)
 

@@ -107,7 +107,7 @@ def test_a_sample_and_many_blocks_change_nothing(rounded, monkeypatch):
     formula = "Surv(start, stop, status) ~ x + factor(z) + strata(site)"
     quick = gk.fit(formula, d, "cox")
     assert quick._model.objective.sample
-    monkeypatch.setattr(preparation, "SAMPLED_FROM", 10**9)
+    monkeypatch.setattr(preparation, "_SAMPLED_FROM", 10**9)
     monkeypatch.setattr(encoder, "BLOCK_ROWS", 10**9)
     plain = gk.fit(formula, d, "cox")
     for result in (gk.Fit.tidy, lambda m: m.residuals(), lambda m: m.predict(type="link")):
