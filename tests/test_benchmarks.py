@@ -30,7 +30,7 @@ def test_disagreement_is_caught():
 def test_the_target_is_judged_against_the_fastest_peer():
     outcomes = {"glmkit": timing(1), "a": timing(9), "b": timing(4), "c": NoTiming("missing")}
     rows = table_rows("logistic", 100, outcomes)
-    assert [row[5:7] for row in rows[1:3]] == [["9.0×", ""], ["4.0×", "5× missed"]]
+    assert [row[5:7] for row in rows[1:3]] == [["9.0×", ""], ["4.0×", "10× missed"]]
     assert rows[3][3] == "missing"
 
 

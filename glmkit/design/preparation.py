@@ -80,7 +80,7 @@ def prepare(
     )
     encoder = Encoder(spec, family, design)
     blocks = _built(encoder, frames, rows)
-    sample = sampled and _built(encoder, sampled, rows // step)
+    sample = _built(encoder, sampled, rows // step) if sampled else None
     if sample and _has_outliers(design, blocks, rows):
         return prepare(spec, frames, family, given, sampling=False)
     if not given and not is_strong(design, sample or blocks):
