@@ -279,4 +279,7 @@ def _from_sample(
     shares = (penalty.on_share(sample.rows / problem.rows) for penalty in problem.penalties)
     ridged = replace(sample, penalties=(*shares, ridge))
     result = newton(ridged, ridged.penalised(point), held, rough=True)
-    return result.point.params, result.last_information.scaled(problem.rows / sample.rows)
+    # It guides every later pass, so it is formed where the sample's fit ends.
+    information = ridged.evaluate(result.point.params, "observed").information
+    scale = problem.rows / sample.rows
+    return result.point.params, (information or result.last_information).scaled(scale)
