@@ -40,6 +40,8 @@ from glmkit.families.slots import (
 )
 from glmkit.formula import ResponseInfo
 
+#: Below this mean, log f(0) is as good as quadratic in it.
+_RARE = 1e-5
 _BINOMIAL = "the counts vary no more than binomial counts do, so the precision is infinite"
 
 
@@ -118,6 +120,14 @@ class BetaBinomial(Distributional):
             score += by_log * slope
             bend += by_log * log_bend - ratio * change * slope * slope
             mixed += inverse * change * slope
+        if (rare := (events == 0) & (value > -_RARE)).any():
+            # Truncation divides by 1 − f(0), which the sums above leave to rounding error. So
+            # log f(0) is integrated from μ = 0 by the trapezium rule, from the others' terms.
+            half = -np.expm1(value) / 2
+            in_mean = trials - alpha * total.slope + inverse * by_log
+            in_both = total.slope - alpha * total.bend + inverse * inverse * change
+            loglik = np.where(rare, -half * in_mean, loglik)
+            by_alpha = np.where(rare, half * in_both, by_alpha)
         curvature: Curvature = [
             (SHARED, SHARED, bend),
             (SHARED, PRECISION, mixed),

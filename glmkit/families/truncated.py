@@ -55,6 +55,10 @@ class Truncated(Modified):
         """Truncation leaves an exponential family concave in its natural parameter."""
         return self.inner.canonical
 
+    @property
+    def levels_off(self) -> bool:
+        return isinstance(self.inner, BetaBinomial) or super().levels_off
+
     def tally(self, outcome: Outcome, weights: Floats | None) -> Floats:
         return np.append(self.inner.tally(outcome, weights), np.count_nonzero(outcome.y == 0))
 
@@ -72,7 +76,7 @@ class Truncated(Modified):
         location, named, drift = eta.location, eta.named, eta.drift
         floor = self.link(np.array([least]))
         if isinstance(self.inner, BetaBinomial):
-            # Its 1 − f(0) is a difference, which rounding would swamp further out.
+            # Its curvature is a difference, which rounding would swamp further out.
             floor = self.link(NEGLIGIBLE / self.trials(eta))
         if isinstance(self.inner, LogTheta):
             log_theta, ratio = eta.limit(THETA), eta.shared - eta.at(THETA)

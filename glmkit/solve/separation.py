@@ -108,7 +108,7 @@ def _margins(likelihood: Likelihood, direction: Floats, test: Callable[[Floats],
     here = None if likelihood.reached is None else likelihood.at(likelihood.reached)
 
     def chooser(block: Block) -> Iterable[tuple[Constraint, Bools, Floats]]:
-        eta, y = moved(block), block.outcome.y
+        eta, y = moved(block)._replace(trials=block.outcome.trials), block.outcome.y
         for constraint in family.recession(y, here(block) if here else eta):
             margin = combine(constraint, eta, y)
             yield constraint, test(margin), margin

@@ -97,6 +97,7 @@ def test_expected_information_is_betaregs():
         (TRIALS, "beta_binomial"),
         (TRIALS, gk.zero_inflated("binomial")),
         (TRIALS, gk.hurdle("binomial")),
+        (TRIALS, gk.hurdle("beta_binomial")),
     ],
     ids=str,
 )
@@ -253,3 +254,23 @@ def test_adjacent_categories_are_nested_in_the_multinomial():
 def test_refusals_name_the_cause(call, message):
     with pytest.raises(gk.GlmkitError, match=message):
         call()
+
+
+@pytest.mark.parametrize("trials", [8, 1000])
+def test_a_truncated_beta_binomial_keeps_its_digits_as_the_mean_vanishes(trials):
+    rng = np.random.default_rng(5)
+    g, few = np.arange(80) % 2, np.minimum(rng.logseries(0.7, 80), trials)
+    y = np.where(g, rng.binomial(trials, rng.beta(2, 3, 80)).clip(1), few)
+    m = gk.fit(f"cbind(y, {trials} - y) ~ g", {"y": y, "g": g}, gk.truncated("beta_binomial"))
+    assert np.isinf(m.coef).all() and m._model.stats.iterations < 40
+    precision, counts = m.ancillary.estimate["precision"], np.arange(1, trials + 1)
+    limit = stats.betabinom.pmf(counts, trials, 1e-12, precision)
+    found = m.predict(type="probability", at=counts[:5]).to_numpy()[0]
+    assert_allclose(found, limit[:5] / limit.sum(), 1e-5)
+
+
+def test_a_truncated_binomial_is_separated_by_a_group_of_ones():
+    data = {"y": [1, 1, 1, 1, 2, 3, 1, 4], "g": [0, 0, 0, 0, 1, 1, 1, 1]}
+    m = gk.fit("cbind(y, 6 - y) ~ g", data, gk.truncated("binomial"))
+    assert m.coef.tolist() == [-np.inf, np.inf]
+    assert_allclose(6 * m.predict(), [1] * 4 + [2.5] * 4)
