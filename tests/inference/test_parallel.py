@@ -299,3 +299,15 @@ def test_interactions_match_nominal_test_under_any_reference(case, term, referen
     assert_allclose(test.frame[["statistic", "df"]][1:].T, [want["lrt"], want["df"]], rtol=1e-5)
     printed = np.array([row[2:] for row in test.blocks[3].rows], float)
     assert_allclose(printed.ravel(), slopes_by_cut(m._model).estimate, atol=1e-3)
+
+
+def test_the_score_test_keeps_its_size_with_rare_categories():
+    """The observed information alone rejects most of these true nulls."""
+    p_values = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=100)
+        y = np.searchsorted([0, 0.15, 0.3, 2], 0.8 * x + rng.logistic(size=100))
+        m = gk.fit("y ~ x", {"x": x, "y": y}, "cumulative")
+        p_values.append(m.parallel_test("score").frame.p_value["Omnibus"])
+    assert min(p_values) > 0.01

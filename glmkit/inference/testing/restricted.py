@@ -15,8 +15,11 @@ from glmkit.inference.wald import chi_square_tail, f_tail
 from glmkit.model import Estimates, Model
 from glmkit.solve.constraints import independent
 from glmkit.solve.maximise import Restriction, Solution
+from glmkit.solve.problem import Point
 
 TESTS = ("lrt", "f", "score", "wald")
+#: A difference between two chi-squares that changes no conclusion.
+_IMMATERIAL = 0.5
 
 
 class Tested(NamedTuple):
@@ -92,7 +95,8 @@ def score_statistic(model: Model, null: Solution, given: Floats | None = None) -
     only the rows `given`.
 
     Empty cells make the observed information singular, in directions that have no score. The
-    statistic is then that of a generalised inverse.
+    statistic is then that of a generalised inverse. A rare category's few rows say too little of
+    the information about its own slopes, so a statistic well above the expected one gives way.
     """
     held = independent(
         np.vstack([null.tight, null.problem.ties, *([] if given is None else [given])])
@@ -102,6 +106,18 @@ def score_statistic(model: Model, null: Solution, given: Floats | None = None) -
     point = null.problem.evaluate(null.params, "expected" if near_edge else model.information)
     if model.family.categories and not null.separation and _is_indefinite(point.information, held):
         point = null.problem.evaluate(null.params, "expected")
+    statistic = _rao(point, held)
+    if (
+        point.kind == "observed"
+        and null.problem.likelihood.layout.has_specific
+        and not model.family.canonical
+    ):
+        expected = _rao(null.problem.evaluate(null.params, "expected"), held)
+        return expected if statistic > expected + _IMMATERIAL else statistic
+    return statistic
+
+
+def _rao(point: Point, held: Floats) -> float:
     if point.information is None:
         return math.nan
     return float(point.score @ Inverse(point.information, held).solve(point.score))
