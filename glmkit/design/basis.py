@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,43 +214,48 @@ def first_design(
     """
     recipes, maps = plan_storage(terms, rows)
     # Centring a constant would leave its rounding error, to be scaled up into a predictor.
-    middles, lows, highs = np.where(ranges.constant, 0.0, ranges.middles), ranges.lows, ranges.highs
-    total = maps[0].shape[1]
-    basis, half_widths, parts = np.eye(total), np.ones(total), np.empty(total, np.intp)
-    shifts, spreads = np.zeros(total), np.zeros(total)
+    middles = np.where(ranges.constant, 0.0, ranges.middles)
+    values = iter(np.array([middles, ranges.spreads, ranges.lows, ranges.highs]).T.tolist())
+    basis = np.eye(maps[0].shape[1])
+    parts: list[int] = []
+    scales: list[tuple[float, float, float]] = []
     centres: list[list[float]] = []
     intercepts: dict[int, int] = {}
-    column = value = 0
     for term in terms:
-        columns = slice(column, column := column + term.coding.shape[1])
-        values = slice(value, value := value + term.width)
-        parts[columns], centre, predictor = term.part, np.zeros(term.width), max(term.part, 1)
-        if term.is_intercept:
-            intercepts[predictor] = columns.start
-        elif not term.factors:
-            if predictor in intercepts or (absorbing and predictor == 1):
-                centre = shifts[columns] = middles[values]
-            if predictor in intercepts:
-                basis[intercepts[predictor], columns] = -centre
-            half_widths[columns] = np.maximum(highs[values] - centre, centre - lows[values])
-            spreads[columns] = ranges.spreads[values]
-        elif term.width:
-            sizes = np.array([np.maximum(highs[values], -lows[values]), ranges.spreads[values]])
+        own, predictor, first = list(islice(values, term.width)), max(term.part, 1), len(parts)
+        parts += [term.part] * term.coding.shape[1]
+        centred = not term.factors and (predictor in intercepts or (absorbing and predictor == 1))
+        centres.append([middle if centred else 0.0 for middle, *_ in own])
+        if not term.width:
+            scales += [_scaling(1.0, 0.0)] * term.coding.shape[1]
+            if term.is_intercept:
+                intercepts[predictor] = first
+        elif term.factors:
+            sizes = np.array([(max(high, -low), spread) for _, spread, low, high in own]).T
             largest = np.abs(term.coding) * sizes.repeat(term.cells, axis=1)[:, :, None]
-            half_widths[columns], spreads[columns] = largest.max(axis=1)
-        centres.append(centre.tolist())
-    half_widths[half_widths == 0] = 1.0
-    sizes = half_widths + np.abs(shifts)
-    bulk = np.where(spreads > _CONSTANT * np.abs(shifts), spreads / half_widths, 1.0)
-    # An outlier may not shrink the other rows until they pass for rounding error.
-    half_widths *= np.clip(bulk / _CONSTANT, 1e-5, 1.0)
+            scales += map(_scaling, *largest.max(axis=1).tolist())
+        else:
+            for j, (_, spread, low, high) in enumerate(own):
+                centre = centres[-1][j]
+                scales.append(_scaling(max(high - centre, centre - low), spread, centre))
+                if predictor in intercepts:
+                    basis[intercepts[predictor], first + j] = -centre
+    half_widths, sizes, bulk = np.array(scales).reshape(-1, 3).T
     design = Design(
         Storage(terms, recipes, centres),
         [m / half_widths for m in maps],
         basis / half_widths,
-        np.arange(total),
-        parts,
+        np.arange(len(parts)),
+        np.array(parts, np.intp),
         sizes,
         bulk,
     )
-    return design if (parts[1:] >= parts[:-1]).all() else design.only(parts.argsort(kind="stable"))
+    return design if parts == sorted(parts) else design.only(design.parts.argsort(kind="stable"))
+
+
+def _scaling(half_width: float, spread: float, centre: float = 0.0) -> tuple[float, float, float]:
+    """What a column is divided by, and its entries in `Design.sizes` and `Design.bulk`."""
+    half_width = half_width or 1.0
+    bulk = spread / half_width if spread > _CONSTANT * abs(centre) else 1.0
+    # An outlier may not shrink the other rows until they pass for rounding error.
+    return half_width * min(max(bulk / _CONSTANT, 1e-5), 1.0), half_width + abs(centre), bulk

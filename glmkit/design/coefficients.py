@@ -201,9 +201,9 @@ class Coefficients:
         Whatever aliased columns can make up for is left out, as if the model had been refitted
         without the others.
         """
-        weights = np.eye(len(positions)) if combinations is None else combinations
-        design = self.encoder.design
+        weights, design = combinations, self.encoder.design
         if design.aliases is not None and len(positions):
+            weights = np.eye(len(positions)) if weights is None else weights
             sizes = design.sizes[self.column[positions]]
             hidden = self._unidentified(positions) * sizes[:, None]
             weights = weights / sizes
@@ -213,4 +213,5 @@ class Coefficients:
             weights[np.abs(weights) < 1e-9] = 0.0
             weights = weights * sizes
         likelihood = Likelihood(self.encoder.family, self.reporting.layout)
-        return likelihood.beyond_ties(weights @ self.gradients(positions))
+        gradients = self.gradients(positions)
+        return likelihood.beyond_ties(gradients if weights is None else weights @ gradients)

@@ -151,7 +151,9 @@ class Inverse:
         if held is not None:
             # I⁻¹A′ and (A I⁻¹A′)⁻¹, for the held rows A.
             self._solved_held = self._unconstrained(held.T)
-            self._held_precision = np.linalg.inv(held @ self._solved_held)
+            factors, pivots, failed = lapack.dgetrf(held.dot(self._solved_held))
+            self._held_precision = lapack.dgetri(factors, pivots)[0]
+            self.singular |= bool(failed)
 
     def _cholesky(self, matrix: Floats) -> Floats:
         root, failed = lapack.dpotrf(matrix)
@@ -186,12 +188,12 @@ class Inverse:
         solution = self._unconstrained(values)
         if self._solved_held is None:
             return solution
-        return solution - self.onto_face(self._solved_held.T @ values)
+        return solution - self.onto_face(self._solved_held.T.dot(values))
 
     def onto_face(self, shortfall: Floats) -> Floats:
         """The shortest step, in the metric of the information, with `held @ step = shortfall`."""
         assert self._solved_held is not None
-        return self._solved_held @ (self._held_precision @ shortfall)
+        return np.asarray(self._solved_held.dot(self._held_precision.dot(shortfall)))
 
     def covariance(self) -> Covariance:
         # LAPACK fills in one triangle, and the root's other one is zero.

@@ -33,8 +33,9 @@ class PartLayout(NamedTuple):
 
     @classmethod
     def of(cls, maps: Sequence[Floats], equations: int = 1) -> PartLayout:
-        used = tuple(i for i, piece_map in enumerate(maps) if np.count_nonzero(piece_map))
-        return cls(used, tuple(compact(maps[i]) for i in used), maps[0].shape[1], equations)
+        size = maps[0].shape[1]
+        used = [i for i, piece_map in enumerate(maps) if size and np.count_nonzero(piece_map)]
+        return cls(tuple(used), tuple([compact(maps[i]) for i in used]), size, equations)
 
     @property
     def stop(self) -> int:
@@ -44,12 +45,17 @@ class PartLayout(NamedTuple):
         first = self.start + equation * self.size
         return slice(first, first + self.size)
 
+    def spread(self, params: Floats) -> list[Floats]:
+        """The coefficients of each piece, for a part with one equation."""
+        own = params[self.start : self.start + self.size]
+        return [piece_map.dot(own) for piece_map in self.maps]
+
     def values(self, pieces: Sequence[Piece], coefs: Sequence[Floats]) -> Floats:
         if not self.pieces:
             return _ZERO
         total = pieces[self.pieces[-1]].times(coefs[-1])
-        for index, coef in zip(self.pieces[:-1], coefs, strict=False):
-            total = total + pieces[index].times(coef)
+        for k in range(len(coefs) - 1):
+            total = total + pieces[self.pieces[k]].times(coefs[k])
         return total
 
     def columns(self, pieces: Sequence[Piece], rows: int) -> Floats:
@@ -106,11 +112,8 @@ class Layout:
         """The function that gives the predictors from a block's pieces, length and offset."""
         category, shared = self.category, self.shared
         # The parameters are spread over the pieces once, for a whole pass.
-        slopes = [m.dot(params[shared.positions()]) for m in shared.maps]
-        named = [
-            (name, part, [m.dot(params[part.positions()]) for m in part.maps])
-            for name, part in self.named.items()
-        ]
+        slopes = shared.spread(params)
+        named = [(name, part, part.spread(params)) for name, part in self.named.items()]
         cuts = params[: category.stop] if category.size else np.zeros(category.equations)
         specific = None
         if self.has_specific:
@@ -159,7 +162,7 @@ class Reporting:
         """The gradient of some of the coefficients, one to a row."""
         layout, first = self.layout, self.layout.category.equations * len(self.own)
         rows = np.zeros((len(indices), layout.size))
-        for row in np.flatnonzero(indices < first):
+        for row in (indices < first).nonzero()[0]:
             equation, column = divmod(indices[row], len(self.own))
             rows[row, layout.category.positions(equation)] = self.own[column]
             rows[row, layout.shared.positions()] = self.moved[column]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ class Likelihood:
     #: Where Newton's method had got to, if the directions of recession depend on that.
     reached: Floats | None = None
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
         return self.family.bounded or (self.layout.has_specific and bool(self.family.latent))
 

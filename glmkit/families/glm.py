@@ -143,7 +143,7 @@ class GeneralizedLinear(Family, Moments):
                 location = np.where(np.abs(location - edge) <= _EDGE * self.unit, edge, location)
             low, high = self.valid_predictors
             location = np.where((location < low) | (location > high), np.nan, location)
-        return self.link.mean(location).value
+        return self.link.inverse(location)
 
     def predict(self, kind: str, eta: Predictors, at: Floats | None = None) -> Prediction:
         if kind == "probability":

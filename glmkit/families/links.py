@@ -53,6 +53,10 @@ class Link(ABC):
         """μ. A link defines this or `log_mean`, and each gives the other."""
         return self.power(eta, 1)
 
+    def inverse(self, eta: Floats) -> Floats:
+        """μ, without its derivatives."""
+        return self.mean(eta).value
+
     def log_mean(self, eta: Floats) -> Curve:
         """log μ."""
         return self.mean(eta).log()
@@ -139,6 +143,9 @@ class DistributionLink(Link):
 
     def cdf(self, eta: Floats) -> Floats:
         return np.exp(self.log_mean(eta).value)
+
+    def inverse(self, eta: Floats) -> Floats:
+        return self.cdf(eta)
 
     def mean(self, eta: Floats) -> Curve:
         log = self.log_density(eta)

@@ -107,7 +107,7 @@ class Predictors(NamedTuple):
     @property
     def location(self) -> Floats:
         """The shared predictor, in the limit."""
-        return self.limit(SHARED)
+        return self.shared if self.drift is None else self.limit(SHARED)
 
     @property
     def differences(self) -> Floats:

@@ -160,7 +160,7 @@ class Spec:
             if codes is None:
                 block.T[:] = values or 1.0
                 continue
-            for part, coding in enumerate(np.split(term.coding, max(term.width, 1))):
+            for part, coding in enumerate(term.coding.reshape(max(term.width, 1), term.cells, -1)):
                 block += coding[codes] * values[part][:, None] if values else coding[codes]
         return matrix
 

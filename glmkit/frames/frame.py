@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,10 +37,10 @@ class Frame:
         return cls(table, table.names, range(table.nrows), {})
 
     @classmethod
-    def of_values(cls, name: str, values: Iterable[Any]) -> Frame:
+    def of_values(cls, name: str, values: Any) -> Frame:
         """One column that holds no times, without the cost of a pandas frame."""
         with naming(f"Column {name!r}"):
-            column = read_values(list(values))
+            column = read_values(values)
         return cls(BareTable((), len(column)), (name,), range(len(column)), {name: column})
 
     @property

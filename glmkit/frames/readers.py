@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -48,14 +48,16 @@ def read_series(series: pd.Series[Any] | nw.Series[Any]) -> Stored:
     return read_narwhals(series) if isinstance(series, nw.Series) else read_pandas(series.array)
 
 
-@contextmanager
-def naming(what: str) -> Iterator[None]:
+class naming(AbstractContextManager[None]):
     """Say whose values could not be read."""
-    try:
-        yield
-    # Arrow raises the second for a type, such as a union, that pandas has no form for.
-    except (DataError, NotImplementedError) as error:
-        raise DataError(f"{what} cannot be used. {error}") from None
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # Arrow raises the second for a type, such as a union, that pandas has no form for.
+        if isinstance(error, DataError | NotImplementedError):
+            raise DataError(f"{self._what} cannot be used. {error}") from None
 
 
 def as_series(values: Any) -> pd.Series[Any] | nw.Series[Any]:

@@ -11,12 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from glmkit.arrays import Floats
+from glmkit.frames.tables import COPIES_ON_WRITE
 
 
 def index_of(names: Iterable[Hashable]) -> pd.Index[Any]:
     """An index of names that recur, as those of columns, terms and coefficients do."""
     names = tuple(names)
-    return pd.Index(names) if len(names) > 100 else _remembered(names).copy(deep=True)
+    if len(names) > 100:
+        return pd.Index(names)
+    return _remembered(names).view() if COPIES_ON_WRITE else _remembered(names).copy(deep=True)
 
 
 @lru_cache(maxsize=128)

@@ -17,7 +17,7 @@ from glmkit.frames.columns import Factor, Stored
 from glmkit.frames.readers import naming, read_factor, read_series, series_zone, unrounded
 
 # From pandas 3 on, an edit to a frame copies what it shares with a shallow copy.
-_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 class Table(ABC):
@@ -108,7 +108,7 @@ class PandasTable(Table):
         self._labels = data.columns.tolist()
         self._keys = index_keys(data)
         super().__init__(self._labels, nrows, self._keys)
-        self._data = data.copy(deep=not _COPIES_ON_WRITE)
+        self._data = data.copy(deep=not COPIES_ON_WRITE)
         self.row_labels = (self._data.index,)
 
     @property

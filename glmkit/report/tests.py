@@ -12,6 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, require_whole
+from glmkit.frames.tables import COPIES_ON_WRITE
 from glmkit.inference.testing.anova import Tests
 from glmkit.report import numbers
 from glmkit.report.document import Document
@@ -50,7 +51,8 @@ class TestTable(Document):
     __test__ = False
 
     def __init__(self, tests: Tests) -> None:
-        self.frame, self._tests = tests.frame, tests._replace(frame=tests.frame.copy())
+        self.frame = tests.frame
+        self._tests = tests._replace(frame=tests.frame.copy(deep=not COPIES_ON_WRITE))
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]

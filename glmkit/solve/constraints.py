@@ -153,8 +153,10 @@ def nonnegative_fit(columns: Floats, target: Floats) -> tuple[Floats, Floats]:
 
 def independent(rows: Floats) -> Floats:
     """Orthonormal rows with the same span."""
-    lengths = np.linalg.norm(rows, axis=1)
-    if not lengths.any():
-        return rows[:0]
-    _, values, vectors = np.linalg.svd(rows[lengths > 0] / lengths[lengths > 0, None], False)
-    return np.asarray(vectors[values > 1e-9 * values[0]])
+    lengths = np.sqrt(np.vecdot(rows, rows))
+    units = rows[used := lengths > 0] / lengths[used, None]
+    if len(units) <= rows.shape[1] and np.count_nonzero(units.dot(units.T)) == len(units):
+        # They are orthogonal already, as those of separate slopes are.
+        return np.asarray(units)
+    _, values, vectors = np.linalg.svd(units, False)
+    return np.asarray(vectors[: np.count_nonzero(values > 1e-9 * values[0])])

@@ -139,4 +139,5 @@ def interior_points(problem: Problem, params: Floats, held: Floats) -> Iterable[
 def tight_bounds(problem: Problem, params: Floats) -> Floats:
     """Orthonormal rows that span the bounds on which the parameters lie."""
     chooser = _near_edges(problem, params, _TIGHT * problem.unit, attainable=True)
-    return split_space(cross_product(problem.likelihood, problem.blocks, chooser))[0]
+    cross = cross_product(problem.likelihood, problem.blocks, chooser)
+    return split_space(cross)[0] if cross.any() else cross[:0]

@@ -93,7 +93,7 @@ class Solution:
     def rows_on_edge(self) -> bool:
         """Whether a fitted value is on an edge, and not only an ancillary parameter."""
         stop = self.problem.likelihood.layout.shared.stop
-        return bool((np.abs(self.tight[:, :stop]) > 1e-6).any())
+        return bool(len(self.tight) and (np.abs(self.tight[:, :stop]) > 1e-6).any())
 
     @property
     def constants_on_edge(self) -> list[tuple[NamedPredictor, Floats]]:

@@ -56,6 +56,8 @@ class _QuasiNewton:
             self.secants = [*self.secants[-_MAX_SECANTS:], (moved, change)]
 
     def solve(self, values: Floats) -> Floats:
+        if not self.secants:
+            return self.inverse.solve(values)
         shares = []
         for moved, change in reversed(self.secants):
             shares.append(moved @ values / (moved @ change))
@@ -84,7 +86,8 @@ def newton(
     like those of separation, and `level` only once a long step has a decrement below that.
     `rough` stops once a step is smaller than sampling error.
     """
-    quadratic, working = problem.quadratic, WorkingSet(held)
+    quadratic, exact, typical = problem.quadratic, problem.exact, problem.unit
+    working = WorkingSet(held)
     tolerance = _ROUGH_TOLERANCE if rough else problem.tolerance
     information = point.information or information
     assert information is not None
@@ -98,7 +101,7 @@ def newton(
         # A step that leaves an edge is damped by the curvature put across it, and may look small.
         damped = working.at_barrier or len(working.active) < were_active
         # A huge coefficient cannot be placed more finely than its own rounding allows.
-        unit = max(problem.unit, _largest(point.params) * (1e-5 if problem.unit == 1 else 1))
+        unit = max(typical, _largest(point.params) * (1e-5 if typical == 1 else 1))
         now = _StepSize(_largest(step) / unit, float(step.dot(point.score)))
         if stop_if_diverging and fresh and _diverging(problem, information, metric, formed, now):
             return NewtonResult(point, iteration, False, information)
@@ -113,7 +116,7 @@ def newton(
         score_is_noise = stalled and now.decrement <= 1e-18 * abs(point.value)
         short = now.size <= (100 * _TRUSTED_STEP if score_is_noise else tolerance)
         converged = short and (small or stalled or rough) and not damped
-        if converged and (problem.exact or rough) and not problem.likelihood.bounded:
+        if converged and (exact or rough) and not problem.likelihood.bounded:
             point = point._replace(information=information, kind="observed") if quadratic else point
             point = point._replace(
                 params=point.params + step, value=point.value + now.decrement / 2
@@ -131,11 +134,11 @@ def newton(
             if trial.information is None:
                 trial = trial._replace(information=point.information, kind=point.kind)
             return NewtonResult(trial, iteration, True, information)
-        if not quadratic and (trial.information is None or not problem.exact):
+        if not quadratic and (trial.information is None or not exact):
             metric.update(point, trial)
         if trial.information is not None:
             information, formed = trial.information, formed + 1
-            secants = [] if problem.exact else metric.secants
+            secants = [] if exact else metric.secants
             metric = _QuasiNewton(_inverse(problem, trial, information, held, working), secants)
         point, last = trial, now
     return NewtonResult(point, MAX_ITERATIONS, False, information)

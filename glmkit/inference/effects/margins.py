@@ -15,6 +15,7 @@ from glmkit.arrays import Floats
 from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError, LimitError, require_choice, warn
 from glmkit.families.base import POINTS
+from glmkit.frames.results import index_of
 from glmkit.inference.effects import subgroups
 from glmkit.inference.effects.baseline_errors import BaselineErrors
 from glmkit.inference.effects.multiplicity import adjusted, require_adjustment
@@ -250,7 +251,10 @@ class _Table:
                 "slope there, or because aliasing, matching or separation leaves it undetermined."
             )
         names = [*self._over, *self.at, name] + [self._quantity] * (self._quantities is not None)
-        index = index_in_order(list(zip(*self._keys, strict=True)), names)
+        levels = list(zip(*self._keys, strict=True))
+        # Such labels name coefficients too.
+        named = names == ["variable"] and {*map(type, levels[0])} == {str}
+        index = index_of(levels[0]).rename(name) if named else index_in_order(levels, names)
         return wald_table(values, errors, index, self._level, df)
 
     @np.errstate(all="ignore")

@@ -57,14 +57,23 @@ class Variable:
     def frame(self, values: Sequence[Any]) -> Frame:
         """A row for each of some values."""
         if self.read.zone is None:
-            return Frame.of_values(self.name, values)
+            return Frame.of_values(self.name, self._coded(values))
         return Frame.of({self.name: list(values)})
 
     def stored(self, value: Any) -> Value:
         """One value as the column holds it. A time with no zone is in the column's."""
         if self.read.zone is None:
-            return read_values([value])
+            return read_values(self._coded([value]))
         return replace(self.read, kind=NO_NUMBERS)(self.frame([value]))
+
+    def _coded(self, values: Sequence[Any]) -> Factor | list[Any]:
+        """The labels of a factor need not be read and matched again."""
+        kind = self.read.kind
+        if isinstance(kind, Factor) and all(isinstance(value, str) for value in values):
+            codes = {label: code for code, label in enumerate(kind.levels)}
+            if codes.keys() >= {*values}:
+                return kind.with_codes(np.array([codes[value] for value in values]))
+        return list(values)
 
 
 def variables_in(spec: Spec) -> dict[str, Variable]:
@@ -91,8 +100,9 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
 
 def in_terms(spec: Spec) -> list[str]:
     """The data columns in the terms, in formula order."""
-    entered = {name for term in spec.terms for name in term.data_columns}
-    return [name for name in variables_in(spec) if name in entered]
+    entered = {name for term in spec.terms for name in term.reads} & {*spec.predictor_columns}
+    read = (each.name for step in spec.steps.values() for each in reads_in(step))
+    return [name for name in dict.fromkeys(read) if name in entered]
 
 
 def terms_holding(spec: Spec, name: str) -> list[int]:

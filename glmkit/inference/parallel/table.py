@@ -66,7 +66,8 @@ def parallel_test(model: Model, method: str | None) -> Tests:
     found = {group: test(group) for group in progress(distinct, "parallel")}
     rows = {label: found[group] for label, group in groups.items()}
 
-    frame = tests_frame([row.test for row in rows.values()], list(rows)).astype({"df": int})
+    frame = tests_frame([row.test for row in rows.values()], list(rows))
+    frame["df"] = frame["df"].to_numpy(int)
     frame.insert(0, "statistic", frame.pop("statistic"))
     frame["max_change"] = [row.max_change for row in rows.values()]
     positions = estimable(model, terms)
