@@ -36,7 +36,7 @@ from glmkit.result.special import Special
 from glmkit.result.summaries import Summaries
 from glmkit.result.tests import Testing
 from glmkit.result.validation import Validation
-from glmkit.saving import document, files, upgrade
+from glmkit.saving import document, files
 from glmkit.variances.sandwich import Estimator
 from glmkit.variances.survey import Sample, Survey
 
@@ -183,6 +183,8 @@ def upgrade_pickle(path: str | PathLike[str]) -> Any:
     Each is fitted again, to the same estimates and errors. A fit to a Dask frame has no rows, and
     is like a loaded one. Any pickle can run code, so open only those that you trust.
     """
+    from glmkit.saving import upgrade
+
     return upgrade.read(path, Fit, fitted_again)
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import BSpline
 
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.information import Covariance, Tridiagonal
@@ -44,6 +45,16 @@ class _Shell:
         pass
 
 
+class _Spline(BSpline):
+    """SciPy 1.15, 1.17 and 1.18 each pickle a spline differently, and read only their own."""
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple):
+            state = {name: getattr(state[0], name) for name in ("t", "c", "k", "extrapolate")}
+        own = {name.lstrip("_"): value for name, value in state.items()}
+        super().__init__(own["t"], own["c"], own["k"], own["extrapolate"])
+
+
 class _Unpickler(pickle.Unpickler):
     upgraded: Callable[..., Any]
 
@@ -52,6 +63,10 @@ class _Unpickler(pickle.Unpickler):
             return self.upgraded
         if (module, name) == ("builtins", "getattr"):
             return lambda owner, name: getattr(owner, name, _Shell)
+        if module == "scipy.interpolate._bsplines":
+            return _Spline
+        if module.startswith("scipy._lib.array_api_compat"):
+            return _Shell
         if module.startswith("glmkit."):
             return type(name, (_Shell,), {})
         return super().find_class(module, name)

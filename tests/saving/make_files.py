@@ -1,6 +1,7 @@
 """Adds to files/ each kind of model that writes a field which no file there has, with its answers.
 
 Run it from tests/, as `python -m saving.make_files`. A released file is never written again.
+The pickle was written with the oldest pandas allowed, which cannot read those of a later one.
 """
 
 import json

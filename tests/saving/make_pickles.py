@@ -1,4 +1,7 @@
-"""Writes files/release_0.1.0.pickle. Run it from this folder, with release 0.1.0 installed."""
+"""Writes files/release_0.1.0.pickle. Run it from this folder, with release 0.1.0 installed.
+
+Use the oldest pandas and SciPy allowed, so that the tests read the file across their releases.
+"""
 
 import pickle
 from pathlib import Path
