@@ -41,6 +41,13 @@ def codes_of(block: Block, grouping: int = 0) -> Ints:
     return block.groups[grouping].codes
 
 
+def parents(inner: Ints, outer: Ints, count: int) -> Ints | None:
+    """The outer group of each of `count` inner ones, or None if they are not nested in those."""
+    found = np.zeros(count, np.intp)
+    found[inner] = outer
+    return found if (found[inner] == outer).all() else None
+
+
 def totals_by_group(blocks: Blocks[Block], values: list[Callable[[Block], Any]]) -> Floats:
     """Values × groups of the first grouping: the sums. Rows whose values are None are counted."""
 

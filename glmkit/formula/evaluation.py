@@ -288,6 +288,14 @@ class Scope:
         return combine("call", parts, label, name=name, keywords=keys, probe=True)
 
 
+def learn_variable(
+    node: Node, data: Blocks[Frame], env: Mapping[str, Any] | None, part: str
+) -> Vector:
+    """One variable by itself, such as the clusters of a model that is already fitted."""
+    columns = data.peek(lambda frame: frame.names)
+    return Scope(data, columns, env, names_in(node)).variable(node, part)
+
+
 def _as_date(x: Vector, tz: Vector | None = None) -> Vector:
     """The day of a time is that on the clocks of its own zone, unless another is named."""
     refuse_unquoted(x)

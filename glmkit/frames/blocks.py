@@ -127,15 +127,12 @@ class LocalBlocks(Blocks[Item]):
 
 
 class AbsentBlocks(Blocks[Any]):
-    """What blocks on Dask become in a pickle."""
+    """What blocks on Dask become if a function that holds them is sent to the workers."""
 
     in_memory = False
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise GlmkitError(
-            "This needs the rows fitted, and a pickled fit of a Dask frame holds none. "
-            "Fit it again with update(data=...), or to predict, pass new data."
-        )
+        raise GlmkitError("This needs all the rows fitted. Call .compute() on the data first.")
 
     split = reduce = gather = by_partition = _refuse
 

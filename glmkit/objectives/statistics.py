@@ -38,11 +38,9 @@ class Statistics:
     def __init__(self, objective: Objective, solution: Solution) -> None:
         self._objective, self._solution = objective, solution
         self._family, self._spec = objective.likelihood.family, objective.encoder.spec
-        self.nobs, self.status, self.iterations = (
-            objective.nobs,
-            solution.status,
-            solution.iterations,
-        )
+        self.nobs = objective.nobs
+        self.status = solution.status
+        self.iterations = solution.iterations
         self.on_edge = bool(len(solution.tight))
         #: The number of parameters estimated, other than a dispersion.
         self.rank = objective.likelihood.layout.size - len(objective.ties)

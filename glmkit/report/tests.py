@@ -13,7 +13,7 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, require_whole
 from glmkit.frames.tables import COPIES_ON_WRITE
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.tables import Tests
 from glmkit.report import numbers
 from glmkit.report.document import Document
 from glmkit.report.labels import Labels

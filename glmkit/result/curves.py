@@ -15,7 +15,7 @@ from glmkit.inference.effects.margins import index_in_order
 from glmkit.inference.survival.curves import Curve, LifeTable
 from glmkit.inference.survival.log_rank import log_rank
 from glmkit.inference.survival.sample import Sample, read_sample
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.tables import Tests
 from glmkit.inference.wald import LIMITS, as_ratios, critical_value, wald_table
 from glmkit.report.document import Document
 from glmkit.report.summary import dropped_rows

@@ -11,8 +11,8 @@ from glmkit.errors import GlmkitError
 from glmkit.inference.contrasts.hypotheses import by_variable
 from glmkit.inference.parallel.table import parallel_test
 from glmkit.inference.survival.proportional import ph_test
-from glmkit.inference.testing import anova as tables
-from glmkit.inference.testing.anova import single_deletions
+from glmkit.inference.testing.anova import balanced, marginal, sequential, single_deletions
+from glmkit.inference.testing.between import between, bootstrapped
 from glmkit.inference.testing.hypotheses import estimates, hypotheses
 from glmkit.report.tests import TestTable
 from glmkit.result.attributes import Attributes
@@ -120,18 +120,13 @@ def anova(
     if not fits or not all(isinstance(fit, Attributes) for fit in fits):
         raise GlmkitError("anova takes one fit, or several: gk.anova(m) or gk.anova(m0, m1).")
     models = [fit._model for fit in fits]
-    by_type = {
-        1: tables.sequential,
-        2: tables.marginal,
-        3: tables.balanced,
-        "variables": by_variable,
-    }
+    by_type = {1: sequential, 2: marginal, 3: balanced, "variables": by_variable}
     if type not in list(by_type) or (type != 1 and len(models) > 1):
         raise GlmkitError(f"type is 1, 2, 3 or 'variables', for a single fit. It is {type!r} here.")
     if bootstrap is not None:
         if len(models) == 1:
             raise GlmkitError("bootstrap= compares nested fits: gk.anova(m0, m1, bootstrap=999).")
-        return TestTable(tables.bootstrapped(models, test, bootstrap, seed))
+        return TestTable(bootstrapped(models, test, bootstrap, seed))
     if len(models) > 1:
-        return TestTable(tables.between(models, test))
+        return TestTable(between(models, test))
     return TestTable(by_type[type](models[0], test))

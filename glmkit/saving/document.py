@@ -22,7 +22,7 @@ from glmkit.formula import Spec
 from glmkit.frames import Blocks, Frame
 from glmkit.inference.checks.glance import glance
 from glmkit.inference.contrasts.hypotheses import remember_for_saving
-from glmkit.inference.testing import anova, nesting
+from glmkit.inference.testing import anova, between, nesting
 from glmkit.model import Model
 from glmkit.objectives.statistics import Statistics
 from glmkit.saving import withheld
@@ -143,7 +143,7 @@ def _remembered(model: Model) -> dict[str, Any]:
     remember_for_saving(model)
     nesting.checksum(model)
     if model.variance.model_based:
-        anova.maximum(model)
+        between.maximum(model)
     plain = model.objective.maximised and not model.variance.shows_df
     tables = [] if plain else [anova.sequential, anova.marginal]
     if any(term.covariates and len(term.variables) > 1 for term in model.spec.terms):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from glmkit.design.likelihood import Block, frame_of
 from glmkit.design.pieces import Indexed
 from glmkit.errors import DataError, GlmkitError
 from glmkit.formula import formula_text, parse_expression
-from glmkit.formula.evaluation import Scope
+from glmkit.formula.evaluation import learn_variable
 from glmkit.formula.factors import to_factor
 from glmkit.formula.grouping import one_grouping, ways_in
 from glmkit.formula.syntax import Name, Node, names_in
@@ -50,6 +50,11 @@ class Grouping:
         if self.name in columns:
             return Name(self.name)
         return one_grouping(parse_expression(self.name))
+
+
+def columns_read(groupings: Iterable[Grouping], available: tuple[str, ...]) -> list[str]:
+    nodes = [grouping.node(available) for grouping in groupings if grouping.labels is None]
+    return [name for node in nodes for name in names_in(node) if name in available]
 
 
 def read_groupings(cluster: Any) -> tuple[Grouping, ...]:
@@ -96,8 +101,7 @@ def find_clusters(
 ) -> list[Clusters]:
     """The clusters of each grouping and then, if there are two, those of their crossing."""
     columns = blocks.peek(lambda block: block.origin.source.names)
-    nodes = [grouping.node(columns) for grouping in groupings if grouping.labels is None]
-    blocks = blocks.with_columns(name for node in nodes for name in names_in(node))
+    blocks = blocks.with_columns(columns_read(groupings, columns))
     coders = [_coder(blocks, grouping, env) for grouping in groupings]
     coded = blocks.map(lambda block: (block, [code(block) for code, _ in coders]))
     found = []
@@ -164,9 +168,8 @@ def _coder(
 
 
 def learn_groups(grouping: Grouping, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Any:
-    columns = data.peek(lambda frame: frame.names)
-    node = grouping.node(columns)
-    return to_factor(Scope(data, columns, env, names_in(node)).variable(node, "group"))
+    node = grouping.node(data.peek(lambda frame: frame.names))
+    return to_factor(learn_variable(node, data, env, "group"))
 
 
 def owners_of(units: Units, clusters: Clusters) -> Ints:

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.design.groups import codes_of, parents
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.sums import Sums
 from glmkit.errors import DataError, GlmkitError, LimitError, require_choice, require_whole, warn
 from glmkit.families.slots import product
-from glmkit.formula.syntax import names_in
 from glmkit.model import Model
 from glmkit.objectives.base import Units
 from glmkit.variances.clusters import (
     Clusters,
     Grouping,
     cluster_meat,
+    columns_read,
     find_clusters,
     read_groupings,
 )
@@ -102,8 +103,7 @@ class Estimator:
 
     def columns(self, available: tuple[str, ...]) -> list[str]:
         """Those of the data's columns that the clusters read."""
-        nodes = [grouping.node(available) for grouping in self.groupings if grouping.labels is None]
-        return [name for node in nodes for name in names_in(node) if name in available]
+        return columns_read(self.groupings, available)
 
     def apply(self, model: Model) -> Sandwich:
         """The sandwich of a model."""
@@ -201,9 +201,8 @@ class Estimator:
         return [meat * (nobs - bool(ways)) / (nobs - parameters) for meat in meats]
 
     def _describe(self, model: Model, units: Units | GivenScores | None, counts: list[int]) -> str:
-        names = [grouping.name for grouping in self.groupings] or (
-            [units.name] if isinstance(units, Units) else []
-        )
+        own = [units.name] if isinstance(units, Units) else []
+        names = [grouping.name for grouping in self.groupings] or own
         if self.lags is not None:
             adjusted = " (HC1)" if self.kind == "HC1" else ""
             return f"Newey-West sandwich{adjusted} with {self.lags} lag{'s' * (self.lags != 1)}"
@@ -229,13 +228,9 @@ def _nested_effects(model: Model, ways: list[Clusters]) -> int:
     clusters = [np.concatenate(way.blocks.collect(lambda pair: pair[1])) for way in ways]
     count = 0
     for k, group in enumerate(model.blocks.peek(lambda block: block.groups)):
-        levels = stacked(model.blocks, partial(lambda k, block: block.groups[k].codes, k))
-        for codes in clusters:
-            owners = np.zeros(group.size, np.intp)
-            owners[levels] = codes
-            if (owners[levels] == codes).all():
-                count += group.size - 1
-                break
+        levels = stacked(model.blocks, partial(codes_of, grouping=k))
+        if any(parents(levels, codes, group.size) is not None for codes in clusters):
+            count += group.size - 1
     return count
 
 

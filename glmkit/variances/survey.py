@@ -13,14 +13,20 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError
-from glmkit.formula.evaluation import Scope
+from glmkit.formula.evaluation import learn_variable
 from glmkit.formula.steps import Step
-from glmkit.formula.syntax import names_in
 from glmkit.formula.values import categories, numbers
 from glmkit.frames import Blocks, Frame
 from glmkit.model import Model
 from glmkit.objectives.base import Units
-from glmkit.variances.clusters import Clusters, Grouping, cluster_meat, learn_groups, row_meat
+from glmkit.variances.clusters import (
+    Clusters,
+    Grouping,
+    cluster_meat,
+    columns_read,
+    learn_groups,
+    row_meat,
+)
 from glmkit.variances.degrees import Sandwich
 from glmkit.variances.linearised import along, lone_units, plain_covariance
 from glmkit.variances.sandwich import alone_reason
@@ -48,8 +54,7 @@ class Survey:
         return f"survey({', '.join(f'{part}={name!r}' for part, name in self.given.items())})"
 
     def columns(self, available: tuple[str, ...]) -> list[str]:
-        nodes = [Grouping(name).node(available) for name in self.given.values()]
-        return [name for node in nodes for name in names_in(node) if name in available]
+        return columns_read(map(Grouping, self.given.values()), available)
 
     def learn(self, data: Blocks[Frame], env: Mapping[str, Any] | None) -> Sample:
         """Count the clusters in all the rows, since any that a fit leaves out were sampled too."""
@@ -62,15 +67,15 @@ class Survey:
         }
         steps = {part: vector.step for part, vector in groups.items()}
         if self.fpc is not None:
-            node = Grouping(self.fpc).node(columns)
-            steps["fpc"] = Scope(data, columns, env, names_in(node)).variable(node, "offset").step
+            steps["fpc"] = learn_variable(
+                Grouping(self.fpc).node(columns), data, env, "offset"
+            ).step
         labels = groups["strata"].kind.labels if self.strata else None
         tables = data.collect(partial(_tabulated, self, steps))
         table = pd.concat(tables).groupby(level=0).agg({"rows": "sum", "low": "min", "high": "max"})
         keys = table.index.to_numpy()
-        by_stratum = table.assign(units=1 if self.clusters else table["rows"]).groupby(
-            keys // _STRATUM
-        )
+        table = table.assign(units=1 if self.clusters else table["rows"])
+        by_stratum = table.groupby(keys // _STRATUM)
         found = by_stratum.agg({"units": "sum", "low": "min", "high": "max"})
         count, population = found["units"].to_numpy(), found["high"].to_numpy()
         # As in R, the column has fractions if no value is above 1, and otherwise sizes.
@@ -146,10 +151,10 @@ class Sample(NamedTuple):
         count = clusters.present if clusters else count
         unit, df = "cluster" if clusters else "row", count - strata.present
         description = f"survey design of {count:,} {unit}{'s' * (count != 1)}"
-        description += (
-            f" in {strata.present:,} {'stratum' if strata.present == 1 else 'strata'}"
-            * bool(self.survey.strata)
-        )
+        if self.survey.strata:
+            description += (
+                f" in {strata.present:,} {'stratum' if strata.present == 1 else 'strata'}"
+            )
         try:
             leverage = lone_units(model, units, [clusters] if clusters else [], covariance)
         except LimitError:
@@ -186,9 +191,8 @@ class Sample(NamedTuple):
         sizes = blocks.sum(lambda pair: np.bincount(pair[1], minlength=len(keys)))
         strata = blocks.map(lambda pair: (pair[0], keys[pair[1]] // _STRATUM))
         by_stratum = np.bincount(keys // _STRATUM, sizes, len(self.sampled)).astype(np.intp)
-        return Clusters(strata, by_stratum), Clusters(
-            blocks, sizes
-        ) if self.survey.clusters else None
+        clusters = Clusters(blocks, sizes) if self.survey.clusters else None
+        return Clusters(strata, by_stratum), clusters
 
     def _meats(
         self, strata: Clusters, clusters: Clusters | None, scores: Scores | Units

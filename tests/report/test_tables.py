@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import glmkit as gk
 from glmkit.errors import GlmkitError
-from glmkit.inference.testing import anova
+from glmkit.inference.testing import tables
 from glmkit.report import numbers
 from glmkit.report.compare import ComparedFit, comparison
 from glmkit.report.render_latex import escape
@@ -43,7 +43,7 @@ def summary(*sections, statistic="z", **statistics):
 
 
 def table_of_tests(*fields, **named):
-    return TestTable(anova.Tests(*fields, **named))
+    return TestTable(tables.Tests(*fields, **named))
 
 
 def words(document):

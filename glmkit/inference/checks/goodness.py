@@ -30,7 +30,7 @@ from glmkit.inference.checks.outcomes import (
 )
 from glmkit.inference.checks.overdispersion import overdispersion
 from glmkit.inference.checks.patterns import Patterns, is_sparse, pattern_statistics, pool
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.tables import Tests
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
 from glmkit.solve.maximise import maximise

@@ -33,16 +33,16 @@ from glmkit.inference.effects.variables import (
     terms_holding,
     variables_in,
 )
-from glmkit.inference.testing.anova import Submodels, Tests, tests_frame, tests_table
+from glmkit.inference.testing.anova import Submodels
 from glmkit.inference.testing.restricted import Tested, restriction_test
 from glmkit.inference.testing.smooths import curvature_test, term_test
+from glmkit.inference.testing.tables import UNTESTED, Tests, tests_frame, tests_table
 from glmkit.model import Model
 from glmkit.progress import progress
 from glmkit.solve.maximise import Restriction
 
 #: Takes the design over a grid, with an axis for each column named and then one for the design's.
 _Differencing = Callable[[Floats, Sequence[str], Mapping[str, Sequence[Any]]], Floats]
-UNTESTED = Tested(math.nan, math.nan, math.nan)
 SMOOTH_NOTE = (
     "A smooth's tests allow for its penalty. It has none of its interactions, or jointly with "
     "unpenalised terms."

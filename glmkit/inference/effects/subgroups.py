@@ -16,7 +16,7 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, frame_of
 from glmkit.errors import DataError, GlmkitError, LimitError
 from glmkit.families.slots import product, weighted
-from glmkit.formula.evaluation import Scope
+from glmkit.formula.evaluation import Scope, learn_variable
 from glmkit.formula.parser import column_or_expression
 from glmkit.formula.steps import Read, Step
 from glmkit.formula.syntax import Name, Node, names_in
@@ -117,8 +117,7 @@ def _columns(blocks: Blocks[Block]) -> tuple[str, ...]:
 
 
 def _learnt(blocks: Blocks[Block], node: Node, part: str) -> Step:
-    scope = Scope(blocks.map(frame_of), _columns(blocks), None, names_in(node))
-    return scope.variable(node, part).step
+    return learn_variable(node, blocks.map(frame_of), None, part).step
 
 
 def _subgroups_of(model: Model, names: Sequence[Any]) -> Subgroups:

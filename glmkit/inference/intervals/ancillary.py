@@ -55,7 +55,7 @@ def _profile_limits(model: Model, name: str, critical: float) -> Floats:
     return np.exp(power * limits / components.dispersion_unit)
 
 
-def _turned(
+def _rotated(
     model: Model, effects: tuple[int, ...]
 ) -> tuple[Solution, Floats, Callable[..., Floats]]:
     """The maximum in a basis where each of some effects involves no later working effect, so that
@@ -81,7 +81,7 @@ def _turned(
 
 
 def _sd_limits(model: Model, effect: int, critical: float) -> Floats:
-    near, basis, entry = _turned(model, (effect,))
+    near, basis, entry = _rotated(model, (effect,))
     row = entry(0, 0)
     centre = float(row[0] @ near.params)
     step = max(centre / 3, model.objective.unit / 20)
@@ -95,7 +95,7 @@ def _correlation_limits(
     # If either variance may be zero, any correlation may hold.
     if math.isnan(estimate) or any(_sd_limits(model, k, critical)[0] == 0 for k in effects):
         return np.array([-1.0, 1.0])
-    near, basis, entry = _turned(model, effects)
+    near, basis, entry = _rotated(model, effects)
     # The second effect's loadings on the first effect, and on what that leaves.
     along = np.sign(basis[0, 0]) * (basis[1, 0] * entry(0, 0) + basis[1, 1] * entry(1, 0))
     across = abs(basis[1, 1]) * entry(1, 1)

@@ -182,10 +182,9 @@ def replicate(model: Model, blocks: Sequence[Block]) -> Replicate:
     """Refit to other rows of the same design. It raises a ConvergenceError if that fails."""
     problem = model.objective.with_drift(None)
     start = model.params if model.status == "converged" else problem.start
-    resample, rows = LocalBlocks(blocks), sum(block.rows for block in blocks)
-    # An objective with no `on_rows` is refitted rightly only if it keeps its rows in `blocks`.
-    problem = problem.on_rows(resample) or replace(problem, blocks=resample, rows=rows, sample=None)
-    problem = replace(problem, start=start)
+    resampled = problem.on_rows(LocalBlocks(blocks))
+    assert resampled, "An objective that allows resampling defines on_rows."
+    problem = replace(resampled, start=start)
     source: Ints = np.arange(len(start))
     beyond = np.zeros(0)
     family, likelihood = model.family, problem.likelihood

@@ -17,19 +17,19 @@ from glmkit.inference.parallel.brant import BinaryFits
 from glmkit.inference.parallel.cells import expected_counts, is_sparse
 from glmkit.inference.parallel.fits import Freed, estimable, shared_terms, slope_table
 from glmkit.inference.parallel.pooled import PooledFreed
-from glmkit.inference.testing.anova import (
-    Tests,
-    beside_omnibus,
-    blank_untestable,
-    model_heading,
-    tests_frame,
-)
 from glmkit.inference.testing.restricted import (
     Tested,
     headers,
     score_statistic,
     wald_test,
     with_p_value,
+)
+from glmkit.inference.testing.tables import (
+    Tests,
+    beside_omnibus,
+    blank_untestable,
+    model_heading,
+    tests_frame,
 )
 from glmkit.model import Model
 from glmkit.progress import progress

@@ -20,7 +20,7 @@ from glmkit.inference.intervals.replicates import Replicate
 from glmkit.inference.survival.curves import LifeTable
 from glmkit.inference.survival.log_rank import chi_square
 from glmkit.inference.survival.sample import Subjects
-from glmkit.inference.testing.anova import Tests, beside_omnibus, model_heading
+from glmkit.inference.testing.tables import Tests, beside_omnibus, model_heading
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import EVENTS_EACH, PartialLikelihood, partial_likelihood

@@ -14,10 +14,10 @@ from glmkit.arrays import Floats
 from glmkit.design.coefficients import as_list
 from glmkit.errors import GlmkitError
 from glmkit.formula.syntax import Chain, Node, Number, deparse, names_in
-from glmkit.inference.testing.anova import Tests, tests_frame, tests_table
 from glmkit.inference.testing.expressions import Reader, evaluate
 from glmkit.inference.testing.quantities import Algebra, Dual, Quantity
 from glmkit.inference.testing.restricted import Tested, wald_test
+from glmkit.inference.testing.tables import Tests, tests_frame, tests_table
 from glmkit.inference.wald import delta_table
 from glmkit.model import Estimates
 from glmkit.solve.maximise import Restriction

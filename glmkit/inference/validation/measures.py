@@ -16,7 +16,7 @@ from glmkit.families.binomial import binomial
 from glmkit.families.slots import FAR, SHARED, Outcome, Slot
 from glmkit.inference.intervals.bootstrap import Resampling
 from glmkit.inference.intervals.replicates import Replicate, generator, refittable_blocks, replicate
-from glmkit.inference.testing.anova import Tests
+from glmkit.inference.testing.tables import Tests
 from glmkit.inference.validation.cases import Cases
 from glmkit.inference.validation.forecasts import (
     Forecast,

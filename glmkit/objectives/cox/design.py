@@ -17,7 +17,7 @@ from glmkit.formula import Spec
 from glmkit.frames import LocalBlocks
 
 #: Enough rows to show that most columns are not indicators.
-_GLIMPSE = 200
+_FIRST_ROWS = 200
 
 
 def redesigned(prepared: Prepared, design: Design) -> Prepared:
@@ -34,9 +34,9 @@ def centred(prepared: Prepared, sets: int) -> Prepared:
         rows = replace(origins[0], rows=np.concatenate([origin.rows for origin in origins]))
         blocks = numbered(LocalBlocks([encoder.block(rows)]))
     part = design.arrange(encoder.family).layout.parts[SHARED.part]
-    glimpse = _is_indicator(spec.matrix(origins[0].slice(slice(_GLIMPSE))))
+    indicators_so_far = _is_indicator(spec.matrix(origins[0].slice(slice(_FIRST_ROWS))))
     owners = np.repeat(np.arange(len(spec.terms)), [len(term.columns) for term in spec.terms])
-    likely = np.unique(owners[glimpse])
+    likely = np.unique(owners[indicators_so_far])
     some = replace(spec, terms=tuple(spec.terms[k] for k in likely))
 
     def totals(block: Block) -> Floats:

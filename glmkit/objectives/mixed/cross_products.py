@@ -106,14 +106,14 @@ class CrossProducts:
         """M, the modes for each column of [X y], and their precision."""
         each = zip(self._components.spans, self._parts(self._crossed), strict=True)
         parts = [(root[s, s].T @ part).reshape(len(part), -1) for s, part in each]
-        pulls = parts[0] if len(parts) == 1 else np.hstack(parts)
+        crossed = parts[0] if len(parts) == 1 else np.hstack(parts)
         if isinstance(self._design, TwoWay):
             precision: Factorised = TwoWayPrecision(self._design, root)
         else:
             flat = (root.T @ self._squares).reshape(len(root), -1)
             precision = self._design((root.T @ flat).reshape(self._squares.shape))
-        modes = precision.solve(pulls)
-        return self._plain - modes @ pulls.T, modes, precision
+        modes = precision.solve(crossed)
+        return self._plain - modes @ crossed.T, modes, precision
 
     def reduced(self, entries: Floats, *, bends: bool) -> Reduced:
         scale, last = np.abs(entries).max() + 0.1, self._last

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Floats, Ints
+from glmkit.design.groups import parents
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,11 @@ class Groupings:
     @cached_property
     def outer(self) -> Groupings | None:
         """The other groupings, of the first one's groups, if it is nested in them all."""
-        parents = []
-        for codes in self.codes[1:]:
-            parents.append(np.empty(self.levels[0], np.intp))
-            parents[-1][self.codes[0]] = codes
-            if (parents[-1][self.codes[0]] != codes).any():
-                return None
-        return Groupings(parents, self.levels[1:], self.widths[1:])
+        found = [parents(self.codes[0], codes, self.levels[0]) for codes in self.codes[1:]]
+        nested = [codes for codes in found if codes is not None]
+        if len(nested) < len(found):
+            return None
+        return Groupings(nested, self.levels[1:], self.widths[1:])
 
     @property
     def nested(self) -> bool:

@@ -123,10 +123,8 @@ class Integrated(Objective):
 
     def point(self, params: Floats, modes: Modes, integral: Integral) -> tuple[Point, float]:
         """With no information. The second result is what the constants add to the dispersion's."""
-        (constant, slope, bend), unit = (
-            modes.rows.constant(modes.eta),
-            self.components.dispersion_unit,
-        )
+        (constant, slope, bend) = modes.rows.constant(modes.eta)
+        unit = self.components.dispersion_unit
         score = modes.rows.vector(integral.gradient)
         score[-1] += slope / (unit or 1)
         return Point(params, integral.value + constant, score), bend / (unit or 1) ** 2

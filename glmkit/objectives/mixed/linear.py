@@ -179,11 +179,9 @@ class LinearMixed(RandomEffects):
         return Solution(self, point, found.iterations, point.information, none, none)
 
     def covariance_slopes(self, solution: Solution) -> Floats:
-        params, p, own = (
-            solution.params,
-            self.likelihood.layout.shared.size,
-            self.components.positions,
-        )
+        params = solution.params
+        p = self.likelihood.layout.shared.size
+        own = self.components.positions
         reduced, variance = self._reduced(params, bends=False), self.components.dispersion(params)
         covariance = np.linalg.inv(reduced.matrix[:p, :p] / variance + self.prior)
         in_root = -covariance @ reduced.matrix_slopes[:, :p, :p] @ covariance / variance**1.5

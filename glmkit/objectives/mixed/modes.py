@@ -158,13 +158,13 @@ class Joint(NamedTuple):
         starts = np.arange(0, width * count + 1, width)
         entries = (modes.loadings.T.ravel(), groupings.index.T.ravel(), starts)
         adder = sparse.csc_array(entries, (groupings.size, count))
-        pulls = -rows.grouped(adder, {s: v for (f, s), v in curvature.items() if f == SHARED})
+        crossed = -rows.grouped(adder, {s: v for (f, s), v in curvature.items() if f == SHARED})
         owners = np.repeat(range(len(groupings.widths)), groupings.widths)
-        for k, own in enumerate(groupings.split(pulls)):
+        for k, own in enumerate(groupings.split(crossed)):
             positions, design = rows.design(loading(k))
             own[positions] += groupings.totals(design.T * score, owners[k])
-        sensitivity = precision.solve(pulls)
-        return cls(rows.matrix(curvature) - sensitivity @ pulls.T, sensitivity)
+        sensitivity = precision.solve(crossed)
+        return cls(rows.matrix(curvature) - sensitivity @ crossed.T, sensitivity)
 
     @classmethod
     def at(cls, modes: Modes) -> Joint:

@@ -95,10 +95,8 @@ class RandomEffects(Integrated):
         shards, size = objective.workspace.shards, len(objective.start)
         require_identified(family, objective.components, shards)
         effects = sum(each.levels * len(each.effects) for each in objective.components.groupings)
-        if (
-            max(rows := max(objective.rows // shards.partitions, effects), size) * size
-            > MAX_DESIGN // 4
-        ):
+        rows = max(objective.rows // shards.partitions, effects)
+        if max(rows, size) * size > MAX_DESIGN // 4:
             raise LimitError(
                 f"With random effects, rows times parameters may be up to {MAX_DESIGN // 4:,}, and "
                 f"this model has {rows:,} by {size:,}. Merge levels, or use fewer terms."
@@ -146,10 +144,10 @@ class RandomEffects(Integrated):
                     start = problem.first_guess()
                 # A neighbour's information predicts a start, unless it is of another basis.
                 alike = near and not len(near.tight) and near.problem.blocks is self.blocks
-                found = problem._from(start, 0.2, restriction, near if alike else None)
+                found = problem._climb_from(start, 0.2, restriction, near if alike else None)
                 if first and self.rows <= _FEW_ROWS and len(found.tight):
                     with suppress(ConvergenceError):
-                        other = problem._from(found.params, 1.0, restriction, None)
+                        other = problem._climb_from(found.params, 1.0, restriction, None)
                         found = other if other.value > found.value + 1e-6 else found
                 return found
         except ConvergenceError as error:
@@ -177,7 +175,7 @@ class RandomEffects(Integrated):
             return climb_choosing(problem, restriction)
         return maximise(problem, restriction, near, "observed")
 
-    def _from(
+    def _climb_from(
         self, start: Floats, inside: float, restriction: Restriction | None, near: Solution | None
     ) -> Solution:
         """A zero variance is a stationary point, which Newton's method would never leave. So any
@@ -186,9 +184,9 @@ class RandomEffects(Integrated):
         zero = np.flatnonzero(root.diagonal() == 0)
         root[zero, zero] = inside * self.unit
         problem = replace(self, start=self.components.with_root(start, root))
-        return self._at_rest(problem.climb(restriction, near))
+        return self._with_zero_variances(problem.climb(restriction, near))
 
-    def _at_rest(self, found: Solution) -> Solution:
+    def _with_zero_variances(self, found: Solution) -> Solution:
         """With variances that have all but vanished put at zero, and marked as on their edge."""
         problem = replace(cast(Self, found.problem), guiding=False)
         components, point = self.components, found.point

@@ -12,8 +12,8 @@ from glmkit.arrays import Floats
 from glmkit.design.information import Inverse
 from glmkit.errors import ConvergenceError, warn
 from glmkit.objectives.mixed.integrated import LARGE, Integrated
+from glmkit.objectives.mixed.starts import climbed_roughly
 from glmkit.solve.maximise import Restriction, Solution, maximise
-from glmkit.solve.newton import newton
 
 Chosen = TypeVar("Chosen", bound=Integrated)
 
@@ -38,11 +38,9 @@ def climb_choosing(problem: Integrated, restriction: Restriction | None) -> Solu
     held = restriction.rows if restriction else np.zeros((0, len(problem.start)))
     start, checked = restriction.nearest(problem.start) if restriction else problem.start, None
     rough, problem = _coarser(problem), replace(problem, start=start)
-    if (point := rough.evaluate(start, "observed")).information:
-        result = newton(rough, point, held, stop_if_diverging=problem.separable, rough=True)
-        if result.converged:
-            checked = result.point.params
-            problem = _with_enough(replace(rough, start=checked), held)
+    if (result := climbed_roughly(replace(rough, start=start), held)) and result.converged:
+        checked = result.point.params
+        problem = _with_enough(replace(rough, start=checked), held)
     more = [k for k in POINTS[problem.components.width] if k > problem.points][:2]
     while True:
         try:

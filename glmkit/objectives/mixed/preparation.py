@@ -32,14 +32,9 @@ MAX_CROSSED = 12_000
 _COLLINEAR = 1e-11
 
 
-class Grouped(NamedTuple):
-    #: Its blocks have the columns z as a last piece, and their groups.
-    prepared: Prepared
-    #: For each grouping, each level's code in each of its variables: variables × levels.
-    members: Sequence[Ints]
-
-
-def with_random_terms(prepared: Prepared, dispersion_unit: float) -> Grouped:
+def with_random_terms(prepared: Prepared, dispersion_unit: float) -> tuple[Prepared, list[Ints]]:
+    """The blocks get the columns z as a last piece, and their groups. The second result has, for
+    each grouping, each level's code in each of its variables."""
     spec, blocks = prepared.encoder.spec, prepared.blocks
     by_grouping: dict[frozenset[str], list[Any]] = {}
     for term in spec.random:
@@ -74,7 +69,7 @@ def with_random_terms(prepared: Prepared, dispersion_unit: float) -> Grouped:
     blocks = LocalBlocks(blocks.collect(lambda block: block)) if blocks.in_memory else blocks
     encoder = replace(prepared.encoder, random=components)
     prepared = prepared._replace(encoder=encoder, blocks=blocks, sample=None)
-    return Grouped(prepared, [members for _, _, members in found])
+    return prepared, [members for _, _, members in found]
 
 
 class _Join(NamedTuple):
@@ -152,7 +147,7 @@ def require_identified(family: Family, components: Components, shards: Blocks[Wo
     """Refuse variances whose effects on the covariance of the rows cannot be told apart."""
     # A variance between single rows shows in counts, but passes for any other family's own spread.
     own_spread = not family.discrete or bool(family.binary or family.categories)
-    sums = shards.sum(partial(_evidence, family, components, own_spread))
+    sums = shards.sum(partial(_identifying_sums, family, components, own_spread))
     for j, grouping in enumerate(components.groupings):
         if own_spread and grouping.levels == sums["rows"]:
             raise DataError(
@@ -184,7 +179,9 @@ def require_identified(family: Family, components: Components, shards: Blocks[Wo
         )
 
 
-def _evidence(family: Family, components: Components, own_spread: bool, shard: Workspace) -> Sums:
+def _identifying_sums(
+    family: Family, components: Components, own_spread: bool, shard: Workspace
+) -> Sums:
     groupings, blocks = shard.groupings, shard.blocks
     if groupings.crossed_effects > MAX_CROSSED:
         raise LimitError(
@@ -200,8 +197,8 @@ def _evidence(family: Family, components: Components, own_spread: bool, shard: W
     for j, codes in enumerate(groupings.codes):
         typical = np.empty((*y.shape[:-1], groupings.levels[j]), y.dtype)
         typical[..., codes] = y
-        glimpse = (typical[..., codes[:999]] != y[..., :999]).any()
-        sums["varies within", j] = int(counted or glimpse or (typical[..., codes] != y).any())
+        early = (typical[..., codes[:999]] != y[..., :999]).any()
+        sums["varies within", j] = int(counted or early or (typical[..., codes] != y).any())
         if groupings.widths[j] > 1:
             sums["gram", j] = _gram(components, groupings, j, z, copies, own_spread=own_spread)
     for i, j in combinations(range(len(groupings.codes)), 2):

@@ -62,7 +62,7 @@ def first_guess(objective: Integrated) -> Floats:
     plain = Likelihood(family, Layout({k: part for k, part in parts.items() if part.stop <= size}))
     blocks = objective.blocks.threaded()
     rows = RowSum(likelihood=plain, blocks=blocks, rows=objective.rows, start=params[:size])
-    result = _climbed_roughly(rows)
+    result = climbed_roughly(rows)
     params[:size] = result.point.params if result else maximise(rows).params
     spread = objective.unit / 2
     if components.dispersion_unit:
@@ -82,7 +82,7 @@ def first_guess(objective: Integrated) -> Floats:
                 break
     if objective.accurate and objective.rows > LARGE:
         # The slopes are still those of independent rows, and Laplace's passes cost far less.
-        result = _climbed_roughly(replace(objective, start=params, points=1, guiding=True))
+        result = climbed_roughly(replace(objective, start=params, points=1, guiding=True))
         params = result.point.params if result and result.converged else params
     return params
 
@@ -100,9 +100,9 @@ def _restart(params: Floats, mix: Floats, shard: Integrated) -> None:
         space.last = params, np.concatenate(kept)
 
 
-def _climbed_roughly(problem: Problem) -> NewtonResult | None:
+def climbed_roughly(problem: Problem, held: Floats | None = None) -> NewtonResult | None:
     """None if the start is not valid."""
-    point, held = problem.evaluate(problem.start, "observed"), np.zeros((0, len(problem.start)))
-    if not point.information:
+    if not (point := problem.evaluate(problem.start, "observed")).information:
         return None
+    held = np.zeros((0, len(problem.start))) if held is None else held
     return newton(problem, point, held, stop_if_diverging=problem.separable, rough=True)
