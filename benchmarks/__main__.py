@@ -36,12 +36,11 @@ def parse_options() -> argparse.Namespace:
     add("--python", default=os.getenv("PEER_PYTHON", sys.executable), help="or set PEER_PYTHON")
     add("--rscript", default=os.getenv("PEER_RSCRIPT", "Rscript"), help="or set PEER_RSCRIPT")
     add("--timeout", type=float, default=600, help="seconds for one package on one workload")
-    add("--member-timeout", type=float, default=10, help="seconds for a peer on one member")
+    add("--member-timeout", type=float, default=5, help="seconds for a peer on one member")
     options = parser.parse_args()
-    if options.width and options.workloads:
-        parser.error("--width has cases of its own, so name no workloads")
-    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
-        parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    known = ["inputs", *width.KINDS] if options.width else WORKLOADS
+    if unknown := [name for name in options.workloads if name not in known]:
+        parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(known)}")
     return options
 
 
@@ -109,7 +108,7 @@ def workload_table(options: argparse.Namespace, versions: set[str]) -> list[list
 def main() -> int:
     options = parse_options()
     cells, versions = [], set()
-    for table in [width.input_table, width.member_table] if options.width else [workload_table]:
+    for table in width.tables(options.workloads) if options.width else [workload_table]:
         header, *lines = table(options, versions)
         alignment = ["left" if name in TEXT_COLUMNS else "right" for name in header]
         print(

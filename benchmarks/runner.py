@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,8 @@ class Timing:
     seconds: float
     megabytes: float
     slopes: pd.DataFrame  # estimate and error by name
+    #: Each member's seconds and its result, either of which may be None.
+    members: dict[str, list[float | None]] = field(default_factory=dict)
 
 
 class NoTiming(Exception):
@@ -104,6 +106,8 @@ def run(interpreter: str, worker: str, job: Path, package: str, timeout: float) 
             megabytes = _peak_megabytes(process.pid) - before
         finally:
             timer.cancel()
+    if "members" in result:
+        return Timing(ready["version"], np.nan, megabytes, pd.DataFrame(), result["members"])
     return Timing(ready["version"], result["seconds"], megabytes, _slopes(result))
 
 

@@ -21,7 +21,7 @@ data <- file(job$data, "rb")
 d <- as.data.frame(sapply(job$columns, simplify = FALSE, function(name) {
   values <- readBin(data, "double", job$rows)
   levels <- job$levels[[name]]
-  if (!is.null(levels)) return(factor(levels[values + 1], levels))
+  if (!is.null(levels)) return(factor(values, seq_along(levels) - 1, levels))
   if (name %in% job$integers) as.integer(values) else values
 }))
 close(data)
@@ -105,37 +105,35 @@ if (job$smooths > 0) work <- function() {
   }
 }
 
-if (!is.null(job$member)) {
-  binary <- job$model == "binomial"
-  m <- if (binary) glm(f, binomial, d) else ordinal::clm(f, data = d)
-  member <- switch(job$member,
-    summary = function() capture.output(summary(m)),
-    predict = function() predict(m, d[names(d) != "y"], type = if (binary) "response" else "prob"),
-    anova = function() {
-      if (binary) return(anova(m, test = "LRT"))
-      # For one clm, anova() gives Wald tests. Sequential likelihood ratios need the nested fits.
-      terms <- c("1", labels(terms(f)))
-      nested <- lapply(seq_along(terms[-1]), function(k) clm(reformulate(terms[1:k], "y"), data = d))
-      do.call(anova, c(nested, list(m)))
-    },
-    drop1 = function() drop1(m, test = "Chisq"),
-    confint = function() suppressMessages(confint(m)),
-    parallel_test = function() nominal_test(m),
-    margins = function() avg_slopes(m),
-    robust = function() sandwich(m),
-    influence = function() {
-      parts <- influence(m, do.coef = FALSE)
-      list(rstandard(m, parts), rstudent(m, parts), cooks.distance(m, parts))
-    }
-  )
-  work <- function() {
-    member()
-    list(names = list(), estimates = list(), errors = list())
+# A member's least time, which is NA if it ran out, and its result if that is one number.
+time_member <- function(call, timeout) {
+  code <- parse(text = call)
+  seconds <- numeric()
+  while (sum(seconds) < job$budget / if (length(seconds) > 2) 10 else 1) {
+    setTimeLimit(elapsed = timeout)
+    start <- Sys.time()
+    result <- try(eval(code, globalenv()), silent = TRUE)
+    setTimeLimit()
+    seconds <- c(seconds, as.numeric(Sys.time() - start, units = "secs"))
+    if (max(seconds) >= timeout) return(c(NA, NA))
+    if (inherits(result, "try-error")) stop(result)
   }
+  c(min(seconds), if (is.numeric(result) && length(result) == 1) result else NA)
 }
 
 invisible(gc())
 tell(list(version = sprintf("%s %s (R %s)", package, packageVersion(package), getRversion())))
+
+if (!is.null(job$members)) {
+  f <- as.formula(job$formula, globalenv())
+  B <- job$replicates
+  eval(parse(text = job$before))
+  # The others need the fit, so it is never cut short.
+  if (!is.null(job$members$fit)) job$members$fit <- paste("m <-", job$members$fit)
+  timeouts <- ifelse(names(job$members) == "fit", Inf, job$timeout)
+  tell(list(members = Map(time_member, job$members, timeouts)))
+  quit()
+}
 
 seconds <- numeric()
 while (length(seconds) < job$runs && sum(seconds) < job$budget) {

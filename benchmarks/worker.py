@@ -1,8 +1,7 @@
 """Times one Python package on one job. `runner.py` describes the job and the exchange.
 
 Each function below imports its package and returns the work to time, which gives names,
-estimates and standard errors. If the job names a member, they return a function that fits, and
-one that calls the member on that fit.
+estimates and standard errors. A job with members has their calls, from `members.toml`.
 """
 
 import ctypes
@@ -13,7 +12,6 @@ import sys
 import time
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
-from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +20,11 @@ import pandas as pd
 #: glmkit with the approximation that the peers use for random effects, to check them against.
 LAPLACE = "glmkit, Laplace"
 COMPARED_ROWS = 50
+#: What the calls of members may use.
+IMPORTS = {
+    "glmkit": "import glmkit as gk, matplotlib.figure, scipy.stats",
+    "statsmodels": "import statsmodels.formula.api as smf",
+}
 
 
 def survival_formula(job):
@@ -66,18 +69,7 @@ def glmkit(job, frame, **options):
         rows = [f"x0 row {k + 1}" for k in range(COMPARED_ROWS)]
         return [*names, *rows], [*coef, *link.estimate], [*se, *link.std_error]
 
-    members = {
-        "summary": lambda m: str(m.summary()),
-        "predict": lambda m: m.predict(frame),
-        "anova": gk.anova,
-        "confint": lambda m: m.confint(method="profile"),
-        "robust": lambda m: m.robust("HC0").se,
-        "report": lambda m: m.report(Path(job["data"]).with_name("report.html")),
-    }
-    member = job.get("member")
-    if member == "report":
-        import matplotlib.figure  # noqa: F401
-    return (fit, members.get(member) or methodcaller(member)) if member else work
+    return work
 
 
 def glum(job, frame):
@@ -145,10 +137,6 @@ def statsmodels(job, frame):
     from statsmodels.othermod.betareg import BetaModel
 
     formula, binomial = f"y ~ {job['slopes']}", sm.families.Binomial()
-    if job.get("member") == "margins":
-        return lambda: smf.logit(formula, frame).fit(disp=False), lambda m: m.get_margeff(
-            dummy=True
-        )
 
     def columns():
         x = pd.get_dummies(frame.drop(columns="y"), prefix_sep="", drop_first=True, dtype=float)
@@ -273,17 +261,36 @@ def tell(message):
     sys.stdin.readline()
 
 
-def best_time(job, set_up):
-    """The least time taken by the work that `set_up` returns, and its result."""
+def best_time(job, work):
+    """The least time taken by the work, and its result."""
     seconds = []
     while len(seconds) < job["runs"] and sum(seconds) < job["budget"]:
-        work = set_up()
         gc.collect()
         start = time.perf_counter()
         for _ in range(job["repeats"]):
             result = work()
         seconds.append(time.perf_counter() - start)
     return min(seconds) / job["repeats"], result
+
+
+def time_members(job, frame, package):
+    """Each member's least time, and its result if that is one number."""
+    names = {"d": frame, "f": job["formula"], "B": job["replicates"]}
+    names["folder"] = Path(job["data"]).parent
+    exec(IMPORTS[package], names)
+    exec(job["before"], names)
+    found = {}
+    for member, call in job["members"].items():
+        code, seconds, first = compile(call, member, "eval"), [], time.perf_counter()
+        while time.perf_counter() - first < job["budget"] / (10 if seconds[2:] else 1):
+            # Results are cached, so each run has a fit of its own.
+            if member != "fit":
+                names["m"] = eval(job["members"].get("fit", "m"), names)
+            start = time.perf_counter()
+            result = eval(code, names)
+            seconds.append(time.perf_counter() - start)
+        found[member] = [min(seconds), result if isinstance(result, float) else None]
+    return found
 
 
 def main(path, package):
@@ -293,16 +300,14 @@ def main(path, package):
         label = f"{distribution} {version(distribution)}"
     except PackageNotFoundError:
         return tell({"missing": True})
+    if "members" in job:
+        tell({"version": label})
+        return tell({"members": time_members(job, read_frame(job), package)})
     work = prepare(job, read_frame(job))
     release_freed_memory()
     tell({"version": label})
 
-    if "member" in job:
-        # Results are cached, so each run has a fit of its own.
-        fit, member = work
-        seconds, _ = best_time(job, lambda: partial(member, fit()))
-        return tell({"seconds": seconds, "names": [], "estimates": [], "errors": []})
-    seconds, result = best_time(job, lambda: work)
+    seconds, result = best_time(job, work)
     names, estimates, errors = result() if callable(result) else result
     tell(
         {
