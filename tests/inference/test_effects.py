@@ -123,6 +123,23 @@ def test_the_shortcuts_agree_with_the_general_route(name, monkeypatch):
     assert_allclose(on_a_grid, shifted, rtol=1e-8, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("o ~ x + g + (1 | id)", "cumulative"),
+        ("b ~ x * g + (1 | id) + (1 | f)", "binomial"),
+        ("k ~ x + g + (0 + u | id)", "negative_binomial"),
+    ],
+)
+def test_the_grid_averages_over_random_effects(formula, family, monkeypatch):
+    d = sample().assign(id=lambda d: (d.w + 3 * d.b + d.k + 9 * d.u).rank() // 10)
+    m = gk.fit(formula, d, family)
+    assert m.ancillary.estimate.filter(like="|id").iloc[0] > 0.1
+    direct = m.margins(["x", "g"])[PAIR]
+    monkeypatch.setattr(condensed, "_FEWEST_ROWS", 0)
+    assert_allclose(m.margins(["x", "g"])[PAIR], direct, rtol=1e-7)
+
+
 def test_the_grid_with_coded_factors_and_with_an_outlier(monkeypatch):
     d = sample(25_000).assign(h=lambda d: d.index % 13)
     d.loc[0, ["u", "b"]] = 1e4, 0

@@ -16,7 +16,7 @@ from scipy import sparse
 from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block
 from glmkit.design.pieces import Constant, Dense, Indexed
-from glmkit.families.slots import SHARED, Predictors, weighted
+from glmkit.families.slots import SHARED, weighted
 from glmkit.inference.effects.averages import Average, Averager
 from glmkit.model import Model
 
@@ -24,6 +24,8 @@ from glmkit.model import Model
 _DENSITY = 64
 _MAX_POINTS = 8192
 _FEWEST_ROWS = 20_000
+#: A row that is averaged over its group's effects costs at least this many plain ones.
+_MIXED_COST = 20
 _NODES = 6
 #: The quintics that are 1 at one of the points −2, ..., 3 and 0 at the others, by rising power.
 _LAGRANGE = np.linalg.inv(np.vander(np.arange(_NODES) - 2.0, increasing=True))
@@ -37,18 +39,22 @@ class Grid(NamedTuple):
     first: int
     #: Points × (the weight, and then its product with each shared column).
     moments: Floats
+    #: One of the rows, for the predictors that are the same in all.
+    row: Block
 
 
-def can_condense(model: Model) -> bool:
-    """Whether the rows are many, and prediction is a smooth function of one number."""
-    layout = model.likelihood.layout
+def can_condense(model: Model, shifts: int) -> bool:
+    """Whether the work is much, and prediction is a smooth function of one number."""
+    layout, random = model.likelihood.layout, model.encoder.random
+    rows = model.objective.rows * (_MIXED_COST if random else shifts > 1)
     varied = (
         model.family.partial
         or layout.has_specific
         or any(term.predictor for term in model.spec.terms)
+        or (random and any(term.data_columns for term in random.terms))
     )
     irregular = model.family.bounded or model.status != "converged" or model.likelihood.lead
-    return model.objective.rows >= _FEWEST_ROWS and not (varied or irregular or model.spec.random)
+    return rows > _FEWEST_ROWS and not (varied or irregular)
 
 
 def condense(averager: Averager, block: Block) -> Grid | None:
@@ -56,7 +62,7 @@ def condense(averager: Averager, block: Block) -> Grid | None:
     predictor = averager.predictor
     part, eta = predictor.likelihood.layout.shared, predictor.predictors(block)
     if not block.rows:
-        return Grid(0, np.zeros((0, 1 + part.size)))
+        return Grid(0, np.zeros((0, 1 + part.size)), block)
     position = eta.shared * (_DENSITY / averager.unit)
     below = np.floor(position)
     if not np.ptp(below) < _MAX_POINTS or predictor.undetermined(block, eta, averager.kind).any():
@@ -87,7 +93,7 @@ def condense(averager: Averager, block: Block) -> Grid | None:
             products = weighted(piece.values, shares.T).T.ravel()
             table = Indexed(cells.ravel(), count * piece.size).totals(products).reshape(count, -1)
         moments[:, 1:] += table @ piece_map
-    return Grid(first, moments)
+    return Grid(first, moments, block._replace(origin=None).take(np.zeros(1, np.intp)))
 
 
 def merge(one: Grid | None, other: Grid | None) -> Grid | None:
@@ -102,7 +108,7 @@ def merge(one: Grid | None, other: Grid | None) -> Grid | None:
     moments = np.zeros((count, one.moments.shape[1]))
     for grid in (one, other):
         moments[grid.first - first :][: len(grid.moments)] += grid.moments
-    return Grid(first, moments)
+    return Grid(first, moments, one.row)
 
 
 def _is_accurate(functions: Floats, weights: Floats) -> bool:
@@ -114,20 +120,22 @@ def _is_accurate(functions: Floats, weights: Floats) -> bool:
 
 def shifted(averager: Averager, shifts: Floats, grid: Grid) -> Average | None:
     """What `Averager.shifted` gives for the rows themselves, or None if the grid is too coarse."""
-    layout, params = averager.predictor.likelihood.layout, averager.predictor.params
-    constants = {name: params[part.positions()] for name, part in layout.named.items()}
+    predictor, row = averager.predictor, grid.row
+    layout, constants = predictor.likelihood.layout, predictor.predictors(row)
+    # A named predictor, or the loading of a random intercept, has the same columns in every row.
+    own = {name: part.columns(row.pieces, 1).T for name, part in layout.named.items()}
     weights, columns = grid.moments[:, 0], grid.moments[:, 1:]
     points = (grid.first + np.arange(len(weights), dtype=np.float64)) * (averager.unit / _DENSITY)
     quantities = []
     for shift in shifts:
-        eta = averager.moved(Predictors(points, params[: layout.category.stop], constants), shift)
+        eta = averager.moved(constants._replace(shared=points, trials=None), shift)
         prediction = averager.predict(eta)
         for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):
             if not _is_accurate(np.array([value, *gradient.values()]), weights):
                 return None
             vector = np.zeros(layout.size)
             for slot, derivative in gradient.items():
-                moments = columns if slot == SHARED else weights
+                moments = columns if slot == SHARED else weights[:, None] * own.get(slot.part, 1.0)
                 vector[layout.positions(slot)] = derivative @ moments
             slopes = [gradient[slot] @ weights for slot in averager.slots]
             quantities.append((value @ weights, vector, slopes))

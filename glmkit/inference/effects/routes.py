@@ -149,7 +149,7 @@ class Population:
 
     def _shifted(self, shifts: Floats) -> Average:
         averager = self.averager
-        if len(shifts) > 1 and condensed.can_condense(self.model):
+        if condensed.can_condense(self.model, len(shifts)):
             grid = self._reduce(partial(condensed.condense, averager), condensed.merge)
             if grid is not None and (found := condensed.shifted(averager, shifts, grid)):
                 return found.finished()
