@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, stacked
@@ -243,7 +244,7 @@ class _Gathered(NamedTuple):
 
     #: Pairs of clusters and rows.
     roots: list[tuple[Ints, Floats]]
-    #: Pairs of clusters and columns: a part of the score, and of the trace times the weight.
+    #: Pairs of clusters and rows: a part of the score, and of the trace times the weight.
     totals: list[tuple[Ints, Floats]]
     numbers: int
     #: How many there were when they were last compressed.
@@ -252,9 +253,12 @@ class _Gathered(NamedTuple):
     @classmethod
     def of(cls, codes: Ints, batch: Batch) -> _Gathered:
         count, rank, size = batch.roots.shape
-        roots = batch.roots * np.sqrt(batch.copies)[:, None, None]
-        weighed = np.einsum("nkp,nkp->n", roots, roots) * batch.weights
-        totals = _summed([(codes, np.vstack([batch.scores.T * batch.copies, weighed]))])
+        # Rows are gathered by cluster, so each must be contiguous.
+        roots = np.multiply(batch.roots, np.sqrt(batch.copies)[:, None, None], order="C")
+        own = np.empty((count, size + 1))
+        np.multiply(batch.scores, batch.copies[:, None], out=own[:, :-1])
+        own[:, -1] = np.einsum("nkp,nkp->n", roots, roots) * batch.weights
+        totals = _summed([(codes, own)])
         return cls([(codes.repeat(rank), roots.reshape(count * rank, size))], [totals], roots.size)
 
     def merge(self, other: _Gathered) -> _Gathered:
@@ -263,7 +267,7 @@ class _Gathered(NamedTuple):
         if both.numbers < max(2 * both.compressed, 4 * _BATCH_NUMBERS):
             return both
         roots, totals = both.roots, _summed(both.totals)
-        if 2 * totals[1].size * len(totals[1]) < both.numbers:
+        if 2 * totals[1].size * totals[1].shape[1] < both.numbers:
             roots = [(own.repeat(r.shape[1]), np.concatenate(r)) for own, r in both._by_length()]
         if (numbers := sum(rows.size for _, rows in roots)) > MAX_ROOTS:
             raise LimitError(
@@ -295,10 +299,10 @@ class _Gathered(NamedTuple):
         positions = np.empty(present.max() + 1, np.intp)
         positions[present] = np.arange(len(present))
         for own, roots in self._by_length():
-            sums, ones = totals[:, positions[own]], np.ones(len(own))
-            weights = sums[-1] / np.maximum(np.einsum("nkp,nkp->n", roots, roots), 1e-300)
+            sums, ones = totals[positions[own]], np.ones(len(own))
+            weights = sums[:, -1] / np.maximum(np.einsum("nkp,nkp->n", roots, roots), 1e-300)
             batches.append(
-                Batch(roots, sums[:-1].T, weights, ones, ones if kept is None else kept[own])
+                Batch(roots, sums[:, :-1], weights, ones, ones if kept is None else kept[own])
             )
         return _over(batches)
 
@@ -308,9 +312,11 @@ def _over(batches: Sequence[Batch]) -> Batches:
 
 
 def _summed(parts: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
-    """The clusters present, and the total of each one's columns."""
-    codes, present = pd.factorize(np.concatenate([codes for codes, _ in parts]))
-    return present, Indexed(codes, len(present)).totals(np.hstack([table for _, table in parts]))
+    """The clusters present, and the total of each one's rows."""
+    codes, tables = map(np.concatenate, zip(*parts, strict=True))
+    codes, present = pd.factorize(codes)
+    entries = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+    return present, sparse.csc_array(entries, (len(present), len(codes))) @ tables
 
 
 def _shortened(roots: Floats) -> Floats:
