@@ -154,11 +154,15 @@ def _rising_pairs(level: Ints, lower: Floats, higher: Floats) -> Floats:
 
     Each pair is counted at the highest bit in which its levels differ, in O(n) a bit.
     """
-    total = np.zeros(len(lower))
+    total, level = np.zeros(len(lower)), level.astype(np.min_scalar_type(level.max()))
     for bit in reversed(range(int(level.max()).bit_length())):
-        high = (level >> bit & 1).astype(bool)
-        total += np.vecdot(higher * high, _before(lower * ~high, level >> bit + 1))
+        high, runs = (level & 1 << bit) > 0, level >> bit >> 1
+        starts = np.flatnonzero(np.concatenate([[True], runs[1:] != runs[:-1]]))
+        below, above = (lower * ~high).cumsum(axis=1), higher * high
+        # Those of the earlier runs differ in a higher bit.
+        in_runs = np.add.reduceat(above, starts, axis=1)[:, 1:]
+        total += np.vecdot(above, below) - np.vecdot(in_runs, below[:, starts[1:] - 1])
         if bit:
             order = np.argsort(high, kind="stable")
-            level, lower, higher = level[order], lower.take(order, 1), higher.take(order, 1)
+            level, lower, higher = level.take(order), lower.take(order, 1), higher.take(order, 1)
     return total

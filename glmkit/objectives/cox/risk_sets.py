@@ -23,10 +23,15 @@ from glmkit.errors import DataError
 _ROUNDING = 1.5e-8
 #: A set's total may be this many times smaller than the average row taken out to reach it.
 _CANCELLATION = 1e3
+#: Enough values to show whether most are distinct.
+_GLIMPSE = 10_000
 
 
 def ranked(values: Floats | Ints) -> tuple[Ints, Any]:
-    """Each value's place among the distinct ones, and those in order. Hashing spares a sort."""
+    """Each value's place among the distinct ones, and those in order. Hashing spares a sort
+    of values that are often tied."""
+    if 2 * len(pd.unique(values[:_GLIMPSE])) > min(len(values), _GLIMPSE):
+        return np.unique(values, return_inverse=True)[::-1]
     codes, distinct = pd.factorize(values)
     order = np.argsort(distinct)
     places = np.empty(len(order), np.intp)
