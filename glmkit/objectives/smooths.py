@@ -10,13 +10,15 @@ from typing import cast
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.design.information import Inverse
 from glmkit.design.likelihood import Block
 from glmkit.errors import ConvergenceError
 from glmkit.families.slots import weighted
 from glmkit.objectives.base import Objective
 from glmkit.objectives.curves import penalised_rows, roughness_of
+from glmkit.solve.constraints import independent
 from glmkit.solve.maximise import Restriction, Solution
-from glmkit.solve.penalties import Roughness
+from glmkit.solve.penalties import Restricting, Roughness
 from glmkit.solve.smoothness import RestrictedLikelihood
 
 #: REML has converged when its next step moves no estimate by this many standard errors, and no
@@ -59,8 +61,9 @@ def solve_smoothed(objective: Objective, finish: str) -> Solution:
             _require_residuals(found)
             return found
     raise ConvergenceError(
-        "REML did not settle on the smoothness, as when a curve can separate the outcomes exactly. "
-        "Use fewer smooths, a lower k, or straight lines."
+        "REML did not settle on the smoothness, as when a curve can separate the outcomes exactly, "
+        "or a code for a missing value lies far from the rest. Correct that, or use fewer smooths, "
+        "a lower k, or straight lines."
     )
 
 
@@ -82,15 +85,20 @@ def _settled(
     """Choose the smoothing parameters and maximise in turn, until neither changes the other."""
     logs, share = None, np.ones(roughness.shape[1])
     slope, (last, most) = np.zeros(rows.shape[1]), np.zeros((2, len(share)))
+    constants = _constants(cast(Objective, solution.problem))
     for _ in range(_MAX_ROUNDS):
         information, problem = solution.information(kind), solution.problem
         point = solution.point._replace(information=information, kind=kind)
         solution, penalty = replace(solution, point=point), roughness_of(problem)
         assert penalty
+        given, unsettled = solution, 0.0
+        if len(constants):
+            given = replace(solution, held=independent(np.vstack([solution.held, constants])))
         if laplace and logs is not None and not problem.quadratic:
-            covariance = solution.inverse(kind).covariance()
-            slope = problem.information_slope(point.params, covariance, kind)
-        criterion, follow = _expanded(solution, penalty, rows, roughness, slope)
+            slope = problem.information_slope(point.params, given.inverse(kind).covariance(), kind)
+            if len(constants):
+                solution, unsettled = _restricted(solution, given.inverse(kind), constants, slope)
+        criterion, follow = _expanded(given, penalty, rows, roughness, slope)
         most = np.maximum(most, criterion.sizes)
         if slope.any() and problem.separable and (criterion.sizes < _VANISHING * most).any():
             return None
@@ -99,7 +107,7 @@ def _settled(
             now, step = criterion.at(logs), best.logs - logs
             share, last = _relaxed(share, step, last), step
             damped = criterion.at(logs + np.minimum(share, 1) * step)
-            if max(criterion.distance(damped), *abs(damped.edf - now.edf)) < _TOLERANCE:
+            if max(unsettled, criterion.distance(damped), *abs(damped.edf - now.edf)) < _TOLERANCE:
                 final = replace(penalty, uncertainty=criterion.uncertainty(now), laplace=laplace)
                 return _with_penalty(solution, final)
             beyond = np.minimum((share - 1) * np.abs(step), 1.0) * np.sign(step)
@@ -115,6 +123,31 @@ def _settled(
     return None
 
 
+def _constants(objective: Objective) -> Floats:
+    """A row for each parameter, such as θ, that REML estimates along with the smoothness."""
+    layout, own = objective.likelihood.layout, objective.likelihood.family.ancillary
+    names = [] if objective.encoder.random else [c.name for c in own if not c.may_be_infinite]
+    return np.vstack([np.zeros((0, layout.size)), *map(layout.unit_row, names)])
+
+
+def _restricted(
+    solution: Solution, given: Inverse, constants: Floats, slope: Floats
+) -> tuple[Solution, float]:
+    """With REML's term for the constants, and by how many standard errors that will move them.
+    `slope` is the term's gradient, and the coefficients follow the constants."""
+    assert solution.point.information
+    across, (roughness, *last) = (
+        solution.point.information.dense @ constants.T,
+        solution.problem.penalties,
+    )
+    slopes = slope @ (constants.T - given.solve(across))
+    errors = np.abs((constants @ across).diagonal()) ** -0.5
+    change = slopes - (cast(Restricting, last[0]).slopes if last else 0.0)
+    term = Restricting(constants, constants @ solution.params, slopes, 10 * errors)
+    problem = replace(solution.problem, penalties=(roughness, term))
+    return replace(solution, problem=problem), float(np.abs(change * errors).max())
+
+
 def _relaxed(share: Floats, step: Floats, last: Floats) -> Floats:
     """The share of each step to take. Where the information changes quickly, as in sparse data,
     the rounds may overshoot or creep."""
@@ -123,7 +156,8 @@ def _relaxed(share: Floats, step: Floats, last: Floats) -> Floats:
 
 
 def _with_penalty(solution: Solution, penalty: Roughness) -> Solution:
-    return replace(solution, problem=replace(solution.problem, penalties=(penalty,)))
+    penalties = (penalty, *solution.problem.penalties[1:])
+    return replace(solution, problem=replace(solution.problem, penalties=penalties))
 
 
 def _expanded(

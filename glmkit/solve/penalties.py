@@ -69,6 +69,34 @@ class Roughness(Penalty):
         )
 
 
+@dataclass(frozen=True)
+class Restricting(Penalty):
+    """What REML takes from the likelihood of constants such as θ: half the log determinant of the
+    coefficients' information. It has that slope at the `centre`, and levels off far from there."""
+
+    #: Picks the constants from the parameters.
+    rows: Floats
+    centre: Floats
+    slopes: Floats
+    widths: Floats
+
+    def holds(self, size: int) -> Floats:
+        return np.zeros((0, size))
+
+    def on_share(self, share: float) -> Self:
+        return replace(self, slopes=share * self.slopes)
+
+    def added(self, total: Point, plain: Point, problem: Problem) -> Point:
+        moved = np.tanh((self.rows @ total.params - self.centre) / self.widths)
+        slopes = self.slopes * (1 - moved**2)
+        curvature = self.rows.T * (-2 * slopes * moved / self.widths) @ self.rows
+        return total._replace(
+            value=total.value - float(self.slopes * self.widths @ moved),
+            score=total.score - slopes @ self.rows,
+            information=total.information and total.information.plus(curvature),
+        )
+
+
 class Firth(Penalty):
     """Half the log determinant of the expected information, which reduces bias."""
 

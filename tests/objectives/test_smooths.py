@@ -18,6 +18,7 @@ from scipy import stats
 import glmkit as gk
 from glmkit.formula.splines import Spline
 from glmkit.inference.testing.smooths import weighted_tail
+from glmkit.solve.maximise import Restriction
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference/smooths.json").read_text())
 FAMILIES = {"probit": gk.binomial("probit"), "gamma": gk.gamma("log")}
@@ -59,6 +60,7 @@ def test_mgcv(name):
         assert_allclose(found[:, 1], 1, rtol=0.005)
         assert_allclose(m.smooths.p_value, case["p_value"], rtol=0.02, atol=1e-4)
         assert m.df_residual == pytest.approx(case["df_residual"], abs=0.02)
+        assert_allclose(m.ancillary.estimate, case["ancillary"], rtol=1e-3)
     if name in ("logistic", "season"):
         scale = np.sqrt(m.nobs / m.df_residual)
         assert_allclose(m.robust("HC0").se[names] * scale, case["robust"], rtol=0.01)
@@ -92,7 +94,7 @@ def test_weighted_tails(f, df, denominator):
     [
         ("grade ~ s(x) + z", "cumulative"),
         ("grade ~ s(x) + z", gk.cumulative("probit", scale="~ z")),
-        ("count ~ s(x) + z", "negative_binomial"),
+        ("I(count + g %% 4 * count) ~ s(x) + z", "negative_binomial"),
         ("Surv(t, z < 1) ~ s(x) + z", "weibull"),
         ("Surv(t, z < 1) ~ s(x) + z", "cox"),
         ("count ~ s(x) + z", gk.hurdle("poisson", zero="~ z")),
@@ -101,17 +103,23 @@ def test_weighted_tails(f, df, denominator):
 )
 def test_the_smoothness_maximises_laplaces_approximation(formula, family, short_search):
     model = gk.fit(formula, DATA, family)._model
-    (penalty,) = model.objective.penalties
+    penalty, constants = model.objective.penalties[0], len(model.family.ancillary)
+    size = len(model.params) - constants
 
-    def criterion(shift):
+    def criterion(shift, constant):
         moved = replace(penalty, precisions=penalty.precisions * np.exp(shift))
-        found = replace(model.objective, penalties=(moved,)).solve()
+        held = Restriction(np.eye(len(model.params))[size:], model.params[size:] + constant)
+        found = replace(model.objective, penalties=(moved,)).solve(held)
         information = found.information("observed")
-        determinant = found.inverse("observed").log_determinant
-        determinant += np.log(information.leading.diagonal).sum() if information.lead else 0
+        if constants:
+            determinant = np.linalg.slogdet(information.dense[:size, :size])[1]
+        else:
+            determinant = found.inverse("observed").log_determinant
+            determinant += np.log(information.leading.diagonal).sum() if information.lead else 0
         return found.value + (len(penalty.precisions) * shift - determinant) / 2
 
-    assert (criterion(0.02) - criterion(-0.02)) / 0.04 == pytest.approx(0, abs=0.005)
+    for step in np.diag([0.02, 0.02 * np.sqrt(model.covariance.core[-1, -1])]):
+        assert (criterion(*step) - criterion(*-step)) / 0.04 == pytest.approx(0, abs=0.005)
 
 
 def test_a_straight_smooth_is_the_line():

@@ -16,7 +16,8 @@ case <- function(formula, data, family = "gaussian", r_family = family, r_formul
        edf = I(unname(s$edf[own])), df = I(unname(s$s.table[own, 2])),
        p_value = I(unname(s$s.table[own, 4])), coef = as.list(s$p.coeff),
        se = I(unname(s$p.table[, 2])), robust = I(unname(robust)), link = unname(c(link$fit)),
-       link_se = unname(c(link$se.fit)), df_residual = df.residual(m))
+       link_se = unname(c(link$se.fit)), df_residual = df.residual(m),
+       ancillary = if (family == "negative_binomial") I(m$family$getTheta(TRUE)) else list())
 }
 cases <- list(
   linear = case("Ozone ~ s(Temp) + s(Wind)", "airquality"),
@@ -27,6 +28,7 @@ cases <- list(
   season = case("VanKilled ~ law + s(month, bs = 'cc', period = c(0.5, 12.5), k = 7)", "seatbelts",
                 "poisson", r_formula = "VanKilled ~ law + s(month, bs = 'cc', k = 7)",
                 knots = list(month = c(0.5, 12.5))),
+  theta = case("Ozone ~ s(Temp) + s(Wind)", "airquality", "negative_binomial", nb()),
   by_factor = case("bwt ~ race + s(lwt, by = race, k = 5)", "birthwt"),
   by_number = case("Ozone ~ s(Temp, by = Wind, k = 6)", "airquality"),
   few_values = case("Temp ~ s(Month)", "airquality", r_formula = "Temp ~ s(Month, k = 5)"),
