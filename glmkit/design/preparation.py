@@ -13,7 +13,7 @@ from glmkit.design.basis import Design, Ranges, first_design
 from glmkit.design.encoder import BLOCK_ROWS, Encoder, runs, term_codings
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block
-from glmkit.design.rank import full_rank, is_strong
+from glmkit.design.rank import full_rank, hides_columns, is_strong
 from glmkit.design.storage import TermCoding
 from glmkit.errors import DataError, LimitError
 from glmkit.families.base import Family, Start
@@ -84,7 +84,13 @@ def prepare(
     if sample and _has_outliers(design, blocks, rows):
         return prepare(spec, frames, family, given, sampling=False)
     if not given and not is_strong(design, sample or blocks):
-        design = full_rank(design, blocks, rows)
+        design = full_rank(whole := design, blocks, rows)
+        if hides_columns(whole, design, blocks):
+            name = [name for term in spec.terms for name in term.columns][whole.bulk.argmin()]
+            raise DataError(
+                f"{name} has a value so far from the rest that they are lost in its rounding "
+                "error. Look for a code for a missing value, such as 9999999, and recode it."
+            )
         encoder = replace(encoder, design=design)
         if design.residuals:
             blocks = blocks.map(design.completed)

@@ -7,7 +7,9 @@ while factors stay as codes. A residual of rounding error only marks an aliased 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -27,11 +29,18 @@ _ROUNDING = 1e-12
 #: A column has outliers if its interquartile range is below this share of its half-width.
 _OUTLYING = 1e-3
 
+_Weights: TypeAlias = Callable[[Block], Floats] | None
+
 
 def is_strong(design: Design, blocks: Blocks[Block]) -> bool:
     """Whether no column is weak. A sample that has the outliers speaks for all the rows."""
-    grams = (_gram(_columns_of(design, k), blocks) for k in set(design.linear_predictor.tolist()))
-    return not any(weak_columns(gram, WEAK * gram.diagonal())[0] for gram in grams)
+    return not _weak_count(design, blocks)
+
+
+def _weak_count(design: Design, blocks: Blocks[Block], weights: _Weights = None) -> int:
+    predictors = set(design.linear_predictor.tolist())
+    grams = (_gram(_columns_of(design, k), blocks, weights) for k in predictors)
+    return sum(len(weak_columns(gram, WEAK * gram.diagonal())[0]) for gram in grams)
 
 
 def full_rank(design: Design, blocks: Blocks[Block], rows: int) -> Design:
@@ -50,6 +59,21 @@ def full_rank(design: Design, blocks: Blocks[Block], rows: int) -> Design:
     positions = positions[design.parts[design.kept[positions]].argsort(kind="stable")]
     pivoted = _strengthened(design.only(positions), blocks, rows)
     return pivoted if set(pivoted.kept) == set(strong.kept) else strong
+
+
+def hides_columns(design: Design, strong: Design, blocks: Blocks[Block]) -> bool:
+    """Whether some that `full_rank` dropped are aliased only because outlying rows swamp the rest.
+    Dividing each row by its size changes no rank, and lets the others be seen."""
+    outlying = PartLayout.of(design.only(design.bulk[design.kept] < _OUTLYING).maps)
+    if not outlying.size or len(strong.kept) == len(design.kept):
+        return False
+
+    def weights(block: Block) -> Floats:
+        squares = outlying.columns(block.pieces, block.rows) ** 2
+        typical = np.median(squares, axis=1, keepdims=True) if block.rows else squares
+        return np.asarray(1 / (1 + squares / np.where(typical > 0, typical, 1)).sum(axis=0))
+
+    return _weak_count(design, blocks, weights) < len(design.kept) - len(strong.kept)
 
 
 def _strengthened(design: Design, blocks: Blocks[Block], rows: int) -> Design:
@@ -102,13 +126,14 @@ def _borrowing(design: Design) -> Bools:
     return np.isin(design.parts[design.kept], [0, 1, *design.parts[design.intercepts]], invert=True)
 
 
-def _gram(design: Design, blocks: Blocks[Block]) -> Floats:
+def _gram(design: Design, blocks: Blocks[Block], weights: _Weights = None) -> Floats:
     columns = PartLayout.of(design.maps)
 
     def products(block: Block) -> Sums:
         pieces = design.completed(block).pieces
         used = [pieces[i] for i in columns.pieces]
-        pairs = cross_products(used, used, np.ones(block.rows), symmetric=True)
+        by_row = weights(block) if weights else np.ones(block.rows)
+        pairs = cross_products(used, used, by_row, symmetric=True)
         return Sums(((i, j), product) for i, j, product in pairs)
 
     half = np.zeros((columns.size, columns.size))

@@ -108,6 +108,19 @@ def test_a_sentinel_that_the_fit_predicts_exactly_changes_nothing(family, sentin
     assert_allclose(got.tidy()[["estimate", "std_error"]], np.c_[clean.coef, clean.se], rtol=1e-5)
 
 
+@pytest.mark.parametrize("sentinel", [9_999, 9_999_999, 999_999_999])
+def test_a_sentinel_never_passes_for_aliasing(sentinel):
+    x, y = np.random.default_rng(1).normal(size=(2, 300))
+    x[0] = sentinel
+    twice = gk.fit("y ~ x + I(x^2) + I(2 * x^2)", {"x": x, "y": y})
+    assert twice.coef.isna().tolist() == [False, False, False, True]
+    if sentinel < 1e6:
+        assert twice.update("y ~ x + I(x^2) + I(x^3)").coef.notna().all()
+    else:
+        with pytest.raises(gk.DataError, match=r"I\(x\^3\) has a value so far"):
+            twice.update("y ~ x + I(x^2) + I(x^3)")
+
+
 def test_a_sentinel_against_the_trend_leaves_the_estimates_finite():
     rng = np.random.default_rng(1)
     age = rng.uniform(20, 70, 300)
