@@ -229,16 +229,35 @@ class Statistics:
         """A partial likelihood has a term for each event, and not for each row."""
         return self.criterion(math.log(self.events or self.nobs))
 
+    @np.errstate(all="ignore")
+    def _deviance_at_mean(self) -> float:
+        """That of an intercept alone, where it is known to fit the mean response. Otherwise NaN."""
+        family, blocks = self._family, self._objective.blocks
+        if (known := self._objective.constants.loglik) is not None:
+            return -2 * known
+        if not (moments := family.moments) or not moments.linear_in_response or family.predictors:
+            return math.nan
+        link = moments.link(np.array([blocks.sum(lambda b: b.total(b.outcome.y)) / self.cases]))
+        if not np.isfinite(link + moments.mean(Predictors(link))).item():
+            return math.nan
+
+        def deviance(block: Block) -> float:
+            return block.total(
+                family.deviance(block.outcome.y, Predictors(link.repeat(block.rows)))
+            )
+
+        return self._nonnegative(blocks.sum(deviance))
+
     @cached_property
     def null_deviance(self) -> float:
         """With no predictors, keeping the offset. NaN if no such model is valid, as with no
         intercept and an inverse link."""
-        spec, known = self._spec, self._objective.constants.loglik
+        spec = self._spec
         if not self.has_deviance:
             return math.nan
         free = spec.has_intercept and not len(self._objective.ties)
-        if known is not None and free and not spec.has_offset:
-            return -2 * known
+        if free and not spec.has_offset and math.isfinite(direct := self._deviance_at_mean()):
+            return direct
         null, layout = self._objective.without_predictors(), self._objective.likelihood.layout
         kept = [constant.name for constant in self._family.ancillary if constant.defines_deviance]
         rows = np.eye(len(null.start))[[null.likelihood.layout.parts[name].start for name in kept]]
