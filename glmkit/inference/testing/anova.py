@@ -48,15 +48,22 @@ class Submodels:
         #: Likelihood ratios of a REML fit are those of the fit by maximum likelihood.
         self.model = model if self.test == "wald" else comparable(model)
         self.terms = {k: term for k, term in enumerate(model.spec.terms) if term.variables}
-        self.restriction, self.maximum = cache(self._restriction), cache(self._maximum)
+        self.restriction = cache(self._restriction)
+        self._maxima: dict[frozenset[int], Solution] = {}
 
     def _restriction(self, dropped: frozenset[int]) -> Restriction:
         coefficients = self.model.coefficients
         positions = coefficients.in_terms(dropped)
         return Restriction.of(coefficients.testable(positions))
 
-    def _maximum(self, dropped: frozenset[int]) -> Solution:
-        return refit(self.model, self.restriction(dropped))
+    def maximum(self, dropped: frozenset[int]) -> Solution:
+        """Where the start cannot change the answer, it is the fit with one more term, if known."""
+        if dropped not in self._maxima:
+            model, near = self.model, self._maxima.get(frozenset(sorted(dropped)[1:]))
+            one_peak = model.family.one_peak and model.method == "ml" and not model.spec.random
+            near = near if one_peak and near and near.status == "converged" else None
+            self._maxima[dropped] = refit(model, self.restriction(dropped), near)
+        return self._maxima[dropped]
 
     def loss(self, dropped: frozenset[int]) -> float:
         """Twice the fall in log-likelihood, at unit dispersion: infinite if no model is valid."""
@@ -127,8 +134,8 @@ def sequential(model: Model, test: str | None) -> Tests:
     fits = Submodels(model, test)
     order = list(fits.terms)
     absent = [frozenset(order[k:]) for k in range(len(order) + 1)]
-    steps = progress(range(len(order)), "anova")
-    results = [fits.tested(frozenset([order[k]]), absent[k + 1]) for k in steps]
+    steps = progress(range(len(order))[::-1], "anova")
+    results = [fits.tested(frozenset([order[k]]), absent[k + 1]) for k in steps][::-1]
     columns = {}
     if fits.shows_deviance:
         deviance = [fits.model.stats.deviance + fits.loss(terms) for terms in absent]

@@ -59,11 +59,11 @@ def choose_test(model: Estimates, test: str | None) -> str:
     return test
 
 
-def refit(model: Model, restriction: Restriction) -> Solution:
+def refit(model: Model, restriction: Restriction, near: Solution | None = None) -> Solution:
     """The maximum under a restriction, on the same rows and from a warm start."""
     if not len(restriction.rows):
         return model.solution
-    return model.objective.solve(restriction, model.solution)
+    return model.objective.solve(restriction, near or model.solution)
 
 
 @np.errstate(all="ignore")
