@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple, TypeAlias, cast
 
@@ -37,7 +37,8 @@ _BATCH_NUMBERS = 2**20
 _LENGTHS = np.unique(np.ceil(1.25 ** np.arange(120)).astype(np.intp))
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Batch:
     """Units whose roots have the same shape."""
 
     #: Units × rows × coordinates.
@@ -170,7 +171,7 @@ def of_rows(model: Model, roots: RowRoots | ScoreRoots) -> Batches:
             return rows
         own = absorbed.factors(block)[2][0, 0] ** 2
         shares = [own / total[g.codes] for total, g in zip(levels, block.groups, strict=True)]
-        return rows._replace(kept=np.prod(1 - np.array(shares), axis=0))
+        return replace(rows, kept=np.prod(1 - np.array(shares), axis=0))
 
     def total(function: Callable[[Batch], Sums], block: Block) -> Sums:
         return reduce(operator.add, (function(batch(chunk)) for chunk in roots.chunks(block)))

@@ -36,12 +36,17 @@ class _Heavy(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> _Heavy:
+        """The batch keeps them, since every test needs them again."""
+        known: dict[str, _Heavy] = vars(batch)
+        if "heavy" in known:
+            return known["heavy"]
         kept = np.maximum(batch.kept, WHOLE)
         members = np.flatnonzero(np.einsum("nkp,nkp->n", batch.roots, batch.roots) > _SLIGHT * kept)
         roots = batch.roots[members]
         values, axes = np.linalg.eigh(roots @ roots.mT)
         leverages = np.maximum(values / kept[members, None], 1e-300)
-        return cls(members, axes.mT @ roots, leverages, leverages > 1 - WHOLE)
+        known["heavy"] = cls(members, axes.mT @ roots, leverages, leverages > 1 - WHOLE)
+        return known["heavy"]
 
     def growth(self, power: float) -> Floats:
         """(1 − leverage)^−power − 1, and −1 on the whole axes, which are left out."""
