@@ -6,7 +6,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glmkit.report.document import Document
 
@@ -26,14 +26,17 @@ class Section(NamedTuple):
 def picture(caption: str, draw: Callable[..., object]) -> Picture:
     """Draw on a figure of its own, in matplotlib's default style, without pyplot."""
     from matplotlib import style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     with style.context(["default", {"svg.fonttype": "none"}]), warnings.catch_warnings():
         # The browser sets the text, with fonts that matplotlib may not have.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, image = Figure(), io.BytesIO()
+        figure, image = Figure(dpi=150), io.BytesIO()
         draw(ax=figure)
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        # savefig would draw it twice.
+        canvas: Any = FigureCanvasSVG(figure)
+        canvas.print_svg(image, metadata={"Date": None, "Creator": None})
     encoded = base64.b64encode(image.getvalue()).decode()
     return Picture(caption, f"data:image/svg+xml;base64,{encoded}")
 

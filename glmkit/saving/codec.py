@@ -117,5 +117,7 @@ def decode(value: Any) -> Any:
         return tuple(map(decode, value))
     if type(value) is not dict:
         return value
-    fields = {key: decode(item) for key, item in value.items() if key != "$"}
+    # An array's numbers, which may be millions, are read by NumPy.
+    plain = ("values", "at") if value.get("$") == "array" and value.get("dtype") != "object" else ()
+    fields = {k: item if k in plain else decode(item) for k, item in value.items() if k != "$"}
     return _BUILDERS[value["$"]](**fields) if "$" in value else fields
