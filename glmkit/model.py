@@ -87,6 +87,11 @@ class Variance:
         """For a Wald test of q rows, (scale, df): scale × chi-square / q is F on q and df."""
         return 1.0, self.df
 
+    def effective_size(self, rows: Floats) -> float:
+        """The n for which the likelihood ratio of some rows is n log(1 + Wald / n), as it is for n
+        normal observations of unknown variance. Infinite if the ratio is taken as it stands."""
+        return math.inf
+
     def joint_covariance(self, rows: Floats) -> Floats:
         """The covariance by which a Wald test of the rows divides."""
         return self.covariance.of(rows)
@@ -166,6 +171,11 @@ class Estimates:
         df, known = np.full(len(self.coef), np.nan), np.flatnonzero(self.finite & ~uncovered)
         df[known] = self.variance.df_of(self.coefficients.gradients(known))
         return df
+
+    @property
+    def omitted_columns(self) -> list[str]:
+        """Of `tidy` and `contrast`. Among plain fits, only a linear mixed one has `df` there."""
+        return ["df"] * (self.variance.model_based and not self.family.least_squares)
 
     @property
     def _has_error(self) -> Bools:

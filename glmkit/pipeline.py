@@ -27,7 +27,7 @@ from glmkit.objectives.rows import IndependentRows
 from glmkit.objectives.smooths import solve_smoothed
 from glmkit.solve.penalties import Firth
 from glmkit.variances.sandwich import Estimator
-from glmkit.variances.satterthwaite import Satterthwaite
+from glmkit.variances.satterthwaite import BiasAdjusted, Satterthwaite
 from glmkit.variances.survey import Sample
 
 #: A call that asks for none of these has independent rows.
@@ -95,8 +95,9 @@ def estimate(
     # one of a probability hardly sees the edge, and gives an arm with no events the largest error.
     on_edge = solution.rows_on_edge and not family.binary
     model = Model.of(solution, "observed" if on_edge else information, method)
-    if (slopes := model.objective.covariance_slopes(solution)) is not None:
-        model = replace(model, variance=Satterthwaite.of_model(model, slopes))
+    if spec.random:
+        variance = Satterthwaite if family.least_squares else BiasAdjusted
+        model = replace(model, variance=variance.of_model(model))
     if isinstance(design, Sample):
         return replace(model, variance=design.apply(model))
     cluster = None if design else model.objective.clusters_needed(solution, model.stats.dispersion)

@@ -209,10 +209,10 @@ class Objective(Problem):
         likelihood, start = Likelihood(family, layout), start_vector(layout, self.constants)
         return RowSum(likelihood=likelihood, blocks=self.blocks, rows=self.rows, start=start)
 
-    def covariance_slopes(self, solution: Solution) -> Floats | None:
-        """If t tests have Satterthwaite's degrees of freedom, the derivatives of the leading
-        parameters' covariance in each of the others."""
-        return None
+    def covariance_slopes(self, solution: Solution) -> Floats:
+        """The derivatives of the slopes' covariance in each later parameter, such as a variance."""
+        size = self.likelihood.layout.shared.stop
+        return np.zeros((len(solution.params) - size, size, size))
 
     def statistics(self, solution: Solution) -> Statistics:
         return Statistics(self, solution)

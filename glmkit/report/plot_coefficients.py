@@ -81,16 +81,15 @@ def _ratio_ticks(ends: Floats) -> Floats:
 
 def profiles(
     ax: Any,
-    curves: Mapping[str, tuple[Floats, Floats]],
+    curves: Mapping[str, tuple[Floats, Floats, float]],
     limits: pd.DataFrame,
-    cutoff: float,
     quantity: str,
     caption: str,
 ) -> Any:
-    """Each curve is a coefficient's values and log-likelihoods. Its limits lie at `cutoff`."""
+    """Each curve is a coefficient's values, their log-likelihoods, and the height of its limits."""
     page, labels = canvas(ax, len(curves)), texts(list(curves), 36)
     for panel, label, name in zip(page.axes, labels, curves, strict=True):
-        values, heights = curves[name]
+        values, heights, cutoff = curves[name]
         low, high = ends = limits.loc[name].to_numpy(float)
         panel.plot(values, np.where(np.isfinite(heights), heights, np.nan), color=BLUE, linewidth=2)
         panel.axhline(cutoff, **REFERENCE)

@@ -144,7 +144,15 @@ def _table(section: CoefficientSection, statistic: str) -> Table:
     if "fmi" in values:
         columns.append(("FMI", ["NA" if math.isnan(f) else f"{f:.2f}" for f in values["fmi"]]))
     if section.tests and "df" in values:
-        columns.append(("df", [f"{df:.1f}" if df < 1e9 else "NA" for df in values["df"]]))
+        columns.append(
+            (
+                "df",
+                [
+                    "NA" if math.isnan(df) else "Inf" if df > 1e5 else f"{df:.1f}"
+                    for df in values["df"]
+                ],
+            )
+        )
     if section.tests or not all(map(math.isnan, values.get("statistic", ()))):
         columns.append((f"{statistic} value", numbers.statistics(values["statistic"])))
     if section.tests:

@@ -175,7 +175,8 @@ def method_notes(model: Estimates, exponentiate: bool) -> Iterator[str]:
     if not model.variance.model_based:
         yield f"Standard errors: {model.variance.description}."
     elif model.variance.shows_df:
-        yield "The t tests have Satterthwaite's degrees of freedom."
+        bias = "" if model.family.least_squares else ", lowered for the bias of ML variances"
+        yield f"The t tests have Satterthwaite's degrees of freedom{bias}."
     elif model.information != model.family.default_information and not model.spec.random:
         yield f"Standard errors: {model.information} information."
 

@@ -48,8 +48,10 @@ class Summaries(Intervals):
         >>> m.tidy(exponentiate=True).loc["smoke", ["estimate", "p_value"]].round(3).tolist()
         [2.022, 0.028]
         """
-        coefficients = self._estimates.coefficients
-        table = table_of(tidy_columns(self._estimates, level), coefficients.names)
+        model, coefficients = self._estimates, self._estimates.coefficients
+        columns = tidy_columns(model, level)
+        columns = {name: own for name, own in columns.items() if name not in model.omitted_columns}
+        table = table_of(columns, coefficients.names)
         chosen = coefficients.chosen(terms := None if terms is None else as_list(terms))
         table = table if terms is None else table.take(chosen)
         if ci != "wald":

@@ -36,7 +36,7 @@ from glmkit.variances.clusters import Grouping, RowLabels
 from glmkit.variances.degrees import KnownDf, Leverage, Sandwich
 from glmkit.variances.rubin import Rubin
 from glmkit.variances.sandwich import Estimator
-from glmkit.variances.satterthwaite import Satterthwaite
+from glmkit.variances.satterthwaite import BiasAdjusted, Satterthwaite
 from glmkit.variances.survey import Survey
 
 
@@ -77,6 +77,7 @@ CLASSES: dict[str, type] = {
     "random grouping": components.Grouping,
     "random term": RandomTerm,
     "satterthwaite": Satterthwaite,
+    "satterthwaite, bias adjusted": BiasAdjusted,
     "variance components": components.Components,
     "response": ResponseInfo,
     "rubin": Rubin,

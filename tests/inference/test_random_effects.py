@@ -43,6 +43,51 @@ def test_profile_limits_of_variances_match_lme4(slopes):
     assert_allclose(sorted(ours.to_numpy().tolist()), sorted(R["limits"]), 2e-4)
 
 
+@pytest.fixture(scope="module")
+def balanced():
+    """A linear model that is fitted as any other family is, and the exact fit to its groups."""
+    rng, g = np.random.default_rng(3), np.arange(12).repeat(6)
+    y = rng.normal(rng.normal(size=12)[g] + g % 3 / 2, 0.5)
+    data = pd.DataFrame({"y": y, "g": g, "arm": pd.Categorical(g % 3), "x": np.cos(g)})
+    means = data.groupby("g").agg({"y": "mean", "arm": "first", "x": "first"})
+    m = gk.fit("y ~ arm + x + (1 | g)", data, gk.gaussian(scale="~ 1"))
+    return m, gk.fit("y ~ arm + x", means)
+
+
+def test_limits_between_groups_are_the_exact_t_limits(balanced, tmp_path):
+    m, exact = balanced
+    loaded, terms = gk.load(m.save(tmp_path / "m.json")), exact.coef.index
+    for limits in [m.confint(), m.confint(method="wald"), loaded.confint(method="wald")]:
+        assert_allclose(limits.loc[terms], exact.confint(), atol=2e-3)
+    new, columns = {"arm": [1], "x": [0.5]}, ["conf_low", "conf_high"]
+    predicted = m.predict(new, interval="confidence", random="average")
+    assert_allclose(predicted[columns], exact.predict(new, interval="confidence")[columns], 2e-3)
+    assert_allclose(m.means("arm")[columns], exact.means("arm")[columns], atol=2e-3)
+    assert "df" not in m.tidy() and "Satterthwaite" in str(loaded.summary())
+
+
+@pytest.mark.parametrize("test", ["wald", "lrt"])
+def test_joint_tests_between_groups_are_the_exact_f_tests(balanced, test):
+    m, exact = balanced
+    assert_allclose(
+        m.drop1(test=test).frame.p_value["arm"], exact.drop1().frame.p_value["arm"], 2e-3
+    )
+
+
+def test_a_profile_limit_has_the_p_value_of_its_level(counts):
+    limit = counts.confint(0.9, terms="lbase").iloc[0, 1]
+    shifted = counts.update(f". ~ . + offset({limit} * lbase)")
+    assert_allclose(shifted.drop1().frame.p_value["lbase"], 0.1, 1e-3)
+
+
+def test_the_upper_limit_of_a_variance_allows_for_the_slopes(balanced):
+    m, name = balanced[0], "sd((Intercept)|g)"
+    ml, reml = (m.update(family="gaussian", method=k).confint(terms=name) for k in ["ml", "reml"])
+    low, high = m.confint(terms=name).iloc[0]
+    assert_allclose(low, ml.conf_low, 1e-3)
+    assert_allclose(high, reml.conf_high, 0.1)
+
+
 def test_limits_reach_the_edge_if_the_data_allow_it():
     m = gk.fit("y ~ lbase + (1 | subject) + (1 | period)", EPIL, "negative_binomial")
     low, high = m.confint(terms="sd((Intercept)|period)").iloc[0]

@@ -133,6 +133,7 @@ def contrasts(
             "Some contrasts are NaN, because the data do not determine them: a subgroup lacks a "
             "level, or a coefficient is aliased, or separation leaves even the sign open."
         )
+    result = result.drop(columns=model.omitted_columns, errors="ignore")
     return exponentiated(result) if exponentiate else result
 
 

@@ -109,6 +109,21 @@ def _correlation_limits(
     return np.where(np.abs(angles) < end, np.sin(angles), np.sign(angles))
 
 
+def _information_lost(maximum: Solution, other: Solution) -> float:
+    """Half of any fall in the log determinant of the slopes' information.
+
+    Over the root, it is the term of Barndorff-Nielsen's r* that allows for the slopes having been
+    estimated, as REML does. A rise is left out, since it would make the lower limits too high.
+    """
+    size = maximum.problem.likelihood.layout.shared.stop
+    flat = maximum.separation.flat.shape[1] if maximum.separation else 0
+    before, after = (
+        np.linalg.eigvalsh(each.information("observed").dense[:size, :size])[flat:]
+        for each in (maximum, other)
+    )
+    return float(np.fmax(np.log(before / after).sum() / 2, 0.0))
+
+
 def _roots(
     model: Model,
     maximum: Solution,
@@ -128,18 +143,24 @@ def _roots(
             (row, target), near = held(value), found[min(found, key=lambda v: abs(v - value))]
             found[value] = near.refit(Restriction.of(row, np.array([target])))
         fall = 2 * (maximum.value - found[value].value) / model.stats.divisor
-        return math.sqrt(max(fall, 0.0)) - critical
+        root = math.sqrt(max(fall, 0.0))
+        if root > 0.01 and model.spec.random and not model.family.least_squares:
+            root -= _information_lost(maximum, found[value]) / root
+        return root - critical
 
     def root(side: int, end: float) -> float:
-        inner = centre
+        inner, stride = centre, step
         for doubling in range(_MAX_DOUBLINGS):
             if (room := side * (end - inner)) <= 0:
                 break
             # Just beside an edge the likelihood has curved ridges, so that is tried last.
-            outer = inner + side * min(step * 2**doubling, room if doubling > 3 else room / 2)
+            outer = inner + side * min(stride, room if doubling > 3 else room / 2)
             if excess(outer) > 0:
                 return float(scipy.optimize.brentq(excess, inner, outer, xtol=1e-5 * step))
-            inner = outer
+            # Far past a limit, a variance may be too large for any quadrature.
+            rise = (excess(outer) - excess(inner)) / abs(outer - inner)
+            left = -excess(outer) / rise if rise > 0 else math.inf
+            inner, stride = outer, min(2 * stride, 2 * left + step / 10)
         return end
 
     return np.array([root(-1, ends[0]), root(1, ends[1])])

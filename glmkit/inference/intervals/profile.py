@@ -162,6 +162,16 @@ def _has_plateau(before: float, after: float) -> bool:
     return after > 1e-3 and abs(after - before) < _TOLERANCE
 
 
+def critical_root(model: Model, position: int, level: float) -> float:
+    """The root of the likelihood ratio at a coefficient's limits."""
+    rows, variance = model.coefficients.gradients([position]), model.variance
+    t, size = (
+        float(np.ravel(critical_value(level, variance.df_of(rows)))[0]),
+        variance.effective_size(rows),
+    )
+    return t if math.isinf(size) else math.sqrt(size * math.log1p(t * t / size))
+
+
 @np.errstate(all="ignore")
 def confidence_limits(
     model: Model, level: float, method: str, terms: str | Iterable[str] | None
@@ -179,7 +189,7 @@ def confidence_limits(
             for name in progress(names, "confint")
         ]
         return pd.concat(tables)
-    coefficients, critical = model.coefficients, critical_value(level, model.variance.df)
+    coefficients = model.coefficients
     chosen = coefficients.chosen(None if terms is None else names)
     half_widths = critical_value(level, model.df) * model.se
     limits = model.coef[chosen, None] + np.outer(half_widths[chosen], [-1, 1])
@@ -195,7 +205,10 @@ def confidence_limits(
                 f"{MAX_PROFILED_THRESHOLDS} are profiled at a time. Choose some with terms=."
             )
         for row in progress(np.flatnonzero(profiled), "confint"):
-            profile = Profile(model, chosen[row])
+            profile, critical = (
+                Profile(model, chosen[row]),
+                critical_root(model, chosen[row], level),
+            )
             limits[row] = profile.limit(-1, critical), profile.limit(1, critical)
     return pd.DataFrame(limits, coefficients.names[chosen], LIMITS)
 
@@ -227,7 +240,7 @@ def profile_curve(
 
 def _span(model: Model, position: int) -> tuple[float, float]:
     """The 99.9% interval. An open end is closed well past the bend of the curve."""
-    profile, critical = Profile(model, position), critical_value(0.999, model.variance.df)
+    profile, critical = Profile(model, position), critical_root(model, position, 0.999)
     ends = {side: profile.limit(side, critical) for side in (-1, 1)}
     closed = [side for side, end in ends.items() if math.isfinite(end)]
     if not closed:

@@ -20,6 +20,7 @@ from glmkit.inference.testing.random import comparable
 from glmkit.inference.testing.restricted import (
     Tested,
     choose_test,
+    for_few_groups,
     refit,
     restriction_test,
     score_statistic,
@@ -97,9 +98,9 @@ class Submodels:
             return Tested(*self.model.remember(key, wald))
         if self.test == "score":
             statistic = score_statistic(self.model, self.maximum(without), given)
-        else:
-            statistic = self.loss(without) - self.loss(absent)
-        return with_p_value(self.model, self.test, statistic, df)
+            return with_p_value(self.model, self.test, statistic, df)
+        tested = with_p_value(self.model, self.test, self.loss(without) - self.loss(absent), df)
+        return for_few_groups(self.model, tested, self.restriction(terms))
 
     def _wald(self, restriction: Restriction, given: Floats) -> list[float]:
         """The test of a restriction, beyond that of the rows `given`, which it includes."""

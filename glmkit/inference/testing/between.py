@@ -16,12 +16,24 @@ from glmkit.inference.testing.random import (
     highest_loglik,
     refit_notes,
 )
-from glmkit.inference.testing.restricted import choose_test, headers, restriction_test, with_p_value
+from glmkit.inference.testing.restricted import (
+    choose_test,
+    for_few_groups,
+    headers,
+    restriction_test,
+    with_p_value,
+)
 from glmkit.inference.testing.simulated import bootstrap_p_value
 from glmkit.inference.testing.smooths import difference_test
 from glmkit.inference.testing.tables import UNTESTED, Tests, blank_untestable, cautions, tests_frame
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Estimates, Model
+
+
+def _differ_in_slopes_alone(smaller: Model, larger: Model) -> bool:
+    later = {len(m.params) - m.likelihood.layout.shared.stop for m in (smaller, larger)}
+    alike = len(later) == 1 and repr(smaller.family) == repr(larger.family)
+    return alike and bool(larger.spec.random)
 
 
 def between(models: Sequence[Model], test: str | None) -> Tests:
@@ -52,6 +64,8 @@ def between(models: Sequence[Model], test: str | None) -> Tests:
         elif test == "lrt" and (mixed or unlike):
             statistic = 2 * (_loglik(larger) - _loglik(smaller))
             result = with_p_value(larger, test, statistic, df)
+            if _differ_in_slopes_alone(smaller, larger) and not larger.family.least_squares:
+                result = for_few_groups(larger, result, nested.restriction())
         elif test in ("lrt", "f") and larger.method == "ml":
             statistic = 2 * (maximum(larger) - maximum(smaller))
             result = with_p_value(largest, test, statistic, df)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from glmkit.families.slots import weighted
 from glmkit.model import Estimates, Model
 from glmkit.objectives.base import Objective
 from glmkit.solve.maximise import Solution
+from glmkit.variances.satterthwaite import BiasAdjusted
 
 
 def comparable(model: Model, *others: Model) -> Model:
@@ -21,7 +23,10 @@ def comparable(model: Model, *others: Model) -> Model:
     if (objective := model.objective.comparable([o.objective for o in others])) is model.objective:
         return model
     solution = objective.solve(None, model.solution, model.information)
-    return Model.of(solution, model.information, "ml" if model.method == "reml" else model.method)
+    found = Model.of(solution, model.information, "ml" if model.method == "reml" else model.method)
+    if model.family.least_squares:
+        return found
+    return replace(found, variance=BiasAdjusted.of_model(found))
 
 
 def refit_notes(given: Sequence[Model], used: Sequence[Model]) -> list[str]:

@@ -32,8 +32,9 @@ class Tested(NamedTuple):
 
 def choose_test(model: Estimates, test: str | None) -> str:
     """The test asked for, if it suits the model, or else the model's default."""
+    linear_mixed = model.variance.shows_df and model.family.least_squares
     if test is None:
-        if not model.variance.model_based or model.variance.shows_df or model.spec.has_smooths:
+        if not model.variance.model_based or linear_mixed or model.spec.has_smooths:
             return "wald"
         return "f" if model.stats.estimates_dispersion else "lrt"
     # R's own names are understood too.
@@ -41,7 +42,7 @@ def choose_test(model: Estimates, test: str | None) -> str:
     require_choice("test", test, TESTS)
     if test != "wald":
         model.variance.require_model_based(f"test={test!r}", "Use test='wald'")
-    if test == "f" and model.variance.shows_df:
+    if test == "f" and linear_mixed:
         return "wald"
     if test == "f" and model.spec.has_smooths and model.stats.estimates_dispersion:
         return "wald"
@@ -140,7 +141,19 @@ def restriction_test(
     null, df = refit(model, restriction), len(restriction.rows)
     if test == "score":
         return with_p_value(largest or model, test, score_statistic(model, null), df)
-    return with_p_value(largest or model, test, 2 * (model.solution.value - null.value), df)
+    tested = with_p_value(largest or model, test, 2 * (model.solution.value - null.value), df)
+    return for_few_groups(model, tested, restriction)
+
+
+@np.errstate(over="ignore")
+def for_few_groups(model: Estimates, tested: Tested, restriction: Restriction) -> Tested:
+    """A likelihood-ratio test, with the p-value of any equivalent Wald test."""
+    rows = restriction.rows
+    if not tested.df or math.isinf(size := model.variance.effective_size(rows)):
+        return tested
+    wald = size * np.expm1(tested.statistic / size)
+    equivalent = with_p_value(model, "wald", wald, tested.df, model.variance.joint(rows))
+    return tested._replace(p_value=equivalent.p_value)
 
 
 def wald_test(model: Estimates, restriction: Restriction) -> Tested:

@@ -63,8 +63,11 @@ def cautions(models: Sequence[Estimates], test: str) -> list[str]:
         notes.append("A maximum lies on the edge of the valid region, so p-values are approximate.")
     if len(models) == 1 and models[0].method == "reml" and test != "wald":
         notes.append("The model was fitted again by maximum likelihood, as these tests need.")
-    if test == "wald" and all(m.variance.model_based and m.variance.shows_df for m in models):
-        notes.append("F tests with Satterthwaite's degrees of freedom.")
+    if all(model.variance.model_based and model.variance.shows_df for model in models):
+        if test == "wald":
+            notes.append("F tests with Satterthwaite's degrees of freedom.")
+        elif test == "lrt" and not models[0].family.least_squares:
+            notes.append("The p-values of slopes allow for the number of groups.")
     if any(model.spec.has_smooths for model in models):
         notes.append("The tests of smooths allow for their penalty, and are approximate.")
     if models[-1].method == "firth" and test == "lrt":

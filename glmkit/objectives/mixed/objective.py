@@ -23,7 +23,7 @@ from glmkit.formula import Spec
 from glmkit.frames.threads import holding_threads_for
 from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
 from glmkit.objectives.mixed.integrated import Integrated
-from glmkit.objectives.mixed.modes import dot
+from glmkit.objectives.mixed.modes import Joint, dot
 from glmkit.objectives.mixed.points import POINTS, climb_choosing
 from glmkit.objectives.mixed.posterior import Posterior
 from glmkit.objectives.mixed.preparation import require_identified, with_random_terms
@@ -42,6 +42,7 @@ MAX_NODES = 100_000
 _FEW_ROWS = 2_000
 #: A variance is zero if the root of the Wald statistic of its Cholesky factor is below this.
 _ZERO = 1e-3
+_DIFFERENCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -269,6 +270,23 @@ class RandomEffects(Integrated):
                 lambda shard: [Workspace(shard.blocks.map(turned), *own)]
             )
         return objective
+
+    @np.errstate(all="ignore")
+    def covariance_slopes(self, solution: Solution) -> Floats:
+        """By differences of the slopes' information at the modes, which needs no integral."""
+        params, size = solution.params, self.likelihood.layout.shared.stop
+
+        step = _DIFFERENCE * self.unit
+
+        def falls(shard: Integrated) -> Floats:
+            points = [params, *(params + step * np.eye(len(params))[size:])]
+            each = np.array([Joint.at(shard.modes(at)).information[:size, :size] for at in points])
+            return np.asarray(each[0] - each[1:])
+
+        whole = solution.inverse("observed").covariance().core
+        across = whole[:size, size:]
+        given_later = whole[:size, :size] - across @ np.linalg.pinv(whole[size:, size:]) @ across.T
+        return np.asarray(given_later @ self.shards.sum(falls) @ given_later / step)
 
     def units(self, solution: Solution) -> Units:
         if len(self.members) > 1 and not self.workspace.groupings.nested:

@@ -12,7 +12,7 @@ from glmkit.families.slots import SHARED
 from glmkit.inference.effects.random import effects_table
 from glmkit.inference.effects.ratios import in_basis
 from glmkit.inference.effects.settings import MAX_GROUPS, MAX_LEVELS
-from glmkit.inference.intervals.profile import confidence_limits, profile_curve
+from glmkit.inference.intervals.profile import confidence_limits, critical_root, profile_curve
 from glmkit.inference.parallel.table import slopes_by_cut
 from glmkit.inference.survival.proportional import trends
 from glmkit.inference.wald import critical_value
@@ -84,19 +84,18 @@ class CoefficientPlots(Subject):
         In R: `plot(profile(m))`.
         """
         model, names = self._model, self._names(terms, MAX_GROUPS)
-        if model.variance.model_based and model.variance.shows_df:
+        if model.variance.model_based and model.variance.shows_df and model.family.least_squares:
             raise GlmkitError("This model's limits are t limits, not a profile's. Use plot.coef().")
         stats = model.stats
         absolute = model.method == "ml" and not stats.estimates_dispersion and not stats.smooths
         top, curves = model.stats.loglik if absolute else 0.0, {}
         for name in names:
-            values, falls = profile_curve(model, model.coefficients.position(name))
-            curves[name] = values, top - falls
+            values, falls = profile_curve(model, position := model.coefficients.position(name))
+            curves[name] = values, top - falls, top - critical_root(model, position, level) ** 2 / 2
         limits = confidence_limits(model, level, "profile", names)
-        cutoff = top - critical_value(level, model.variance.df) ** 2 / 2
         quantity = "Log-likelihood" if absolute else "Relative log-likelihood"
         direction = model.stats.description.direction
-        return plot_coefficients.profiles(ax, curves, limits, cutoff, quantity, direction)
+        return plot_coefficients.profiles(ax, curves, limits, quantity, direction)
 
     def parallel(self, terms: Terms = None, *, level: float = 0.95, ax: Any = None) -> Any:
         """An ordinal model's slopes at each cut, when a term is freed, against the shared slope."""
