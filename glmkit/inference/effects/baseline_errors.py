@@ -51,12 +51,11 @@ class BaselineErrors:
         objective, risks, influences = self._objective, self._risks, self._influences
         self._require_room(len(gradients))
         variances, covariances = np.empty(len(gradients)), np.empty((len(gradients), size))
-        order = np.lexsort((objective.cohort.sets.times, objective.set_strata))[sets]
         information = model.solution.information(model.information).dense
         for first in range(0, len(gradients), _BATCH):
             batch = slice(first, first + _BATCH)
             by_set = np.zeros((len(gradients[batch]), objective.cohort.sets.size))
-            by_set[:, order] = gradients[batch]
+            by_set[:, self._order[sets]] = gradients[batch]
             own = risks.martingale(objective.cohort.terms.of_sets(by_set) / risks.totals)
             matrix = model.variance.of_totals(model, np.vstack([influences, own]).T)
             # The steps get the mean of any small-sample correction that the parameters have had.
@@ -81,6 +80,11 @@ class BaselineErrors:
             "A robust error of a survival curve",
             "Only a Cox model has a baseline.",
         )
+
+    @cached_property
+    def _order(self) -> Ints:
+        """The risk set of each step."""
+        return np.lexsort((self._objective.cohort.sets.times, self._objective.set_strata))
 
     @cached_property
     def _risks(self) -> Risks:
