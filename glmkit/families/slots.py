@@ -100,6 +100,21 @@ class Predictors(NamedTuple):
         shared = self.shared + shifts.get(SHARED, 0.0)
         return self._replace(shared=shared, category=category, named=named)
 
+    def repeated(self, copies: int) -> Predictors:
+        """Of several copies of the rows, one after another."""
+
+        def tiled(values: Floats) -> Floats:
+            by_row = values.shape[-1] == len(self.shared)
+            return np.concatenate([values] * copies, axis=-1) if by_row else values
+
+        return Predictors(
+            tiled(self.shared),
+            self.category if self.category.ndim == 1 else tiled(self.category),
+            {name: tiled(values) for name, values in self.named.items()},
+            self.drift and self.drift.repeated(copies),
+            None if self.trials is None else tiled(self.trials),
+        )
+
     def limit(self, slot: Slot) -> Floats:
         """A slot's values, in the limit."""
         return self.at(slot) if self.drift is None else saturate(self.at(slot), self.drift.at(slot))

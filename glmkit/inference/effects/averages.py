@@ -19,6 +19,8 @@ from glmkit.solve.penalties import WIDTH
 
 #: How far, as a share of its range, a variable is moved along its tangents.
 TANGENT_STEP = 1e-5
+#: Cases are predicted together up to this many numbers, below which a call's overhead dominates.
+_BATCH = 2**14
 
 
 class Average(NamedTuple):
@@ -75,15 +77,28 @@ class Averager:
         """The predictions, with one case for each row of shifts × slots."""
         eta = self.predictor.predictors(block)
         unknown = np.nan if self.predictor.undetermined(block, eta, self.kind).any() else 0.0
-        quantities = []
-        for shift in shifts:
-            prediction = self.predict(self.moved(eta, shift))
-            for value, gradient in zip(prediction.values, prediction.gradients(), strict=True):
-                slopes = [block.total(gradient[s]) if s in gradient else 0.0 for s in self.slots]
-                quantities.append(
-                    (block.total(value) + unknown, self.in_params(block, gradient), slopes)
-                )
-        return Average.of(block.all_weights.sum(), len(shifts), quantities)
+        size = max(_BATCH // max(block.rows * (1 + self.predictor.likelihood.equations), 1), 1)
+        starts = range(0, len(shifts), size)
+        batches = [self._totals(eta, shifts[first : first + size], block) for first in starts]
+        values, gradients, slopes = map(np.concatenate, zip(*batches, strict=True))
+        return Average(block.all_weights.sum(), values + unknown, gradients, slopes)
+
+    def _totals(self, eta: Predictors, shifts: Floats, block: Block) -> tuple[Floats, ...]:
+        """Of several cases, from one prediction of a copy of the rows for each."""
+        shape, weights = (len(shifts), block.rows), block.all_weights
+        if len(shifts) > 1:
+            eta, shifts = eta.repeated(len(shifts)), shifts.repeat(block.rows, axis=0)
+        prediction = self.predict(self.moved(eta, shifts.T))
+        values = (prediction.values.reshape(len(prediction.values), *shape) @ weights).T
+        gradients = np.empty((*values.shape, self.predictor.likelihood.layout.size))
+        slopes = np.zeros((*values.shape, len(self.slots)))
+        for k, gradient in enumerate(prediction.gradients()):
+            by_case = {slot: each.reshape(shape) for slot, each in gradient.items()}
+            for case, own in enumerate(gradients):
+                own[k] = self.in_params(block, {slot: each[case] for slot, each in by_case.items()})
+            for j, slot in enumerate(self.slots):
+                slopes[:, k, j] = by_case[slot].dot(weights) if slot in by_case else 0.0
+        return values, gradients, slopes
 
     def slope(self, variable: Variable, spread: float, block: Block) -> Average:
         """The derivative with respect to a variable, through whatever terms read it."""
