@@ -351,3 +351,19 @@ def test_a_step_has_a_difference_and_not_a_zero_slope(term):
     )
     assert list(got.index) == [term.replace(" / ", "/") + "=1", "lwt"]
     assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "rows"),
+    [
+        ("rating ~ cs(temp) + contact + bottle", gk.cumulative(scale="~ contact"), {}),
+        ("response ~ temp + bottle + (1 | judge)", "poisson", {}),
+        ("I(rating > 2) ~ temp + bottle", "binomial", {"over": ["judge", "bottle"]}),
+    ],
+)
+def test_margins_are_the_same_with_one_case_at_a_time(formula, family, rows, monkeypatch):
+    wine = gk.datasets.load("wine").assign(bottle=lambda d: d.index % 8)
+    m = gk.fit(formula, wine, family)
+    together = m.margins(**rows)
+    monkeypatch.setattr("glmkit.inference.effects.averages._BATCH", 1)
+    pd.testing.assert_frame_equal(m.margins(**rows), together, rtol=1e-6)
