@@ -96,7 +96,7 @@ class Survey:
             f"there is only one {unit}, which gives no variance. Merge it with a like stratum or, "
             "if it was sure to be chosen, say so with fpc=.",
         )
-        fraction, sampled = np.zeros((2, found.index.max() + 1))
+        fraction, sampled = np.zeros((2, max(found.index, default=0) + 1))
         fraction[found.index], sampled[found.index] = fractions, count
         return Sample(self, steps, keys, sampled, fraction)
 

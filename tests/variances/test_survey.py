@@ -149,3 +149,9 @@ def test_a_design_needs_leverages_only_if_its_sandwich_is_singular(monkeypatch):
     assert gk.fit("y ~ x", data, design=gk.survey(clusters="psu")).se.notna().all()
     with pytest.raises(gk.GlmkitError, match="Merge rare levels"):
         gk.fit("y ~ x + I(psu == 3)", data, design=gk.survey(clusters="psu"))
+
+
+@pytest.mark.parametrize("design", [gk.survey("w"), gk.survey("w", "s", "c"), gk.survey(fpc="w")])
+def test_a_design_on_no_rows_says_so(design):
+    with pytest.raises(gk.DataError, match="no rows"):
+        gk.fit("y ~ 1", {name: np.zeros(0) for name in "ywsc"}, design=design)
