@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -32,7 +35,7 @@ def without_rows(model: Model) -> Model:
         signs = _by_signs(model, cone.direction, cone.flat)
         cone = replace(cone, faces=np.vstack([signs.faces, *_box_around(cone.faces)]))
     tables = effects.tables.values() if isinstance(effects, EffectsInformation) else ()
-    if any(_is_like_rows(model, len(table.nonzero()[0])) for table in tables):
+    if any(_shows_rows(model, table[table.nonzero()], table.shape) for table in tables):
         slopes = without_effects(model).covariance.core
         variance = replace(variance, covariance=Covariance.of_last(slopes, model.likelihood.lead))
     return replace(model, separation=cone, variance=variance)
@@ -42,14 +45,15 @@ def posterior_without_rows(model: Model) -> Posterior | None:
     posterior = model.stats.posterior
     if not posterior or posterior.cells is None or posterior.groupings.nested:
         return posterior
-    if not _is_like_rows(model, posterior.cells.shape[1]):
+    if not _shows_rows(model, posterior.blocks, posterior.levels):
         return posterior
     return replace(posterior, cells=None, blocks=None, covariances=posterior.level_covariances())
 
 
 def baseline_without_rows(model: Model, baseline: Baseline) -> Baseline:
     """Two neighbouring risk sets' means give away the rows between them. Only bands need those,
-    apart from a limit, which keeps them in its own directions."""
+    apart from a limit, which keeps them in its own directions. Averages over ten sets would hide
+    the rows, but put some errors out by a quarter in a sample of 60."""
     if len(baseline.times) * _ROWS_TO_AN_ENTRY <= min(
         model.stats.events or 0, model.spec.rows_used
     ):
@@ -58,8 +62,12 @@ def baseline_without_rows(model: Model, baseline: Baseline) -> Baseline:
     return replace(baseline, variances=None, means=flat @ (flat.T @ baseline.means))
 
 
-def _is_like_rows(model: Model, pairs: int) -> bool:
-    return pairs * _ROWS_TO_AN_ENTRY > model.spec.rows_used
+def _shows_rows(model: Model, weights: Any, levels: Sequence[int]) -> bool:
+    """`weights` are those of the pairs of groups that occur, along the last axis. If all pairs do,
+    with one weight, as in a balanced linear model, they tell nothing."""
+    pairs = weights.shape[-1]
+    balanced = pairs == math.prod(levels) and np.allclose(weights, weights[..., :1], 1e-12, 0)
+    return pairs * _ROWS_TO_AN_ENTRY > model.spec.rows_used and not balanced
 
 
 def _box_around(faces: Floats) -> list[Floats]:

@@ -219,8 +219,10 @@ def test_without_groups_no_label_is_left(formula, family, arguments, path):
 @pytest.mark.parametrize("groups", ["| k + year", "+ (1 | k) + (1 | year)"])
 def test_pairs_of_groups_are_kept_only_if_they_are_not_the_rows(groups, path):
     panel = table(400).assign(k=np.arange(400) // 20, year=np.arange(400) % 20)
-    m = gk.fit(f"I(y + k %% 3 + year %% 2) ~ x {groups}", panel)
-    assert max(lengths(json.loads(m.save(path).read_text("utf-8"))).values()) < 400
+    balanced = gk.fit(f"I(y + k %% 3 + year %% 2) ~ x {groups}", panel)
+    assert_same_answers(gk.load(balanced.save(path)), balanced, panel.head())
+    m = balanced.update(data=panel.iloc[1:])
+    assert max(lengths(json.loads(m.save(path).read_text("utf-8"))).values()) < 399
     assert_same_answers(gk.load(path), m, panel.head(), intervals=False)
     with pytest.raises(gk.GlmkitError, match="rows"):
         gk.load(path).predict(panel.head(), interval="confidence")
