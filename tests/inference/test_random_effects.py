@@ -88,6 +88,12 @@ def test_the_upper_limit_of_a_variance_allows_for_the_slopes(balanced):
     assert_allclose(high, reml.conf_high, 0.1)
 
 
+def test_the_origin_of_a_scale_leaves_a_slope_within_groups_its_degrees_of_freedom():
+    family = gk.cumulative(scale="~ I(3 + (contact == 'yes'))")
+    m = gk.fit("rating ~ temp + contact + (1 | judge)", WINE, family)
+    assert m.estimate("tempwarm").df.item() > 100
+
+
 def test_limits_reach_the_edge_if_the_data_allow_it():
     m = gk.fit("y ~ lbase + (1 | subject) + (1 | period)", EPIL, "negative_binomial")
     low, high = m.confint(terms="sd((Intercept)|period)").iloc[0]

@@ -18,7 +18,7 @@ from glmkit.design.pieces import Dense
 from glmkit.design.preparation import Prepared
 from glmkit.errors import ConvergenceError, GlmkitError, LimitError
 from glmkit.families.base import Family
-from glmkit.families.slots import SHARED, Predictors
+from glmkit.families.slots import SHARED, Predictors, Slot
 from glmkit.formula import Spec
 from glmkit.frames.threads import holding_threads_for
 from glmkit.objectives.base import MAX_DESIGN, Objective, Options, Units
@@ -286,7 +286,16 @@ class RandomEffects(Integrated):
         whole = solution.inverse("observed").covariance().core
         across = whole[:size, size:]
         given_later = whole[:size, :size] - across @ np.linalg.pinv(whole[size:, size:]) @ across.T
-        return np.asarray(given_later @ self.shards.sum(falls) @ given_later / step)
+        slopes = given_later @ self.shards.sum(falls) @ given_later / step
+        # A scale with no intercept sets the units of the slopes and variances alike. That is no
+        # error in a slope's variance, so the variances count only as far as it leaves them open.
+        units, layout = np.zeros(len(params), bool), self.likelihood.layout
+        for predictor in self.likelihood.family.predictors:
+            units[layout.positions(Slot(predictor.name))] = not predictor.intercept
+        explained = np.linalg.lstsq(whole[units][:, units], whole[units, size:])[0]
+        slopes[units[size:]] = 0.0
+        slopes[units[size:]] = -np.tensordot(explained, slopes, 1)
+        return np.asarray(slopes)
 
     def units(self, solution: Solution) -> Units:
         if len(self.members) > 1 and not self.workspace.groupings.nested:
