@@ -69,11 +69,7 @@ class Encoder:
         return estimable
 
     def block(self, rows: ModelFrame, first: int = 0, room: Floats | None = None) -> Block:
-        outcome, freq = self.family.code(rows.response, _copy(rows.weights)), _copy(rows.freq)
-        weights = product(outcome.precision, freq)
-        return self.predictors(rows, room)._replace(
-            outcome=outcome, weights=weights, freq=freq, first=first
-        )
+        return with_response(self.family, rows, self.predictors(rows, room)._replace(first=first))
 
     def windows(self, rows: ModelFrame) -> Iterator[tuple[ModelFrame, int]]:
         """Runs of rows that are short enough for the cache, and long enough to outweigh the
@@ -98,6 +94,11 @@ class Encoder:
         for run, first in self.windows(rows):
             own = room[width * first : width * (first + run.nrows)]
             yield self.block(run, first, own.reshape(width, run.nrows))
+
+
+def with_response(family: Family, rows: ModelFrame, block: Block) -> Block:
+    outcome, freq = family.code(rows.response, _copy(rows.weights)), _copy(rows.freq)
+    return block._replace(outcome=outcome, weights=product(outcome.precision, freq), freq=freq)
 
 
 def runs(rows: ModelFrame, longest: int) -> Iterator[tuple[ModelFrame, int]]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.design.basis import Design, Ranges, first_design
-from glmkit.design.encoder import BLOCK_ROWS, Encoder, runs, term_codings
+from glmkit.design.encoder import BLOCK_ROWS, Encoder, runs, term_codings, with_response
 from glmkit.design.layout import Layout
 from glmkit.design.likelihood import Block
 from glmkit.design.rank import full_rank, hides_columns, is_strong
 from glmkit.design.storage import TermCoding
+from glmkit.design.sums import Sums
 from glmkit.errors import DataError, LimitError
 from glmkit.families.base import Family, Start
 from glmkit.formula import Counts, ModelFrame, Spec
@@ -33,6 +35,8 @@ _SAMPLED_FROM = 40_000
 _SAMPLE_ROWS_PER_COEFFICIENT = 50
 _LARGEST_SAMPLE = 250_000
 _NEIGHBOURS = 4
+#: On Dask, a shard of the sample has about this many rows × coefficients.
+_SHARD_NUMBERS = 10_000_000
 #: A sample's extremes scale each column to within ±1. A mean square above this means outliers.
 _MISSED_OUTLIERS = 10.0
 
@@ -62,7 +66,9 @@ def prepare(
     if spec.response.kind == "counts":
         spec, frames = _without_empty_counts(spec, frames)
     levels = len(spec.response.levels)
-    family = family.learn(spec.response, lambda: frames.sum(partial(_level_totals, levels)))
+    family = family.learn(
+        spec.response, lambda: frames.sparingly().sum(partial(_level_totals, levels))
+    )
     terms = term_codings(spec, family)
     equations, rows = len(family.equations), spec.rows_used
     size = _check_size(spec, terms, family)
@@ -70,7 +76,7 @@ def prepare(
     numeric = sum(term.width for term in terms if not term.factors)
     needed = _SAMPLE_ROWS_PER_COEFFICIENT * (size + equations - numeric // 2)
     step = _sample_step(rows, needed, family) if sampling and not spec.absorbed else 0
-    sampled = frames.split(partial(_every, step)) if step else None
+    sampled, tally = _drawn(spec, frames, family, step, size) if step else (None, None)
     ranges = (sampled or frames).reduce(partial(_ranges, spec, 8 if step else 1), Ranges.merge)
     if sampled and ranges.constant.any():
         # The rows sampled missed the rare values of a column, which are what set its scale.
@@ -81,7 +87,8 @@ def prepare(
     encoder = Encoder(spec, family, design)
     blocks = _built(encoder, frames, rows)
     sample = _built(encoder, sampled, rows // step) if sampled else None
-    if sample and _has_outliers(design, blocks, rows):
+    tame = tally is not None and _is_tame(tally, ranges, rows)
+    if sample and not tame and _has_outliers(design, blocks, rows):
         return prepare(spec, frames, family, given, sampling=False)
     if not given and not is_strong(design, sample or blocks):
         design = full_rank(whole := design, blocks, rows)
@@ -96,7 +103,7 @@ def prepare(
             blocks = blocks.map(design.completed)
             sample = sample and sample.map(design.completed)
 
-    totals = blocks.sum(partial(_totals, family))
+    totals = tally["totals"] if tally else blocks.sum(partial(_totals, family))
     start, mean_offset = family.start(totals[2:]), totals[1] / rows
     start = start._replace(shared=start.shared - mean_offset, category=start.category + mean_offset)
     if start.unit != family.unit:
@@ -155,6 +162,39 @@ def _built(encoder: Encoder, frames: Blocks[ModelFrame], rows: int) -> Blocks[Bl
     return (frames.threaded() if numbers >= _THREADED_FROM else frames).split(encoder.blocks)
 
 
+def _drawn(
+    spec: Spec, frames: Blocks[ModelFrame], family: Family, step: int, size: int
+) -> tuple[Blocks[ModelFrame], Sums | None]:
+    """A sample. On Dask, the one reading that draws it also gives a tally of all the rows, and it
+    goes to a few shards, since a pass costs a task for each."""
+    if frames.in_memory:
+        return frames.split(partial(_every, step)), None
+    count = spec.rows_used // step * size // _SHARD_NUMBERS + 1
+
+    def drawn(rows: ModelFrame) -> tuple[ModelFrame, Sums]:
+        tally = reduce(add, (_tally(spec, family, run) for run, _ in runs(rows, BLOCK_ROWS)))
+        return rows.slice(_positions(step, rows.nrows)).copied(), tally
+
+    pairs = frames.map(drawn).in_fewer(count)
+    return pairs.map(lambda pair: pair[0]), pairs.sum(lambda pair: pair[1])
+
+
+def _tally(spec: Spec, family: Family, rows: ModelFrame) -> Sums:
+    """`_totals`, and the sum and the sum of squares of each numeric value of each term."""
+    values = [value for term in spec.encode(rows) for value in term.values]
+    offset = None if rows.offset is None else rows.offset * family.offset_sign
+    totals = _totals(family, with_response(family, rows, Block([], rows.nrows, offset)))
+    sums, squares = np.reshape([(value.sum(), value @ value) for value in values], (-1, 2)).T
+    return Sums(totals=totals, sums=sums, squares=squares)
+
+
+def _is_tame(tally: Sums, ranges: Ranges, rows: int) -> bool:
+    """Whether, even allowing for rounding, no value's mean square is beyond the sample's range."""
+    middles, half_widths = ranges.middles, (ranges.highs - ranges.lows) / 2
+    squares = (1 + 1e-12) * tally["squares"] - 2 * middles * tally["sums"] + rows * middles**2
+    return bool((squares <= rows * half_widths**2)[~ranges.constant].all())
+
+
 def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
     """Whether some rows lie so far beyond the sample that it misjudged the design."""
     squares = blocks.sum(lambda block: np.concatenate([piece.squares() for piece in block.pieces]))
@@ -163,15 +203,18 @@ def _has_outliers(design: Design, blocks: Blocks[Block], rows: int) -> bool:
 
 
 def _every(step: int, rows: ModelFrame) -> list[ModelFrame]:
+    """The sample comes in halves, for two threads."""
+    return [rows.slice(half) for half in np.array_split(_positions(step, rows.nrows), 2)]
+
+
+def _positions(step: int, rows: int) -> Ints:
     """A few neighbours at random from each stretch, which sorted or periodic data cannot mislead.
 
-    Neighbours share a line of the cache, so they are read for the price of one. The sample
-    comes in halves, for two threads.
+    Neighbours share a line of the cache, so they are read for the price of one.
     """
-    stretches = rows.nrows // (step * _NEIGHBOURS)
+    stretches = rows // (step * _NEIGHBOURS)
     chosen = step * np.arange(stretches) + np.random.default_rng(0).integers(step, size=stretches)
-    positions = (_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS)).ravel()
-    return [rows.slice(half) for half in np.array_split(positions, 2)]
+    return np.ravel(_NEIGHBOURS * chosen[:, None] + np.arange(_NEIGHBOURS))
 
 
 def _ranges(spec: Spec, step: int, rows: ModelFrame) -> Ranges:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,10 @@ from glmkit.formula.factors import to_factor
 from glmkit.formula.formula import Formula, parse
 from glmkit.formula.grouping import one_grouping, refuse_measured
 from glmkit.formula.parser import column_or_expression
-from glmkit.formula.rows import REASONS, Key, ModelFrame, parts_of, select_rows
+from glmkit.formula.rows import REASONS, Key, ModelFrame, Variables, parts_of, select_rows
 from glmkit.formula.smooths import smooth_calls, with_bases
 from glmkit.formula.spec import ResponseInfo, Spec
-from glmkit.formula.steps import Step, Vector
+from glmkit.formula.steps import Read, Step, Vector
 from glmkit.formula.syntax import Call, Name, Node, deparse, is_call, names_in
 from glmkit.formula.terms import INTERCEPT, NUMBER, RandomTerm, Shape, Term, check_size, code_terms
 from glmkit.formula.values import Matrix, Value, categories, missing_rows
@@ -100,8 +101,14 @@ def build_model(
             refuse_measured(label, categories(vector.kind))
     survival = is_call(expressions.get(response), "Surv")
     steps = {key: vector.step for key, vector in vectors.items()}
-    evaluated = scope.data.map(partial(_evaluate, steps, trimmed, survival))
-    tally = evaluated.reduce(lambda block: block[1], _Tally.merge)
+    # A complete numeric column drops no rows, so the passes that choose them need not read it.
+    spare = {
+        key
+        for key, step in steps.items()
+        if key[0] == "predictor" and isinstance(step, Read) and step.name in scope.complete
+    } - {*trimmed}
+    evaluated = scope.data.map(partial(_evaluate, steps, spare, trimmed, survival))
+    tally = evaluated.sparingly().reduce(lambda block: block[1], _Tally.merge)
     if not tally.rows:
         raise _no_rows(tally, evaluated)
     kinds = {key: vector.kind for key, vector in vectors.items()}
@@ -291,13 +298,14 @@ class _Tally(NamedTuple):
 
 
 def _evaluate(
-    steps: Mapping[Key, Step], factors: list[Key], survival: bool, frame: Frame
+    steps: Mapping[Key, Step], spare: set[Key], factors: list[Key], survival: bool, frame: Frame
 ) -> tuple[ModelFrame, _Tally]:
-    values = {key: step(frame) for key, step in steps.items()}
+    values = {key: step(frame) for key, step in steps.items() if key not in spare}
     with holding_threads_for(frame.nrows):
         rows, dropped = select_rows(frame, steps, values)
     present = {key: levels_present(categories(values[key]), as_index(rows)) for key in factors}
-    model_frame = ModelFrame(frame, rows, values, parts_of(values), survival)
+    variables = Variables(frame, steps, values) if spare else values
+    model_frame = ModelFrame(frame, rows, variables, parts_of(steps), survival)
     return model_frame, _Tally(len(rows), dropped, present)
 
 
@@ -307,7 +315,7 @@ def _drop_levels(
     rows = block[0]
     if not kept:
         return rows
-    variables = dict(rows.variables)
+    variables = ChainMap({}, cast(Any, rows.variables))
     for key, positions in kept.items():
         codes = keep_levels(categories(variables[key]), positions).codes
         variables[key] = categories(kinds[key]).with_codes(codes)

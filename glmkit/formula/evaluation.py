@@ -29,6 +29,7 @@ from glmkit.formula.comparisons import comparable
 from glmkit.formula.contrasts import read_contrast
 from glmkit.formula.dates import in_one_zone, refuse_unquoted, zone_in
 from glmkit.formula.env import user_function
+from glmkit.formula.rows import is_complete
 from glmkit.formula.steps import Constant, Read, Step, Vector, combine
 from glmkit.formula.syntax import (
     Call,
@@ -97,9 +98,13 @@ class Scope:
         available = set(columns)
         wanted = [name for name in names if name in available or self._attach_from_env(name)]
         self.data = self.data.with_columns(wanted)
-        found = self.data.reduce(partial(_kinds_and_zones, wanted), _merge_columns)
+        found = self.data.reduce(
+            partial(_kinds_and_zones, wanted, not data.in_memory), _merge_columns
+        )
         self.kinds: dict[str, Value | None] = found[0]
         self.zones |= found[1]
+        #: On Dask, the numeric columns with no missing or infinite value.
+        self.complete = found[2]
 
     def attach(self, name: str, values: Any) -> Value | None:
         """Add a column by position, for an argument that is an array, and return its kind."""
@@ -304,19 +309,21 @@ def _as_date(x: Vector, tz: Vector | None = None) -> Vector:
     return combine("call", [x, *zones], x.label, name="as.Date", keywords=keys)
 
 
-_Columns: TypeAlias = tuple[dict[str, Value | None], dict[str, str]]
+_Columns: TypeAlias = tuple[dict[str, Value | None], dict[str, str], set[str]]
 
 
-def _kinds_and_zones(names: list[str], frame: Frame) -> _Columns:
-    kinds = {name: kind_if_present(frame.stored(name)) for name in names}
-    return kinds, {name: zone for name in names if (zone := frame.zone(name)) is not None}
+def _kinds_and_zones(names: list[str], checked: bool, frame: Frame) -> _Columns:
+    columns = {name: frame.stored(name) for name in names}
+    kinds = {name: kind_if_present(column) for name, column in columns.items()}
+    zones = {name: zone for name in names if (zone := frame.zone(name)) is not None}
+    return kinds, zones, {name for name in names if checked and is_complete(columns[name])}
 
 
 def _merge_columns(first: _Columns, second: _Columns) -> _Columns:
     for name, kind in second[0].items():
         with naming(f"Column {name!r}"):
             first[0][name] = merge_kinds(first[0][name], kind)
-    return first[0], second[1] | first[1]
+    return first[0], second[1] | first[1], first[2] & second[2]
 
 
 def _chain(operands: list[Vector], operators: tuple[str, ...], label: str) -> Vector:

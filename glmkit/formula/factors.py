@@ -58,7 +58,7 @@ def levels_of(x: Vector) -> Factor:
         return categories(x.kind)
     if isinstance(x.step, Read) and x.zone is None:
         name = x.step.name
-        return x.data.reduce(lambda frame: frame.factor(name)[NO_ROWS], merge_levels)
+        return x.data.sparingly().reduce(lambda frame: frame.factor(name)[NO_ROWS], merge_levels)
     zone = x.zone
     return x.reduce(lambda value: as_factor(single_column(value), zone)[NO_ROWS], merge_levels)
 

@@ -68,6 +68,11 @@ class ModelFrame:
         chosen = rows_within(self.rows, rows)
         return ModelFrame(self.source, chosen, self.variables, self.parts, self.survival)
 
+    def copied(self) -> ModelFrame:
+        """These rows' variables alone, which keep none of the source alive."""
+        variables = {key: self.value(key) for key in self.variables}
+        return ModelFrame(Frame.of({}), range(self.nrows), variables, self.parts, self.survival)
+
     def value(self, key: Key) -> Value:
         """One variable, for these rows."""
         return self.variables[key][as_index(self.rows)]
@@ -108,6 +113,24 @@ class ModelFrame:
         return sum(rest, first)
 
 
+class Variables(Mapping[Key, Value]):
+    """Of a frame. Any that are not `known` are computed when they are first used."""
+
+    def __init__(self, frame: Frame, steps: Mapping[Key, Step], known: dict[Key, Value]) -> None:
+        self.frame, self.steps, self.known = frame, steps, known
+
+    def __getitem__(self, key: Key) -> Value:
+        if key not in self.known:
+            self.known[key] = self.steps[key](self.frame)
+        return self.known[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
 def parts_of(keys: Mapping[Key, Any]) -> dict[str, tuple[Key, ...]]:
     """Sort variables by the part that they play."""
     parts: dict[str, list[Key]] = {}
@@ -123,7 +146,7 @@ def select_rows(
 
     A value that cannot be right is refused, unless its row is dropped anyway.
     """
-    incomplete = [key for key, value in values.items() if not _is_complete(value)]
+    incomplete = [key for key, value in values.items() if not is_complete(value)]
     keep: Bools | None = None
     dropped: dict[str, int] = {}
     undefined: dict[Key, Bools] = {}
@@ -157,7 +180,7 @@ def select_rows(
     return range(frame.nrows) if keep is None else np.flatnonzero(keep), dropped
 
 
-def _is_complete(value: Value) -> bool:
+def is_complete(value: Value) -> bool:
     """A quick test that passes only if no value is missing or infinite."""
     if isinstance(value, Matrix):
         value = value.columns

@@ -40,7 +40,7 @@ def _reduce(
         usable &= counts > 0
         return function(values[usable], counts[usable])
 
-    return x.data.reduce(of_block, merge)
+    return x.data.sparingly().reduce(of_block, merge)
 
 
 def totals(x: Vector, function: Callable[[Floats], list[Floats]]) -> list[float]:

@@ -170,7 +170,7 @@ class Vector:
     ) -> Result:
         """Merge a function of the value over all blocks."""
         step = self.step
-        return self.data.reduce(lambda frame: function(step(frame)), merge)
+        return self.data.sparingly().reduce(lambda frame: function(step(frame)), merge)
 
     def then(self, name: str, /, **learnt: Any) -> Vector:
         """Apply an operation, with these further arguments."""

@@ -54,6 +54,10 @@ class Blocks(ABC, Generic[Item]):
         order. `split` the result, or each pass shuffles again."""
         raise NotImplementedError
 
+    def in_fewer(self, count: int) -> Blocks[Item]:
+        """The same blocks, kept in no more than this many partitions."""
+        return self
+
     def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
         """Turn each block into a new one."""
         return self.split(lambda block: [function(block)])
@@ -61,6 +65,15 @@ class Blocks(ABC, Generic[Item]):
     def with_columns(self, names: Iterable[str]) -> Blocks[Item]:
         """The same blocks, for passes that read only these columns and any named before."""
         return self
+
+    def sparingly(self) -> Blocks[Item]:
+        """The same blocks, for passes that read only the columns that they use of an empty one."""
+        return self
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a pass finds every block in memory, and need read none again."""
+        return True
 
     def threaded(self) -> Blocks[Item]:
         """The same blocks, with passes shared among threads. That pays only if a block's time

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import make_meta
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from pandas.api.types import infer_dtype
 
 from glmkit.arrays import Floats
@@ -26,12 +26,14 @@ from glmkit.frames.blocks import AbsentBlocks, Blocks, Item, NotKept, Result, li
 from glmkit.frames.fingerprints import Fingerprint, added, require_same
 from glmkit.frames.frame import Frame
 from glmkit.frames.partitions import Part, Stage, all_together, run_stages
-from glmkit.frames.scheduling import Cache, run
-from glmkit.frames.shuffle import exchanged
+from glmkit.frames.scheduling import Cache, applied, run, threads
+from glmkit.frames.shuffle import exchanged, neighbours_together
 from glmkit.frames.tables import index_keys
 
 #: How many results one task of the tree merges.
 _BRANCHES = 8
+#: Tasks are fused if that leaves each thread this many, so that none waits long for the last.
+_TASKS_EACH = 8
 #: How to read back each kind of Python object from the text that Dask makes of it.
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["date", "datetime"], datetime.fromisoformat),
@@ -85,6 +87,8 @@ class _Shuffle(_Source):
 
     sent: DaskBlocks[Any]
     count: int
+    #: Makes that many parts of those sent.
+    route: Callable[[list[Delayed], range], list[Delayed]]
 
     @property
     def owner(self) -> object:
@@ -92,7 +96,7 @@ class _Shuffle(_Source):
 
     @property
     def partitions(self) -> list[Delayed]:
-        return exchanged(self.sent._suited(_one(lighten))._tasks(), range(self.count))
+        return self.route(self.sent._suited(_one(lighten))._tasks(), range(self.count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +112,7 @@ class DaskBlocks(Blocks[Item]):
     cache: Cache | None = None
     #: How many of the stages the cached partitions have been through.
     done: int = 0
+    sparing: bool = False
 
     in_memory = False
 
@@ -125,6 +130,13 @@ class DaskBlocks(Blocks[Item]):
         columns: DaskBlocks[Item] = DaskBlocks(replace(self.source, wanted=wanted), self.stages[:1])
         return replace(columns._cached(optional=True), stages=self.stages)
 
+    def sparingly(self) -> Blocks[Item]:
+        return replace(self, sparing=True)
+
+    @property
+    def is_held(self) -> bool:
+        return self.cache is not None and len(self.cache.partitions()) == self.partitions
+
     def map(self, function: Callable[[Item], Result]) -> Blocks[Result]:
         return self._then(_one(function))
 
@@ -141,8 +153,22 @@ class DaskBlocks(Blocks[Item]):
     def exchange(
         self, function: Callable[[Item], Iterable[tuple[int, Result]]], count: int
     ) -> Blocks[Blocks[Result]]:
-        source = _Shuffle(None, seen=self.source.seen, sent=self._then(function), count=count)
-        return _Shards(source, (lambda pair: [pair[1]], all_together))
+        return (
+            self._then(function)
+            ._routed(count, exchanged)
+            ._then(lambda pair: [pair[1]])
+            .by_partition()
+        )
+
+    def in_fewer(self, count: int) -> Blocks[Item]:
+        return self._routed(min(count, self.partitions), neighbours_together)._cached(
+            optional=False
+        )
+
+    def _routed(self, count: int, route: Callable[..., list[Delayed]]) -> DaskBlocks[Any]:
+        return _Shards(
+            _Shuffle(None, seen=self.source.seen, sent=self, count=count, route=route), ()
+        )
 
     def peek(self, function: Callable[[Item], Result]) -> Result:
         result: Result = run_stages(self._then(_one(function)).stages, self.source.empty).get()[0]
@@ -184,8 +210,9 @@ class DaskBlocks(Blocks[Item]):
     def _merged(self, merge: Callable[[Any, Any], Any]) -> Part:
         tasks = self._tasks(merge)
         while len(tasks) > 1:
-            join = delayed(partial(_join, merge), name=_name("merge"))
-            tasks = [join(*tasks[at : at + _BRANCHES]) for at in range(0, len(tasks), _BRANCHES)]
+            runs = [tasks[at : at + _BRANCHES] for at in range(0, len(tasks), _BRANCHES)]
+            fused = len(runs) >= _TASKS_EACH and len(runs) >= _TASKS_EACH * threads()
+            tasks = [applied(partial(_join, merge), *own, fused=fused) for own in runs]
         part: Part = run(tasks[0])
         return part
 
@@ -207,7 +234,12 @@ class DaskBlocks(Blocks[Item]):
         return replace(self, cache=cache, done=len(self.stages))
 
     def _suited(self, last: Stage) -> DaskBlocks[Item]:
-        """Without the cache, if a block of no rows shows that a pass needs what was not kept."""
+        """Without the cache, if a block of no rows shows that a pass needs what was not kept.
+        A sparing pass is left only the columns that it used."""
+        if self.sparing and not self.is_held:
+            (frame,) = self.stages[0](self.source.empty)
+            if not run_stages((*self.stages[1:], last), Part([frame])).error:
+                return DaskBlocks(replace(self.source, wanted=frame.table.read), self.stages)
         if self.done > 1:
             stages = (*self.stages[: self.done], _one(lighten), *self.stages[self.done :], last)
             if isinstance(run_stages(stages, self.source.empty).error, NotKept):
@@ -219,12 +251,13 @@ class DaskBlocks(Blocks[Item]):
         kept = self.cache.partitions() if self.cache else {}
         checked = self.source.wanted is not None
         finish, whole = (
-            delayed(partial(run_stages, stages, merge=merge, checked=checked), name=_name("pass"))
+            partial(run_stages, stages, merge=merge, checked=checked)
             for stages in (self.stages[self.done :], self.stages)
         )
         sources = self.source.partitions if len(kept) < self.partitions else []
         return [
-            finish(kept[at]) if at in kept else whole(sources[at]) for at in range(self.partitions)
+            applied(finish, kept[at]) if at in kept else applied(whole, sources[at], fused=True)
+            for at in range(self.partitions)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -34,7 +34,9 @@ def fingerprint(frame: Frame) -> Fingerprint:
         # A column that cannot be read is refused by the pass that needs it.
         with suppress(DataError):
             values = _numbers(frame.stored(name))
-            size = np.sqrt(values @ values)
+            if not np.isfinite(size := np.sqrt(values @ values)):
+                values = np.where(np.isfinite(values), values, _MISSING_CODE)
+                size = np.sqrt(values @ values)
             sums[name,] = np.array([values.sum(), size * np.sqrt(frame.nrows)])
             sums[*before, name] = np.array([values @ earlier, size * earlier_size])
             before, earlier, earlier_size = (name,), values, size
@@ -45,10 +47,7 @@ def _numbers(column: Stored) -> Floats:
     if isinstance(column, Factor):
         hashes = pd.util.hash_array(np.array(column.levels, dtype=object), categorize=False)
         return np.append(hashes / 2.0**64, _MISSING_CODE)[column.codes]
-    values = column.as_floats() if isinstance(column, Logical) else np.asarray(column, np.float64)
-    if np.isfinite(values.sum()):
-        return values
-    return np.where(np.isfinite(values), values, _MISSING_CODE)
+    return column.as_floats() if isinstance(column, Logical) else np.asarray(column, np.float64)
 
 
 def added(first: Fingerprint, second: Fingerprint) -> Fingerprint:

@@ -5,10 +5,12 @@
 from __future__ import annotations
 
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, cast
 
 import dask.config
 import distributed
@@ -16,11 +18,13 @@ import numpy as np
 from dask.base import get_scheduler, persist
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 from tqdm import tqdm
 
 from glmkit.arrays import Floats, Ints
+from glmkit.frames.allocation import reusing_memory
 from glmkit.frames.partitions import Part
 from glmkit.progress import DELAY_SECONDS, is_watched
 
@@ -45,6 +49,26 @@ def run(task: Delayed) -> Any:
         return future.result(timeout=DELAY_SECONDS)
     distributed.progress(future, notebook=False)
     return future.result()
+
+
+def applied(function: Callable[..., Part], *given: Delayed, fused: bool = False) -> Delayed:
+    """A function of some tasks' results. If those need no others, as tasks that read files do, they
+    may be `fused` into its own: a cluster spends milliseconds on each, and may move its result."""
+    tasks, name = [each.dask[each.key] for each in given], f"glmkit-pass-{uuid.uuid4().hex}"
+    if fused and all(callable(t) and not getattr(t, "dependencies", True) for t in tasks):
+        return cast(Delayed, delayed(partial(_after, function, tasks), name=name)())
+    return cast(Delayed, delayed(partial(_after, function, []), name=name)(*given))
+
+
+def _after(function: Callable[..., Part], tasks: list[Callable[[], Any]], *results: Any) -> Part:
+    with reusing_memory():
+        return function(*results, *(task() for task in tasks))
+
+
+def threads() -> int:
+    """How many tasks may run at once."""
+    client = _active_client()
+    return int(sum(client.nthreads().values()) if client else CPU_COUNT)
 
 
 def _active_client() -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 from dask.delayed import Delayed, delayed
 
@@ -30,6 +31,12 @@ def exchanged(parts: list[Delayed], targets: range) -> list[Delayed]:
             chosen = [delayed(_together)(*chosen[at : at + ways]) for at in starts]
         found += exchanged(chosen, own)
     return found
+
+
+def neighbours_together(parts: list[Delayed], targets: range) -> list[Delayed]:
+    """A part for each target, from a run of the parts."""
+    ends = [len(parts) * k // len(targets) for k in range(len(targets) + 1)]
+    return [delayed(_together)(*parts[start:stop]) for start, stop in pairwise(ends)]
 
 
 def _for_targets(part: Part, start: int, stop: int) -> Part:

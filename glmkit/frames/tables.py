@@ -41,6 +41,11 @@ class Table(ABC):
         """The labels of the rows."""
         return pd.RangeIndex(self.nrows)
 
+    @property
+    def read(self) -> frozenset[str]:
+        """The columns that have been read so far."""
+        return frozenset(self._columns)
+
     @abstractmethod
     def _narrow(self, positions: list[int]) -> Any:
         """The library's own frame of only these columns."""

@@ -252,6 +252,7 @@ def _first_point(
             warm = None
     elif problem.sample is not None and not problem.quadratic:
         warm, rough = _from_sample(problem, problem.sample, cold, restriction.rows)
+        rough = rough if problem.costly_information else None
     for first, information in [(cold, None)] if warm is None else [(warm, rough), (cold, None)]:
         for params in chain([first], interior_points(problem, first, restriction.rows)):
             point = problem.evaluate(params, None if information else "observed")

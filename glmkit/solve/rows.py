@@ -26,6 +26,8 @@ from glmkit.solve.separation import Separation, find_separation
 
 #: From these rows, and rows × coefficients², an old information saves time.
 _COSTLY_ROWS, _COSTLY_WORK = 3000, 4e6
+#: With up to this many coefficients, the information costs less than to read the rows again.
+_CHEAPER_THAN_READING = 60
 _FEWEST_POOLED = 20_000
 #: Each block returns a total for every cell, which pays only while they are this few.
 _MAX_CELLS = 2**17
@@ -47,6 +49,8 @@ class RowSum(Problem):
 
     @property
     def costly_information(self) -> bool:
+        if len(self.start) <= _CHEAPER_THAN_READING and not self.blocks.is_held:
+            return False
         work = self.rows * len(self.start) ** 2
         return self.sample is not None or (self.rows >= _COSTLY_ROWS and work >= _COSTLY_WORK)
 

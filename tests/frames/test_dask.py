@@ -147,7 +147,9 @@ def test_the_cache_changes_only_how_often_rows_are_read(cache):
     with dask.config.set({"glmkit.cache": cache}):
         m = gk.fit("y ~ x + z + g", reader.frame(), "binomial")
         assert_allclose(m.coef, gk.fit("y ~ x + z + g", data, "binomial").coef, atol=1e-7)
-        assert sum(Cache._filled.values()) <= dask.utils.parse_bytes(cache)
+        # The sample is kept whatever the limit, and takes its room first.
+        sample = Cache._filled[m._model.objective.sample.cache]
+        assert sum(Cache._filled.values()) <= max(dask.utils.parse_bytes(cache), sample)
         if cache == "1GB":
             assert len(reader.reads) == 10
         reader.reads.clear()
@@ -250,3 +252,47 @@ def test_progress_shows_only_to_someone_watching(frame, watched, monkeypatch, ca
     monkeypatch.setattr(scheduling, "DELAY_SECONDS", 0)
     gk.fit("z ~ 1", frame)
     assert ("Pass" in capsys.readouterr().err) == watched
+
+
+@pytest.fixture(scope="module")
+def large():
+    data = make_data(60_000)
+    data.loc[::97, "z"] = np.nan
+    return data
+
+
+def read_in_parts(data, formula, family):
+    """A fit with no cache, and how many times each column was read."""
+    reader = Reader([data[at : at + 15_000] for at in range(0, len(data), 15_000)])
+    with dask.config.set({"glmkit.cache": 0}):
+        m = gk.fit(formula, reader.frame(), family)
+    return m, {name: sum(name in read for read in reader.reads) / 4 for name in data}
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "binomial"), ("grade", "cumulative")])
+def test_a_large_fit_reads_a_complete_column_few_times(large, response, family):
+    formula = f"{response} ~ x + z + ns(u, 3) + g"
+    (got, reads), want = read_in_parts(large, formula, family), gk.fit(formula, large, family)
+    assert_frame_equal(got.tidy(), want.tidy(), rtol=1e-6)
+    # Two readings find that nothing fits in the cache, two learn the design, and the rest climb.
+    assert got.nobs == want.nobs and reads["x"] <= 8 < reads["u"]
+
+
+def test_an_outlier_that_the_sample_misses_is_found(large):
+    data = large.assign(x=large.x.mask(large.index == 7, 1e9), twin=large.u)
+    data.loc[7, "twin"] = 1e9
+    formula = "time ~ x + twin"
+    assert_same(read_in_parts(data, formula, "gaussian")[0].tidy(), gk.fit(formula, data).tidy())
+
+
+def test_a_large_cox_model_starts_from_a_sample(large):
+    formula = "Surv(ceiling(10 * time), y) ~ x + z + strata(g)"
+    got, want = read_in_parts(large, formula, "cox")[0], gk.fit(formula, large, "cox")
+    assert got._model.objective.sample
+    assert_same(got.tidy(), want.tidy())
+
+
+def test_fused_tasks_give_the_same_sums(monkeypatch):
+    blocks = read_frame(dd.from_pandas(DATA, npartitions=70))
+    monkeypatch.setattr("glmkit.frames.dask.threads", lambda: 1)
+    assert blocks.sum(lambda rows: list(rows.index)) == list(DATA.index)
