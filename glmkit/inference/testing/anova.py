@@ -51,6 +51,8 @@ class Submodels:
         self.terms = {k: term for k, term in enumerate(model.spec.terms) if term.variables}
         self.restriction = cache(self._restriction)
         self._maxima: dict[frozenset[int], Solution] = {}
+        #: Whether every way to a submodel's maximum finds the same one.
+        self._one_peak = model.family.one_peak and model.method == "ml" and not model.spec.random
 
     def _restriction(self, dropped: frozenset[int]) -> Restriction:
         coefficients = self.model.coefficients
@@ -58,16 +60,19 @@ class Submodels:
         return Restriction.of(coefficients.testable(positions))
 
     def maximum(self, dropped: frozenset[int]) -> Solution:
-        """Where the start cannot change the answer, it is the fit with one more term, if known."""
+        """It starts from the fit with one more term, if that is known and will serve."""
         if dropped not in self._maxima:
-            model, near = self.model, self._maxima.get(frozenset(sorted(dropped)[1:]))
-            one_peak = model.family.one_peak and model.method == "ml" and not model.spec.random
-            near = near if one_peak and near and near.status == "converged" else None
-            self._maxima[dropped] = refit(model, self.restriction(dropped), near)
+            near = self._maxima.get(frozenset(sorted(dropped)[1:]))
+            near = near if self._one_peak and near and near.status == "converged" else None
+            self._maxima[dropped] = refit(self.model, self.restriction(dropped), near)
         return self._maxima[dropped]
 
     def loss(self, dropped: frozenset[int]) -> float:
         """Twice the fall in log-likelihood, at unit dispersion: infinite if no model is valid."""
+        stats, null = self.model.stats, len(dropped) == len(self.terms) > 0
+        comparable_null = self._one_peak and self.shows_deviance and self.model.spec.has_intercept
+        if null and comparable_null and math.isfinite(stats.null_deviance):
+            return stats.null_deviance - stats.deviance
         try:
             return 2 * (self.model.solution.value - self.maximum(dropped).value)
         except NoValidModel:
