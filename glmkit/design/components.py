@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -89,7 +89,7 @@ class Components:
         return rows, columns
 
     def piece(self, spec: Spec, rows: ModelFrame) -> Dense:
-        return Dense(self.basis.T @ replace(spec, terms=tuple(self.terms)).matrix(rows).T)
+        return Dense(self.basis.T @ spec.matrix(rows, self.terms).T)
 
     def extended(self, layout: Layout, piece: int) -> Layout:
         """With a part for each loading, and then for any dispersion."""

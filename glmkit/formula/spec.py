@@ -104,16 +104,17 @@ class Spec:
         )
         return replace(self, steps=steps, grouping_steps=groupings, outcome_steps=outcomes)
 
-    def apply(self, frame: Frame) -> ModelFrame:
-        """The rows of new data that have every predictor."""
-        if ARRAY_OFFSET in self.steps and "offset=" not in frame:
+    def apply(self, frame: Frame, steps: Mapping[Key, Step] | None = None) -> ModelFrame:
+        """The rows of new data that have every predictor, or every one of some variables."""
+        steps = self.steps if steps is None else steps
+        if ARRAY_OFFSET in steps and "offset=" not in frame:
             raise DataError(
                 "The offset was given as an array, so new rows have none. Refit with the offset as "
                 "an expression, such as offset='log(years)', or as an offset() term."
             )
         with np.errstate(all="ignore"):
-            values = {key: step(frame) for key, step in self.steps.items()}
-            rows, _ = select_rows(frame, self.steps, values)
+            values = {key: step(frame) for key, step in steps.items()}
+            rows, _ = select_rows(frame, steps, values)
         for key in values.keys() & self.factors.keys():
             try:
                 values[key] = known_levels(values[key], self.factors[key], as_index(rows))
@@ -143,18 +144,19 @@ class Spec:
                 values[key] = known_levels(values[key], self.factors[key], index)
         return replace(rows, variables=values)
 
-    def encode(self, rows: ModelFrame) -> list[TermData]:
+    def encode(self, rows: ModelFrame, terms: Sequence[Term] | None = None) -> list[TermData]:
         """Each term's cell codes and value vectors. Plain columns are views, not copies."""
-        index = as_index(rows.rows)
+        index, terms = as_index(rows.rows), self.terms if terms is None else terms
         taken = {key[1]: rows.variables[key][index] for key in rows.parts.get("predictor", ())}
         with np.errstate(all="ignore"):
-            return [TermData(_cells(term, taken), _products(term, taken)) for term in self.terms]
+            return [TermData(_cells(term, taken), _products(term, taken)) for term in terms]
 
-    def matrix(self, rows: ModelFrame) -> Floats:
-        """The dense design, with the columns of all terms side by side."""
-        matrix = np.zeros((rows.nrows, sum(len(term.columns) for term in self.terms)), order="F")
+    def matrix(self, rows: ModelFrame, terms: Sequence[Term] | None = None) -> Floats:
+        """The dense columns of some terms, or of them all, side by side."""
+        terms = self.terms if terms is None else terms
+        matrix = np.zeros((rows.nrows, sum(len(term.columns) for term in terms)), order="F")
         start = 0
-        for term, (codes, values) in zip(self.terms, self.encode(rows), strict=True):
+        for term, (codes, values) in zip(terms, self.encode(rows, terms), strict=True):
             block = matrix[:, start : start + len(term.columns)]
             start += len(term.columns)
             if codes is None:

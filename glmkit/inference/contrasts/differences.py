@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +61,7 @@ def design_rows(
     variables = [variable for name, variable in known.items() if name in data]
     found = {**evaluated(spec, variables, frame, [*keys - given.keys()]), **given}
     rows = ModelFrame(frame, range(frame.nrows), found, parts_of(found))
-    return replace(spec, terms=chosen).matrix(rows)
+    return spec.matrix(rows, chosen)
 
 
 class Equation(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, Ints
+from glmkit.arrays import Floats
 from glmkit.design.basis import part_names
 from glmkit.design.components import loading
 from glmkit.design.likelihood import Block
@@ -23,9 +23,7 @@ from glmkit.inference.effects.prediction import Predictor
 from glmkit.inference.effects.standardised import CurveAverager
 from glmkit.inference.effects.variables import (
     Variable,
-    columns_of,
     evaluated,
-    terms_holding,
     with_values,
 )
 from glmkit.model import Model
@@ -93,7 +91,7 @@ class Population:
     def _linear_slopes(self, variables: Sequence[Variable]) -> dict[str, Effects]:
         """For variables that move all rows' slots at constant rates, in one pass."""
         basis, count = self.model.encoder.design.basis, len(self.averager.slots)
-        working = np.array([sum(basis[j] for j in self._columns(each)) for each in variables])
+        working = np.array([sum(basis[j] for j in each.columns) for each in variables])
         moves, shifts = self._in_slots(working)
         rates = shifts / self.averager.units
         # The gradients are differenced along each slot or each variable, whichever are fewer.
@@ -115,20 +113,16 @@ class Population:
         if not variable.additive or self.model.separation:
             return False
         aliases = self.model.encoder.design.aliases
-        return aliases is None or not aliases[self._columns(variable)].any()
-
-    def _columns(self, variable: Variable) -> Ints:
-        return columns_of(self.model.spec, terms_holding(self.model.spec, variable.name))
+        return aliases is None or not aliases[list(variable.columns)].any()
 
     def _moves(self, variable: Variable, values: Sequence[Any]) -> tuple[list[Floats], Floats]:
         """From the first value to each: the change in every slot's columns, and in the slots."""
         spec, design = self.model.spec, self.model.encoder.design
         frame = variable.frame(values)
         found = evaluated(spec, [variable], frame)
-        terms = tuple(term for term in spec.terms if variable.name in term.data_columns)
         rows = ModelFrame(frame, range(frame.nrows), found, parts_of(found))
-        columns = replace(spec, terms=terms).matrix(rows)
-        return self._in_slots((columns - columns[0]) @ design.basis[self._columns(variable)])
+        columns = spec.matrix(rows, [term for term in spec.terms if variable.name in term.reads])
+        return self._in_slots((columns - columns[0]) @ design.basis[list(variable.columns)])
 
     def _in_slots(self, working: Floats) -> tuple[list[Floats], Floats]:
         """For changes in the working columns, one to a row: each slot's share, and its shifts."""

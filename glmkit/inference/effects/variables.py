@@ -43,6 +43,8 @@ class Variable:
     additive: bool
     #: The basis of each of those that is a smooth's. Its step gives only the smooth's argument.
     splines: Mapping[Key, Spline] = field(default_factory=dict)
+    #: The columns of the design that read it.
+    columns: Sequence[int] = ()
 
     @property
     def plain(self) -> bool:
@@ -86,14 +88,20 @@ def variables_in(spec: Spec) -> dict[str, Variable]:
             if read.name not in reads or not isinstance(read.kind, Factor):
                 reads[read.name] = read
             steps.setdefault(read.name, {})[key] = step
-    interacting = {name for t in spec.terms if len(t.data_columns) > 1 for name in t.data_columns}
+    interacting, first = set[str](), 0
+    columns: dict[str, list[int]] = {name: [] for name in reads}
+    for term in spec.terms:
+        own = range(first, first := first + len(term.columns))
+        interacting.update(term.reads if len(term.reads) > 1 else ())
+        for name in columns.keys() & term.reads:
+            columns[name] += own
     interacting |= {name for each in spec.random for t in each.terms for name in t.data_columns}
     interacting |= {name for name in steps if any(part != "predictor" for part, _ in steps[name])}
     splines = {("predictor", term.label): term.smooth.spline for term in spec.terms if term.smooth}
-    curved = {name: {k: splines[k] for k in own if k in splines} for name, own in steps.items()}
+    curved = {name: {k: splines[k] for k in splines if k in keys} for name, keys in steps.items()}
     return {
-        name: Variable(name, read, steps[name], name not in interacting, curved[name])
-        for name, read in reads.items()
+        name: Variable(name, reads[name], steps[name], name not in interacting, curved[name], own)
+        for name, own in columns.items()
         if name in spec.predictor_columns
     }
 
@@ -284,7 +292,7 @@ def evaluated(
 ) -> Mapping[Key, Value]:
     """The variables of the formula that read some columns, for every row of a frame."""
     steps = {k: s for v in variables for k, s in v.steps.items() if only is None or k in only}
-    rows = replace(spec, steps=steps).apply(frame)
+    rows = spec.apply(frame, steps)
     if rows.nrows < frame.nrows:
         raise DataError(
             f"The values given to {', '.join(v.name for v in variables)} leave a term missing. "
