@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Bools, Floats
+from glmkit.arrays import Bools, Floats, Ints
 from glmkit.design.coefficients import Coefficients
 from glmkit.design.encoder import Encoder
 from glmkit.design.information import Covariance, Inverse
@@ -61,8 +61,9 @@ class Variance:
                 f"sets aside. {remedy}."
             )
 
-    def of_totals(self, model: Model, by_row: Floats) -> Floats:
-        """The covariance of the weighted totals of some rows × columns whose means are zero."""
+    def ways(self, model: Model) -> list[tuple[Ints, Floats]]:
+        """A sandwich is Σ factor × t t′ over the weighted totals t of groups of rows. For each way
+        of grouping the rows in memory: each row's group, and each group's factor."""
         raise GlmkitError(f"This is not available with the {self.description}.")
 
     def of(self, model: Model) -> Variance:

@@ -95,6 +95,10 @@ class Clusters(NamedTuple):
     def present(self) -> int:
         return int(np.count_nonzero(self.sizes))
 
+    @property
+    def codes(self) -> Ints:
+        return np.concatenate(self.blocks.collect(lambda pair: pair[1]))
+
 
 def find_clusters(
     blocks: Blocks[Block], groupings: tuple[Grouping, ...], env: Mapping[str, Any] | None

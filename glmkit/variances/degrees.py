@@ -14,7 +14,6 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.information import Covariance
 from glmkit.model import Model, Variance
 from glmkit.variances.reduced_bias import Linearisation
-from glmkit.variances.scores import GivenScores, Scores
 
 #: A contrast has no test if single units determine more than this share of its variance.
 _ALONE = 0.05
@@ -27,7 +26,7 @@ class Method(Protocol):
 
     def apply(self, model: Model) -> Sandwich: ...
 
-    def of_scores(self, model: Model, scores: Scores) -> Floats: ...
+    def ways(self, model: Model) -> list[tuple[Ints, Floats]]: ...
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions of the parameters, from the rows."""
@@ -84,10 +83,9 @@ class Sandwich(Variance):
         assert self.estimator is not None
         return self.estimator.apply(model)
 
-    def of_totals(self, model: Model, by_row: Floats) -> Floats:
+    def ways(self, model: Model) -> list[tuple[Ints, Floats]]:
         assert self.estimator
-        scores = GivenScores(by_row.shape[1], lambda block: by_row[block.positions].T)
-        return self.estimator.of_scores(model, scores)
+        return self.estimator.ways(model)
 
     def variances(self, model: Model, gradients: Floats) -> Floats:
         if self.covariance.covers(gradients) or self.estimator is None:

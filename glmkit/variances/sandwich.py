@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Ints
 from glmkit.design.groups import codes_of, parents
 from glmkit.design.likelihood import Block, stacked
 from glmkit.design.sums import Sums
@@ -107,7 +107,7 @@ class Estimator:
 
     def apply(self, model: Model) -> Sandwich:
         """The sandwich of a model."""
-        units, ways = self._units(model), self._ways(model)
+        units, ways = self._units(model), self._clusters(model)
         grouped = [len(units.scores)] if isinstance(units, Units) else []
         counts = [way.present for way in ways[:2]] or grouped
         description, fewest = self._describe(model, units, counts), min(counts, default=math.inf)
@@ -142,15 +142,23 @@ class Estimator:
 
     def covariance_of(self, model: Model, gradients: Floats) -> Floats:
         """Of linear functions, whose gradients come one to a row."""
-        meats = partial(self._meats, model, self._ways(model))
+        meats = partial(self._meats, model, self._clusters(model))
         power = _POWERS.get(self.kind or "", 0.0)
         return added(along(model, self._units(model), meats, gradients, power))
 
-    def of_scores(self, model: Model, scores: Scores) -> Floats:
-        """The covariance of their total."""
-        return added(self._meats(model, self._ways(model), scores))
+    def ways(self, model: Model) -> list[tuple[Ints, Floats]]:
+        ways = self._clusters(model)
+        scale = self._adjustment(model, ways)
+        if not ways:
+            freq = stacked(model.blocks, lambda block: block.freq)
+            rows = np.arange(model.objective.rows)
+            return [(rows, np.full(len(rows), scale) if freq is None else scale / freq)]
+        return [
+            (way.codes, np.full(len(way.sizes), sign * scale * _factor(model, way.present)))
+            for way, sign in zip(ways, (1, 1, -1), strict=False)
+        ]
 
-    def _ways(self, model: Model) -> list[Clusters]:
+    def _clusters(self, model: Model) -> list[Clusters]:
         return find_clusters(model.blocks, self.groupings, self.env) if self.groupings else []
 
     def _units(self, model: Model) -> Units | GivenScores | None:
@@ -178,27 +186,30 @@ class Estimator:
 
     def _meats(self, model: Model, ways: list[Clusters], scores: Scores | Units) -> list[Floats]:
         nobs = model.stats.nobs
-        # As in R, estimating equations have no factor G/(G − 1).
-        lost = int(model.objective.maximised)
         if ways:
-            meats = [cluster_meat(scores, way, way.present / (way.present - lost)) for way in ways]
+            meats = [cluster_meat(scores, way, _factor(model, way.present)) for way in ways]
         elif isinstance(scores, Units):
-            count = len(scores.scores)
-            meats = [scores.scores.T @ scores.scores * count / (count - lost)]
+            meats = [scores.scores.T @ scores.scores * _factor(model, len(scores.scores))]
         elif self.lags:
             if self.lags >= nobs:
                 raise GlmkitError(f"lags must be less than the number of rows, {nobs:,}.")
             meats = [serial_meat(scores, model.blocks, self.lags)]
         else:
             meats = [scores.matrix(model.blocks.sum(partial(_squares, scores)))]
+        adjustment = self._adjustment(model, ways)
+        return [meat * adjustment for meat in meats]
+
+    def _adjustment(self, model: Model, ways: list[Clusters]) -> float:
+        """HC1's, for the number of parameters."""
         if self.kind != "HC1":
-            return meats
+            return 1.0
+        nobs = model.stats.nobs
         parameters = nobs * max(len(model.family.equations), 1) - model.stats.df_residual
         if model.likelihood.lead and not self.counts_nested:
             parameters = max(parameters - _nested_effects(model, ways[:2]), len(model.coef) + 1)
         if parameters >= nobs:
             raise GlmkitError("HC1 needs more rows than coefficients. Use type='HC0'.")
-        return [meat * (nobs - bool(ways)) / (nobs - parameters) for meat in meats]
+        return (nobs - bool(ways)) / (nobs - parameters)
 
     def _describe(self, model: Model, units: Units | GivenScores | None, counts: list[int]) -> str:
         own = [units.name] if isinstance(units, Units) else []
@@ -215,6 +226,11 @@ class Estimator:
         return f"{self.kind or 'small-sample'} sandwich{weighted}{clustered}"
 
 
+def _factor(model: Model, clusters: int) -> float:
+    """G/(G − 1). As in R, estimating equations have none."""
+    return clusters / (clusters - model.objective.maximised)
+
+
 def alone_reason(unit: str) -> str:
     return (
         f"Some errors and tests are NaN, because a single {unit} determines the estimate, so no "
@@ -225,7 +241,7 @@ def alone_reason(unit: str) -> str:
 
 def _nested_effects(model: Model, ways: list[Clusters]) -> int:
     """The absorbed effects that lie within clusters, less one for each factor."""
-    clusters = [np.concatenate(way.blocks.collect(lambda pair: pair[1])) for way in ways]
+    clusters = [way.codes for way in ways]
     count = 0
     for k, group in enumerate(model.blocks.peek(lambda block: block.groups)):
         levels = stacked(model.blocks, partial(codes_of, grouping=k))

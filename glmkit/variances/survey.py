@@ -176,8 +176,18 @@ class Sample(NamedTuple):
         meats = partial(self._meats, *self._clusters(model))
         return along(model, units_of(model), meats, gradients)[0]
 
-    def of_scores(self, model: Model, scores: Scores) -> Floats:
-        return self._meats(*self._clusters(model), scores)[0]
+    def ways(self, model: Model) -> list[tuple[Ints, Floats]]:
+        (strata, clusters), (factors, of_means) = self._clusters(model), self._factors
+        codes = strata.codes
+        if clusters:
+            return [(clusters.codes, factors[self.keys // _STRATUM]), (codes, -of_means)]
+        return [(np.arange(len(codes)), factors[codes]), (codes, -of_means)]
+
+    @property
+    def _factors(self) -> tuple[Floats, Floats]:
+        """By stratum: those of each cluster's square, and of the square of their total."""
+        factors = (1 - self.fractions) * self.sampled / np.maximum(self.sampled - 1, 1)
+        return factors, factors / np.maximum(self.sampled, 1)
 
     def _clusters(self, model: Model) -> tuple[Clusters, Clusters | None]:
         """The strata of the rows fitted, and their clusters if the design has any."""
@@ -197,12 +207,12 @@ class Sample(NamedTuple):
     def _meats(
         self, strata: Clusters, clusters: Clusters | None, scores: Scores | Units
     ) -> list[Floats]:
-        factors = (1 - self.fractions) * self.sampled / np.maximum(self.sampled - 1, 1)
+        factors, of_means = self._factors
         if clusters:
             squares = cluster_meat(scores, clusters, factors[self.keys // _STRATUM])
         else:
             squares = row_meat(scores, strata, factors)
-        return [squares - cluster_meat(scores, strata, factors / np.maximum(self.sampled, 1))]
+        return [squares - cluster_meat(scores, strata, of_means)]
 
 
 def survey(

@@ -183,17 +183,30 @@ def test_averages_and_their_errors(kind):
     assert_allclose(*slopes, rtol=1e-5)
 
 
-def test_a_robust_band_is_the_sum_of_squared_influences():
-    d = cohort(3, 25)
+@pytest.mark.parametrize(("right", "cluster"), [("x", None), ("x + strata(site)", "family")])
+def test_a_robust_band_is_the_sum_of_squared_influences(right, cluster):
+    d, formula = cohort(3, 25), f"Surv(start, stop, status) ~ {right}"
+    d["family"] = d.id // 3
 
-    def area(counts):
-        m = gk.fit("Surv(start, stop, status) ~ x", d, "cox", weights=counts, design="model")
-        return m.predict(d.head(1), "rmst", at=9).iloc[0, 0]
+    def areas(counts):
+        m = gk.fit(formula, d, "cox", weights=counts, design="model")
+        return m.predict(d.head(2), "rmst", at=9).iloc[:, 0].to_numpy()
 
-    influences = [(area(1 + h) - area(1 - h)) / 2e-4 for h in 1e-4 * np.eye(25)]
-    m = gk.fit("Surv(start, stop, status) ~ x", d, "cox").robust("HC0")
-    error = m.predict(d.head(1), "rmst", "confidence", at=9).std_error.item()
-    assert error == pytest.approx(np.linalg.norm(influences), rel=1e-5)
+    units = pd.get_dummies(d[cluster or "id"]).to_numpy().T
+    influences = [(areas(1 + h) - areas(1 - h)) / 2e-4 for h in 1e-4 * units]
+    factor = len(units) / (len(units) - 1) if cluster else 1
+    m = gk.fit(formula, d, "cox").robust("HC0", cluster=cluster)
+    errors = m.predict(d.head(2), "rmst", "confidence", at=9).std_error
+    assert_allclose(errors, np.sqrt(factor) * np.linalg.norm(influences, axis=0), rtol=1e-5)
+
+
+def test_the_limit_on_a_robust_band_counts_all_strata_and_times(monkeypatch):
+    d = cohort(3)
+    m = gk.fit("Surv(start, stop, status) ~ x + strata(site)", d, "cox").robust()
+    monkeypatch.setattr("glmkit.inference.effects.baseline_errors.MAX_INFLUENCES", 2 * len(d))
+    assert m.predict(d.head(2), "rmst", "confidence", at=[5, 7]).notna().all(axis=None)
+    with pytest.raises(gk.LimitError, match="3 points"):
+        m.predict(d.head(2), "rmst", "confidence", at=[5, 7, 9])
 
 
 def test_early_and_late_ratios_are_those_of_the_split_model():

@@ -11,6 +11,7 @@ from glmkit.errors import GlmkitError, LimitError
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risks import Risks
+from glmkit.variances.totals import Totals
 
 NO_BASELINE = (
     "Curves need the baseline hazard. That stays with the rows if a fit is pooled, or is saved "
@@ -48,26 +49,22 @@ class BaselineErrors:
         model, size = self._model, len(self._model.params)
         if model.variance.model_based:
             return gradients**2 @ self._variances[sets], np.zeros((len(gradients), size))
-        objective, risks, influences = self._objective, self._risks, self._influences
-        self._require_room(len(gradients))
+        self.require_room(len(gradients))
         variances, covariances = np.empty(len(gradients)), np.empty((len(gradients), size))
-        information = model.solution.information(model.information).dense
+        # No row outside a stratum has any influence on its steps.
+        rows, risks = self._risks.within(sets)
+        steps = self._steps[sets] - (sets.start or 0)
         for first in range(0, len(gradients), _BATCH):
             batch = slice(first, first + _BATCH)
-            by_set = np.zeros((len(gradients[batch]), objective.cohort.sets.size))
-            by_set[:, self._order[sets]] = gradients[batch]
-            own = risks.martingale(objective.cohort.terms.of_sets(by_set) / risks.totals)
-            matrix = model.variance.of_totals(model, np.vstack([influences, own]).T)
-            # The steps get the mean of any small-sample correction that the parameters have had.
-            corrected, plain = (
-                np.sum(information * v) for v in (model.covariance.core, matrix[:size, :size])
+            own = risks.martingale(
+                risks.cohort.terms.of_sets(gradients[batch, steps]) / risks.totals
             )
-            matrix *= corrected / plain if plain > 0 else 1.0
-            variances[batch], covariances[batch] = matrix.diagonal()[size:], matrix[size:, :size]
-        return variances, covariances
+            variances[batch], covariances[batch] = self._influences.beside(rows, own)
+        return variances * self._correction, covariances * self._correction
 
-    def _require_room(self, sums: int) -> None:
-        if sums * self._objective.rows > MAX_INFLUENCES:
+    def require_room(self, sums: int) -> None:
+        """Of one stratum's sums. All the rows count, so the limit holds over all the strata."""
+        if not self._model.variance.model_based and sums * self._objective.rows > MAX_INFLUENCES:
             raise LimitError(
                 f"A robust band takes a pass over the rows for each of its {sums:,} points, and "
                 f"rows x points may be up to {MAX_INFLUENCES:,}. Ask for survival at fewer times."
@@ -82,17 +79,25 @@ class BaselineErrors:
         )
 
     @cached_property
-    def _order(self) -> Ints:
-        """The risk set of each step."""
-        return np.lexsort((self._objective.cohort.sets.times, self._objective.set_strata))
+    def _steps(self) -> Ints:
+        """The step of each risk set."""
+        return np.lexsort((self._objective.cohort.sets.times, self._objective.set_strata)).argsort()
 
     @cached_property
     def _risks(self) -> Risks:
         return self._objective.risks(self._model.params)
 
     @cached_property
-    def _influences(self) -> Floats:
-        return self._model.inverse.solve(self._risks.scores(self._objective.x))
+    def _influences(self) -> Totals:
+        return Totals(self._model, self._model.inverse.solve(self._risks.scores(self._objective.x)))
+
+    @cached_property
+    def _correction(self) -> float:
+        """The steps get the mean of any small-sample correction that the parameters have had."""
+        model = self._model
+        information = model.solution.information(model.information).dense
+        plain = np.vdot(information, self._influences.covariance)
+        return float(np.vdot(information, model.covariance.core) / plain) if plain > 0 else 1.0
 
     def of(self, sets: slice, gradients: Floats) -> tuple[Floats, Floats]:
         """What `combined` needs of each sum: a row to multiply x by, and a constant."""
@@ -103,7 +108,7 @@ class BaselineErrors:
         """`of`, for the plain sums of the first steps."""
         if not self._model.variance.model_based:
             distinct, back = np.unique(counts, return_inverse=True)
-            self._require_room(len(distinct))
+            self.require_room(len(distinct))
             batches = np.split(distinct[:, None], range(_BATCH, len(distinct), _BATCH))
             parts = [
                 self.of(sets, (counted & (np.arange(len(counted)) < b)).astype(float))

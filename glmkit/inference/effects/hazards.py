@@ -156,6 +156,7 @@ class RestrictedMean:
         return totals
 
     def errors(self, x: Floats, errors: BaselineErrors) -> Floats:
+        errors.require_room(len(self._at) * len(self._nodes))
         linear = np.empty((len(self._at), len(self._nodes), len(x)))
         constant = np.empty(linear.shape[:2])
         for k, nodes, _, gradients in self._areas():

@@ -26,6 +26,7 @@ from glmkit.model import Model
 from glmkit.objectives.cox.objective import EVENTS_EACH, PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risk_sets import reached
 from glmkit.solve.maximise import maximise
+from glmkit.variances.totals import Totals
 
 _SCALES = {"km": "1 - the Kaplan-Meier curve", "identity": "time", "log": "log time"}
 #: A time trend with less than this share of its information left is one of the model's terms.
@@ -86,7 +87,7 @@ def ph_test(model: Model, transform: str) -> Tests:
     if not model.variance.model_based:
         x = objective.x
         by_row = risks.scores(x, trend) - explained.T @ risks.scores(x)
-        tested = model.variance.of_totals(model, by_row.T)
+        tested = Totals(model, by_row).covariance
 
     def row(positions: Ints) -> tuple[float, float, float]:
         # The directions in which the parameters move these coefficients and no others.

@@ -14,7 +14,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Ints
 from glmkit.design.sums import Sums
-from glmkit.families.slots import weighted
+from glmkit.families.slots import take, weighted
 from glmkit.frames import Blocks, LocalBlocks
 from glmkit.objectives.cox.risk_sets import RiskSets
 from glmkit.objectives.cox.ties import Terms
@@ -127,6 +127,29 @@ class Risks:
         eta -= self.origin
         risk = np.exp(eta, out=eta)
         return replace(self, cohort=cohort, risk=risk, mass=weighted(cohort.weights, risk))
+
+    @cached_property
+    def _places(self) -> tuple[Ints, Ints, Ints]:
+        """The rows in the order of their last sets, and where each set's rows and terms start."""
+        sets, counts = self.cohort.sets, self.cohort.terms.counts
+        order, edges = np.argsort(sets.last), np.arange(sets.size + 1)
+        terms = edges if counts is None else np.append(0, counts.cumsum())
+        return order, sets.last[order].searchsorted(edges), terms
+
+    def within(self, chosen: slice) -> tuple[Ints, Risks]:
+        """The rows at risk in the sets of some whole strata, and their risks alone."""
+        cohort, sets, (order, *starts) = self.cohort, self.cohort.sets, self._places
+        first, stop, _ = chosen.indices(sets.size)
+        members, own = (slice(start[first], start[stop]) for start in starts)
+        rows, terms = order[members], cohort.terms
+        missed = None if sets.missed is None else np.minimum(sets.missed[rows], stop) - first
+        last = sets.last[rows] - first
+        sets = RiskSets(sets.times[chosen], sets.strata[chosen], sets.events[rows], last, missed)
+        counts = None if terms.counts is None else terms.counts[chosen]
+        terms = Terms(terms.weights[own], counts, take(terms.gone, own))
+        cohort = Cohort(sets, all_ties=Ties(cohort.deaths[chosen], terms, len(rows)))
+        risk, mass, totals = self.risk[rows], self.mass[rows], self.totals[own]
+        return rows, replace(self, cohort=cohort, risk=risk, mass=mass, totals=totals)
 
     @cached_property
     def hazards(self) -> Floats:
