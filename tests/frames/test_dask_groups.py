@@ -137,7 +137,7 @@ REFUSED = {
     "logistic": {"bootstrap"},
     "exchangeable": set(),
     "sets": {"predict", "residuals"},
-    "cox": {"bootstrap", "influence", "ph_test"},
+    "cox": {"bootstrap", "influence"},
 }
 
 
@@ -177,6 +177,18 @@ def test_a_huge_risk_that_enters_late_and_times_that_differ_by_rounding():
     got, want = (gk.fit(formula, rows, "cox") for rows in (partitioned(data), data))
     assert got._model.objective.risks(got._model.params).exact
     assert_same(got.tidy(), want.tidy())
+
+
+@pytest.mark.parametrize("member", ["ph_test", "curves"])
+def test_what_needs_every_row_s_influence_is_refused(member):
+    with pytest.raises(gk.GlmkitError, match=r"A robust .* needs the rows in memory"):
+        MEMBERS[member](both("breslow")[0])
+
+
+def test_a_predictor_that_orders_the_events_has_risks_past_floating_point():
+    data = DATA.head(160).assign(rank=lambda d: -(d.time.rank() ** 2))
+    got, want = (gk.fit("Surv(time, died) ~ rank", d, "cox") for d in (partitioned(data), data))
+    assert got.status == want.status == "separated" and got.coef["rank"] == np.inf
 
 
 def test_a_shuffle_in_several_rounds_keeps_the_order():

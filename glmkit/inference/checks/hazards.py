@@ -12,15 +12,16 @@ import pandas as pd
 from glmkit.arrays import Floats, Ints
 from glmkit.design.likelihood import Block, stacked
 from glmkit.families.slots import weighted
+from glmkit.frames.blocks import require_memory
 from glmkit.inference.checks.outcomes import scaled_residuals
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 
 
 def _objective(model: Model) -> PartialLikelihood:
+    require_memory(model.blocks, "In a Cox model, influence or a residual for each coefficient")
     return partial_likelihood(
         model.objective,
-        "In a Cox model, influence or a residual for each coefficient",
         "Only a Cox model has these residuals.",
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from glmkit.arrays import Bools, Floats, Ints
 from glmkit.errors import GlmkitError, LimitError
+from glmkit.frames.blocks import require_memory
 from glmkit.model import Model
 from glmkit.objectives.cox.objective import PartialLikelihood, partial_likelihood
 from glmkit.objectives.cox.risks import Risks
@@ -72,9 +73,9 @@ class BaselineErrors:
 
     @cached_property
     def _objective(self) -> PartialLikelihood:
+        require_memory(self._model.blocks, "A robust error of a survival curve")
         return partial_likelihood(
             self._model.objective,
-            "A robust error of a survival curve",
             "Only a Cox model has a baseline.",
         )
 

@@ -11,15 +11,13 @@ import pandas as pd
 from scipy import linalg
 
 from glmkit.arrays import Floats, Ints
-from glmkit.design.likelihood import stacked
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice
-from glmkit.families.slots import weighted
+from glmkit.families.cox import cox
 from glmkit.formula.splines import Spline
+from glmkit.frames.blocks import require_memory
 from glmkit.inference.checks.hazards import schoenfeld
 from glmkit.inference.intervals.replicates import Replicate
-from glmkit.inference.survival.curves import LifeTable
 from glmkit.inference.survival.log_rank import chi_square
-from glmkit.inference.survival.sample import Subjects
 from glmkit.inference.testing.tables import Tests, beside_omnibus, model_heading
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
@@ -41,7 +39,6 @@ def _objective(model: Model, transform: str) -> PartialLikelihood:
     require_choice("transform", transform, _SCALES)
     objective = partial_likelihood(
         model.objective,
-        "The test of proportional hazards",
         "The test of proportional hazards is for Cox models, so refit with family='cox'.",
     )
     if not len(model.params):
@@ -58,10 +55,12 @@ def _time_scale(objective: PartialLikelihood, transform: str) -> Floats:
             raise GlmkitError("An event at time 0 has no log time. Use transform='km'.")
         scale = np.log(times)
     elif transform == "km":
-        stop, events, *start = stacked(objective.blocks, lambda block: block.outcome.y)
-        counts = weighted(cohort.freq, np.ones(len(stop)))
-        table = LifeTable(Subjects(next(iter(start), None), stop, events, counts, None, None))
-        scale = 1 - np.append(1.0, table.survival)[reached(table.times, times) - 1]
+        # The curve is of all the subjects, with no strata or weights.
+        likelihood = replace(objective.likelihood, family=cox("breslow"), drift=None)
+        subjects = objective.blocks.map(lambda block: block._replace(groups=(), weights=block.freq))
+        risks = replace(objective, likelihood=likelihood, blocks=subjects).risks(None)
+        survival = np.cumprod(np.append(1.0, 1 - risks.cohort.deaths / risks.totals))
+        scale = 1 - survival[reached(risks.cohort.sets.times, times) - 1]
     return np.asarray(scale - np.average(scale, weights=cohort.deaths))
 
 
@@ -85,6 +84,7 @@ def ph_test(model: Model, transform: str) -> Tests:
         score -= score_of(np.ones_like(trend)) @ explained
     tested = covariance
     if not model.variance.model_based:
+        require_memory(model.blocks, "A robust test of proportional hazards")
         x = objective.x
         by_row = risks.scores(x, trend) - explained.T @ risks.scores(x)
         tested = Totals(model, by_row).covariance
@@ -135,11 +135,9 @@ def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, p
     middle = times[times < times[-1]].max(initial=times[0]) if middle == times[-1] else middle
     cut = (middle + times[times > middle].min(initial=np.inf)) / 2
 
-    stops = stacked(objective.blocks, lambda block: block.outcome.y[0])
-
     def coef(late: bool) -> Floats:
-        problem = objective.with_drift(None).with_events((stops > cut) == late)
-        if objective.sample:
+        problem = objective.with_drift(None).with_events(lambda b: (b.outcome.y[0] > cut) == late)
+        if objective.sample and objective.blocks.in_memory:
             sample = problem.blocks.map(lambda block: block.take(slice(None, None, _SAMPLED)))
             events = sample.sum(lambda block: block.outcome.y[1].sum())
             if events >= EVENTS_EACH * len(model.params):
@@ -172,6 +170,7 @@ class Trends(NamedTuple):
 def trends(model: Model, transform: str, chosen: Ints) -> Trends:
     """From the scaled Schoenfeld residuals, whose mean at a time is about the coefficient then."""
     objective = _objective(model, transform)
+    require_memory(model.blocks, "The plot of Schoenfeld residuals")
     if not model.finite[chosen].all():
         raise GlmkitError("An infinite or aliased coefficient has no trend. Name others in terms=.")
     cohort = objective.cohort

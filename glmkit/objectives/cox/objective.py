@@ -23,7 +23,7 @@ from glmkit.families.cox import EXPECTED
 from glmkit.families.slots import Predictors, weighted
 from glmkit.formula import Spec
 from glmkit.frames import Blocks, LocalBlocks
-from glmkit.frames.blocks import Result, require_memory
+from glmkit.frames.blocks import Result
 from glmkit.objectives.base import MAX_DESIGN, Objective, Options, whole_design
 from glmkit.objectives.cox.baseline import Baseline
 from glmkit.objectives.cox.cohorts import NAME, Cohorts, Part, predictor
@@ -99,12 +99,12 @@ class PartialLikelihood(Objective):
         rows = blocks.sum(lambda block: block.rows)
         return replace(self, blocks=_numbered(blocks), rows=rows, sample=None)
 
-    def with_events(self, kept: Bools) -> Self:
+    def with_events(self, kept: Callable[[Block], Bools]) -> Self:
         """The same rows, with the events of the others censored."""
 
         def censored(block: Block) -> Block:
             y = block.outcome.y.copy()
-            y[1] *= kept[block.positions]
+            y[1] *= kept(block)
             return block._replace(outcome=replace(block.outcome, y=y))
 
         return self.on_rows(self.blocks.map(censored))
@@ -189,15 +189,24 @@ class PartialLikelihood(Objective):
     def _in_bands(self, params: Floats, information: str | None) -> Point:
         """Near a monotone likelihood, risks span more than floating point does. The sets whose
         events have similar risks are then taken together, each lot on its own scale."""
-        if not self.blocks.in_memory:
-            return Point(params, -np.inf, params)
-        sets = self.cohort.sets
-        eta, bands = predictor(self.likelihood, params, self.blocks), np.zeros(sets.size + 1)
-        bands[sets.last[sets.events]] = eta[sets.events] // _BAND
+        level = self.risks(None)
+
+        def of_events(part: Part) -> list[tuple[Ints, Floats]]:
+            sets, eta = part.risks.cohort.sets, predictor(part.likelihood, params, part.blocks)
+            own, first = np.unique(sets.last[sets.events], return_index=True)
+            return [(own, eta[sets.events][first] // _BAND)]
+
+        bands = np.zeros(self.cohort.sets.size + 1)
+        for sets, found in self._sum(level, of_events):
+            bands[sets] = found
         distinct = np.unique(bands[:-1])
         if not 1 < len(distinct) <= _BAND_ROWS // self.rows:
             return Point(params, -np.inf, params)
-        parts = (self.with_events(bands[sets.last] == band) for band in distinct)
+
+        def in_band(band: float, part: Part) -> Bools:
+            return np.asarray(bands[part.risks.cohort.sets.last] == band)
+
+        parts = (self.with_events(self._by_row(level, partial(in_band, band))) for band in distinct)
         points = [part._point(part.risks(params), params, information) for part in parts]
         matrices = [point.information.dense for point in points if point.information]
         total = Information(np.sum(matrices, axis=0)) if len(matrices) == len(points) else None
@@ -270,11 +279,10 @@ class PartialLikelihood(Objective):
         return self.cohort.sets.strata // len(self.cohorts.strata.drifts)
 
 
-def partial_likelihood(objective: Objective, what: str, refusal: str) -> PartialLikelihood:
-    """For what only a Cox model has, and works out from all its rows at once."""
+def partial_likelihood(objective: Objective, refusal: str) -> PartialLikelihood:
+    """For what only a Cox model has."""
     if not isinstance(objective, PartialLikelihood):
         raise GlmkitError(refusal)
-    require_memory(objective.blocks, what)
     return objective
 
 
