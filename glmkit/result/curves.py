@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from glmkit.errors import GlmkitError, require_choice, warn
 from glmkit.families.protocols import require_points
 from glmkit.inference.effects.margins import index_in_order
 from glmkit.inference.survival.curves import Curve, LifeTable
-from glmkit.inference.survival.log_rank import log_rank
+from glmkit.inference.survival.log_rank import chi_square_table, log_rank
 from glmkit.inference.survival.sample import Sample, read_sample
 from glmkit.inference.testing.tables import Tests
 from glmkit.inference.wald import LIMITS, as_ratios, critical_value, wald_table
 from glmkit.report.document import Document
 from glmkit.report.summary import dropped_rows
-from glmkit.report.table import Heading, Lines
+from glmkit.report.table import Block, Heading, Lines
 from glmkit.report.tests import HEADERS, TestTable, frame_table, limit_headers
 
 
@@ -28,13 +29,8 @@ class SurvivalCurves(Document):
 
     def __init__(self, sample: Sample, level: float) -> None:
         self._sample, self._level, self._z = sample, level, critical_value(level)
-        tables = [LifeTable(subjects) for subjects in sample.by_group()]
-        causes: Sequence[int | None] = range(1, len(sample.causes) + 1) or [None]
-        self._curves = [Curve(table, cause) for table in tables for cause in causes]
-        self._labels = sample.labels.loc[sample.labels.index.repeat(len(causes))]
-        if sample.causes:
-            self._labels = self._labels.assign(cause=sample.causes * len(tables))
-        for table in tables:
+        # Only with late entry can a curve end before the follow-up does.
+        for table in () if sample.subjects.start is None else self._tables:
             if len(ends := table.times[table.left == 0]) and ends[0] < table.last_seen:
                 warn(
                     f"All who were at risk at time {ends[0]:g} had the event, so a curve ends "
@@ -42,23 +38,46 @@ class SurvivalCurves(Document):
                     "with subset=."
                 )
                 break
+
+    @cached_property
+    def _tables(self) -> list[LifeTable]:
+        return [LifeTable(subjects) for subjects in self._sample.by_group()]
+
+    @cached_property
+    def _curves(self) -> list[Curve]:
+        causes: Sequence[int | None] = range(1, len(self._sample.causes) + 1) or [None]
+        return [Curve(table, cause) for table in self._tables for cause in causes]
+
+    @cached_property
+    def _labels(self) -> dict[str, Any]:
+        return self._by_cause(self._sample.values, len(self._tables))
+
+    def _by_cause(self, labels: Mapping[str, Any], count: int) -> dict[str, Any]:
+        """The labels of some groups, repeated for any causes."""
+        causes = self._sample.causes
+        repeated = {name: values.repeat(len(causes) or 1) for name, values in labels.items()}
+        return repeated | ({"cause": pd.Index(causes * count)} if causes else {})
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]
+        sample = self._sample
         medians = self.quantile().set_axis(["median", *LIMITS], axis=1)
-        medians = medians if self._labels.shape[1] else medians.set_axis(["All"])
+        medians = medians if self._labels else medians.set_axis(["All"])
         medians.insert(0, "events", [curve.deaths.sum() for curve in self._curves])
         medians.insert(0, "n", [curve.table.subjects.weights.sum() for curve in self._curves])
-        headers = HEADERS | limit_headers(level)
+        headers = HEADERS | limit_headers(self._level)
         title = "Aalen-Johansen cumulative incidence" if sample.causes else "Kaplan-Meier curves"
         lines = Lines([sample.formula, *dropped_rows(sample.dropped)], code=True)
-        super().__init__([Heading(title), lines, frame_table(medians, "", headers)])
+        return Heading(title), lines, frame_table(medians, "", headers)
 
-    def _index(self, name: str, points: Any, labels: pd.DataFrame | None = None) -> Any:
+    def _index(self, name: str, points: Any, labels: Mapping[str, Any] | None = None) -> Any:
         """By curve, and then by point, unless that is a single number."""
-        labels = self._labels if labels is None else labels
-        values = np.ravel(points).tolist()
-        levels = [labels[column].repeat(len(values)) for column in labels]
-        if np.ndim(points) or not levels:
-            levels.append(pd.Series(values * len(labels), name=name))
-        return index_in_order(levels, [str(level.name) for level in levels])
+        labels, values = labels or self._labels, np.ravel(points).tolist()
+        levels = [column.repeat(len(values)) for column in labels.values()]
+        if levels and not np.ndim(points):
+            return index_in_order(levels, list(labels))
+        count = len(levels[0]) // len(values) if levels else 1
+        return index_in_order([*levels, values * count], [*labels, name])
 
     def at(self, times: Any) -> pd.DataFrame:
         """Each curve's `estimate`, `std_error`, `conf_low`, `conf_high` and `at_risk`, by time.
@@ -116,24 +135,18 @@ class SurvivalCurves(Document):
 
     @np.errstate(all="ignore")
     def _contrasts(self, values: Floats, errors: Floats, until: Any, ratio: bool) -> pd.DataFrame:
-        names, each = self._names, len(self._sample.causes) or 1
+        names, each = self._sample.names, len(self._sample.causes) or 1
         if len(names) < 2:
             raise GlmkitError("A contrast needs groups. Name them, as in '... ~ arm'.")
         if ratio:
             values, errors = np.log(values), errors / values
         first = np.arange(each, len(values)) % each
         pairs = [f"{name} {'/' if ratio else '-'} {names[0]}" for name in names[1:]]
-        labels = pd.DataFrame({", ".join(self._sample.labels.columns): np.repeat(pairs, each)})
-        if self._sample.causes:
-            labels["cause"] = self._sample.causes * len(pairs)
+        labels = self._by_cause({", ".join(self._sample.values): pd.Index(pairs)}, len(pairs))
         changes, errors = values[each:] - values[first], np.hypot(errors[each:], errors[first])
         index = self._index("until", until, labels)
         table = wald_table(changes.ravel(), errors.ravel(), index, self._level)
         return as_ratios(table) if ratio else table
-
-    @property
-    def _names(self) -> list[str]:
-        return [", ".join(map(str, row)) for row in self._sample.labels.astype(object).to_numpy()]
 
     def test(self) -> TestTable:
         """The log-rank test that the groups have one hazard, within any `strata()` of the formula.
@@ -150,7 +163,7 @@ class SurvivalCurves(Document):
             name = "Log-rank" if cause is None else f"Log-rank, cause {cause}"
             rows[name], events = log_rank(sample, number)
             title = "Events" if cause is None else f"Events of cause {cause}"
-            extra.append((title, events.set_axis(self._names)))
+            extra.append((title, events))
         notes = {
             f"Groups are compared within the strata of {', '.join(sample.strata)}.": sample.strata,
             "Each test compares the hazard of one cause, with the others as censored. Cumulative "
@@ -159,7 +172,7 @@ class SurvivalCurves(Document):
                 sample.subjects.sampling is not None
             ),
         }
-        frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
+        frame = chi_square_table(rows)
         said = [note for note, holds in notes.items() if holds]
         return TestTable(Tests("Log-rank test", frame, [sample.formula], said, extra=extra))
 
@@ -190,7 +203,7 @@ class SurvivalCurves(Document):
         ticks = None if times is None else require_points("survival", times)
         end = None if until is None else float(require_points("rmst", until).max())
         look = Look(end, ticks, cumulative, bands, marks, at_risk)
-        groups = ", ".join(self._sample.labels.columns), self._names
+        groups = ", ".join(self._sample.values), self._sample.names
         return observed_curves(ax, self._curves, groups, self._sample.causes, self._z, look)
 
 

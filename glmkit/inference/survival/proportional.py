@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from glmkit.arrays import Floats, Ints
 from glmkit.errors import ConvergenceError, GlmkitError, require_choice
 from glmkit.families.cox import cox
 from glmkit.formula.splines import Spline
 from glmkit.frames.blocks import require_memory
+from glmkit.frames.results import table_of
 from glmkit.inference.checks.hazards import schoenfeld
 from glmkit.inference.intervals.replicates import Replicate
-from glmkit.inference.survival.log_rank import chi_square
+from glmkit.inference.survival.log_rank import chi_square, chi_square_table
 from glmkit.inference.testing.tables import Tests, beside_omnibus, model_heading
 from glmkit.inference.wald import chi_square_tail
 from glmkit.model import Model
@@ -89,10 +90,13 @@ def ph_test(model: Model, transform: str) -> Tests:
         by_row = risks.scores(x, trend) - explained.T @ risks.scores(x)
         tested = Totals(model, by_row).covariance
 
-    def row(positions: Ints) -> tuple[float, float, float]:
-        # The directions in which the parameters move these coefficients and no others.
-        others = np.setdiff1d(np.flatnonzero(~coefficients.aliased), positions)
-        span = _directions(model, others)
+    estimable = ~coefficients.aliased
+    gradients = coefficients.gradients(estimable)
+    gradients = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+
+    def row(held: Floats) -> tuple[float, float, float]:
+        # The directions in which the parameters move no coefficient that is held.
+        span = np.linalg.qr(held.T, "complete")[0][:, len(held) :]
         sizes, axes = np.linalg.eigh(span.T @ covariance @ span)
         real = sizes > _ALIASED * np.trace(span.T @ own @ span) + 1e-13 * np.trace(own)
         span = span @ axes[:, real] / np.sqrt(sizes[real])
@@ -102,15 +106,15 @@ def ph_test(model: Model, transform: str) -> Tests:
             return np.nan, int(real.sum()), np.nan
         return statistic, df, float(chi_square_tail(statistic, df))
 
-    terms = enumerate(model.spec.terms)
-    rows = {beside_omnibus(t.label): row(np.flatnonzero(coefficients.term == k)) for k, t in terms}
-    rows["Omnibus"] = row(np.arange(len(coefficients)))
-    frame = pd.DataFrame(list(rows.values()), list(rows), ["statistic", "df", "p_value"])
-    middle, ratios = early_and_late(model, objective)
+    terms, owners = enumerate(model.spec.terms), coefficients.term[estimable]
+    rows = {beside_omnibus(term.label): row(gradients[owners != k]) for k, term in terms}
+    rows["Omnibus"] = row(gradients[:0])
+    frame = chi_square_table(rows)
+    middle, ratios = early_and_late(model, objective, score_of)
     notes = [f"Each log hazard ratio is tested for a trend in {_SCALES[transform]}."]
     if not model.variance.model_based:
         notes.append(f"The tests use the {model.variance.description}.")
-    if untested := frame.index[frame["statistic"].isna()].tolist():
+    if untested := [label for label, test in rows.items() if np.isnan(test[0])]:
         notes.append(f"The data leave no trend to test for {', '.join(untested)}.")
     heading = [model_heading(model), "A small p-value says that a hazard ratio changes with time."]
     title = f"Hazard ratios up to time {middle:.6g}, which half the events reach, and after it"
@@ -119,38 +123,40 @@ def ph_test(model: Model, transform: str) -> Tests:
     )
 
 
-def _directions(model: Model, held: Ints) -> Floats:
-    rows = model.coefficients.gradients(held)
-    if not len(rows):
-        return np.eye(len(model.params))
-    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.asarray(linalg.qr(rows.T)[0][:, len(rows) :])
-
-
-def early_and_late(model: Model, objective: PartialLikelihood) -> tuple[float, pd.DataFrame]:
+def early_and_late(
+    model: Model, objective: PartialLikelihood, score_of: Callable[[Floats], Floats]
+) -> tuple[float, pd.DataFrame]:
     """The median event time, and the model fitted to the events up to it, and to those after."""
     cohort, order = objective.cohort, np.argsort(objective.cohort.sets.times)
     times, deaths = cohort.sets.times[order], cohort.deaths[order].cumsum()
     middle = times[deaths.searchsorted(deaths[-1] / 2)]
     middle = times[times < times[-1]].max(initial=times[0]) if middle == times[-1] else middle
     cut = (middle + times[times > middle].min(initial=np.inf)) / 2
+    plain, shown = objective.with_drift(None), model.coefficients.parametric
+    # The periods' scores are opposite, and each has about its share of the information.
+    early = cohort.terms.of_sets(cohort.sets.times <= middle)
+    share = np.average(early, weights=cohort.terms.weights)
+    step = model.inverse.solve(score_of(early - share))
 
-    def coef(late: bool) -> Floats:
-        problem = objective.with_drift(None).with_events(lambda b: (b.outcome.y[0] > cut) == late)
+    def coef(problem: PartialLikelihood, step: Floats) -> Floats:
         if objective.sample and objective.blocks.in_memory:
             sample = problem.blocks.map(lambda block: block.take(slice(None, None, _SAMPLED)))
             events = sample.sum(lambda block: block.outcome.y[1].sum())
             if events >= EVENTS_EACH * len(model.params):
                 problem = replace(problem, sample=sample)
-        start = model.params if model.status == "converged" else objective.start
+        start = model.params + step.clip(-1, 1) if model.status == "converged" else objective.start
         with suppress(ConvergenceError):
             solution = maximise(replace(problem, start=start))
             return Replicate(solution, np.arange(len(start)), np.zeros(0)).coef(model)
         return np.full(len(model.coef), np.nan)
 
-    columns = {"shared": model.coef, "early": coef(False), "late": coef(True)}
-    ratios = pd.DataFrame(columns, model.coefficients.names).apply(np.exp)
-    return float(middle), ratios[model.coefficients.parametric]
+    first = coef(plain.with_events(lambda block: block.outcome.y[0] <= cut), step / share)
+    columns = {"shared": model.coef, "early": first, "late": np.full(len(first), np.nan)}
+    if not early.all():
+        lasting = plain.blocks.map(lambda b: b.take(np.flatnonzero(b.outcome.y[0] > cut)))
+        columns["late"] = coef(plain.on_rows(lasting), step / (share - 1))
+    ratios = {name: np.exp(values[shown]) for name, values in columns.items()}
+    return float(middle), table_of(ratios, model.coefficients.names[shown])
 
 
 class Trends(NamedTuple):

@@ -50,13 +50,18 @@ class Subjects:
 class Sample:
     formula: str
     subjects: Subjects
-    #: Each row's place in `labels`, which has a column for each variable.
+    #: Each row's group, and each variable's value in each group.
     groups: Ints
-    labels: pd.DataFrame
+    values: Mapping[str, pd.Index[Any]]
     #: Empty unless there are several.
     causes: list[Any]
     strata: tuple[str, ...]
     dropped: Mapping[str, int]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the groups."""
+        return [", ".join(map(str, row)) for row in zip(*self.values.values(), strict=True)] or [""]
 
     def by_group(self) -> Iterator[Subjects]:
         pooled = replace(self.subjects, strata=None)
@@ -111,8 +116,8 @@ def read_sample(formula: str, data: Any, **arguments: Any) -> Sample:
         None if whole else product(weights, rows.weights),
         rows.groups["strata"].codes if parsed.strata else None,
     )
-    codes, labels = _crossed({name: rows.groups[f"by {name}"] for name in names}, rows.nrows)
-    return Sample(parsed.text, subjects, codes, labels, causes, parsed.strata, spec.dropped)
+    codes, values = _crossed({name: rows.groups[f"by {name}"] for name in names}, rows.nrows)
+    return Sample(parsed.text, subjects, codes, values, causes, parsed.strata, spec.dropped)
 
 
 def _present(values: Floats | None) -> list[Floats]:
@@ -148,7 +153,7 @@ def _causes(name: str, status: Factor) -> tuple[list[Any], Ints]:
     )
 
 
-def _crossed(factors: Mapping[str, Factor], rows: int) -> tuple[Ints, pd.DataFrame]:
+def _crossed(factors: Mapping[str, Factor], rows: int) -> tuple[Ints, dict[str, pd.Index[Any]]]:
     """A group for each combination that has rows."""
     codes: Ints = np.zeros(rows, np.intp)
     for factor in factors.values():
@@ -160,5 +165,4 @@ def _crossed(factors: Mapping[str, Factor], rows: int) -> tuple[Ints, pd.DataFra
         )
     member = np.empty(count, np.intp)
     member[codes] = np.arange(rows)
-    columns = {n: pd.Index(_values(f)).take(f.codes[member]) for n, f in factors.items()}
-    return codes, pd.DataFrame(columns, range(count))
+    return codes, {n: pd.Index(_values(f)).take(f.codes[member]) for n, f in factors.items()}

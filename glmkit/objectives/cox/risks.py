@@ -21,6 +21,7 @@ from glmkit.objectives.cox.ties import Terms
 
 #: The logarithm of the largest risk, which leaves room for sums.
 _LARGEST = 650.0
+_NUMBERS = 2**13
 
 
 class Ties(NamedTuple):
@@ -193,9 +194,11 @@ class Risks:
         only some of the rows, the `means` of all are needed."""
         by_term = np.ones_like(self.totals) if by_term is None else by_term
         scores = x * self.martingale(by_term)
-        # A column at a time keeps the temporaries small.
-        for score, mean in zip(scores, map(self.means, x) if means is None else means, strict=True):
-            score -= self.martingale(by_term * mean)
+        # A few columns at a time keep the temporaries small.
+        width = _NUMBERS // max(x.shape[1], len(by_term)) + 1
+        for some in (slice(first, first + width) for first in range(0, len(x), width)):
+            mean = self.means(x[some]) if means is None else means[some]
+            scores[some] -= self.martingale(by_term * mean)
         return scores
 
     def leverages(self, whitened: Floats, means: Floats) -> Floats:
