@@ -168,6 +168,13 @@ class Gaussian(PowerVariance):
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         return scipy.stats.norm(mu, self.precision(outcome, dispersion) ** -0.5)
 
+    def simulate(
+        self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
+    ) -> Outcome:
+        # Making SciPy's distribution takes longer than thousands of draws.
+        spread = self.precision(outcome, dispersion) ** -0.5
+        return replace(outcome, y=self.mean(eta) + spread * rng.standard_normal(len(outcome.y)))
+
     def describe(self, form: Form) -> Description:
         description = super().describe(form)
         return replace(description, title="Linear model") if self.least_squares else description

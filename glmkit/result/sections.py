@@ -12,7 +12,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.inference.effects.ratios import hazard_ratios, in_basis
 from glmkit.inference.overview import least_squares_statistics
-from glmkit.inference.testing.smooths import smooth_table
+from glmkit.inference.testing.smooths import smooth_columns
 from glmkit.inference.wald import LIMITS, wald_columns
 from glmkit.model import Estimates
 from glmkit.report import numbers
@@ -115,7 +115,7 @@ def smooth_tables(model: Estimates, *, tests: bool = True) -> Iterator[Table]:
     if not tests:
         yield Table.of_columns("Smooth terms:", columns)
         return
-    table, statistic = smooth_table(model), "Chisq" if math.isinf(model.variance.df) else "F"
+    table, statistic = smooth_columns(model), "Chisq" if math.isinf(model.variance.df) else "F"
     columns.append(("Ref. df", [numbers.fixed(df, 3) for df in table["df"]]))
     columns.append((statistic, numbers.statistics(table["statistic"])))
     columns.append(("p-value", numbers.p_values(table["p_value"])))

@@ -13,17 +13,25 @@ from scipy import linalg
 from glmkit.arrays import Floats
 from glmkit.design.coefficients import term_label
 from glmkit.errors import GlmkitError
+from glmkit.frames.results import index_of, table_of
 from glmkit.inference.testing.restricted import Tested, wald_test
 from glmkit.model import Estimates
 from glmkit.objectives.curves import FittedCurve
 from glmkit.solve.maximise import Restriction
 
 
+def _diagonal(blocks: list[Floats]) -> Floats:
+    return blocks[0] if len(blocks) == 1 else linalg.block_diag(*blocks)
+
+
+def smooth_columns(model: Estimates) -> dict[str, Floats]:
+    rows = [(curve.edf, *smooth_test(model, [curve])[:3]) for curve in model.stats.smooths]
+    columns = np.array(rows, float).reshape(-1, 4).T
+    return dict(zip(("edf", "statistic", "df", "p_value"), columns, strict=True))
+
+
 def smooth_table(model: Estimates) -> pd.DataFrame:
-    curves = model.stats.smooths
-    rows = [(curve.edf, *smooth_test(model, [curve])[:3]) for curve in curves]
-    columns = ["edf", "statistic", "df", "p_value"]
-    return pd.DataFrame(rows, [curve.name for curve in curves], columns, float)
+    return table_of(smooth_columns(model), index_of(curve.name for curve in model.stats.smooths))
 
 
 @np.errstate(all="ignore")
@@ -37,7 +45,7 @@ def smooth_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
     df = max(sum(curve.reference_df for curve in curves), 1.0)
     if not len(positions) or not model.finite[positions].all():
         return Tested(math.nan, df if len(positions) else 0, math.nan)
-    gram = linalg.block_diag(*(curve.gram for curve in curves))
+    gram = _diagonal([curve.gram for curve in curves])
     lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
     sizes, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
     root = (axes * np.sqrt(np.maximum(sizes, 0))).T * lengths
@@ -68,10 +76,8 @@ def curvature_test(model: Estimates, curves: Sequence[FittedCurve]) -> Tested:
     """That the penalised parts of some curves are zero, which puts a variance on its edge: Wood
     (2013), Biometrika 100, 1005-1010."""
     positions = np.concatenate([curve.positions[curve.straight :] for curve in curves])
-    rows = linalg.block_diag(*(c.whitening for c in curves)) @ model.coefficients.gradients(
-        positions
-    )
-    prior = model.stats.divisor * linalg.block_diag(*(curve.prior for curve in curves))
+    rows = _diagonal([c.whitening for c in curves]) @ model.coefficients.gradients(positions)
+    prior = model.stats.divisor * _diagonal([curve.prior for curve in curves])
     covariance, df = model.covariance.of(rows) - prior, len(positions)
     if not np.isfinite(covariance).all() or not covariance.trace() > 0:
         return Tested(math.nan, df, math.nan)
@@ -136,6 +142,10 @@ def weighted_tail(statistic: float, weights: Floats, denominator: float = math.i
 
     grid = 0.5 / (1 + np.exp(np.arange(-9, 12, 0.1)))
     saddle, spacing = grid[log_integrand(grid).argmin()], 0.025
-    ray = np.exp(np.arange(-30, 30, spacing) + 1.45j)
-    total = np.exp(log_integrand(saddle + ray)) @ ray
+    # Well short of any singularity the steps lengthen, and a known variance ends the ray early.
+    near = min(saddle, 0.5 - saddle) / 20
+    far = max(1.0, 500 / statistic) if math.isinf(denominator) else math.exp(30)
+    u = np.arange(-3.5, math.log(far / near), spacing)
+    ray = near * np.exp(u - np.exp(-u) + 1.45j)
+    total = np.exp(log_integrand(saddle + ray)) @ (ray * (1 + np.exp(-u)))
     return float(np.clip(total.imag * spacing / math.pi, 0.0, 1.0))
