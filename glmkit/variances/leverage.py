@@ -33,6 +33,8 @@ MAX_ROOTS = 400_000_000
 #: The width of a category that has k rows gives each an observed leverage of 1/k. That comes of
 #: falling in it, and shrinks no residual, so it is cut down to this.
 _MAX_WIDTH_LEVERAGE = 0.02
+#: With more, a matrix product for each row is quicker than a loop over them all.
+_FEW_SLOTS = 4
 _BATCH_NUMBERS = 2**20
 _LENGTHS = np.unique(np.ceil(1.25 ** np.arange(120)).astype(np.intp))
 
@@ -95,7 +97,8 @@ class RowRoots:
             moved = move(block)
             for j, slot in enumerate(slots):
                 moves[j, k] = moved.at(slot, block.outcome.y)
-        ones, roots = np.ones(block.rows), np.einsum("ksn,spn->nkp", root, moves)
+        ones = np.ones(block.rows)
+        roots = np.einsum("ksn,spn->nkp", root, moves, optimize=len(slots) > _FEW_SLOTS)
         if self.family.latent and block.outcome.y.ndim == 1:
             width = roots[:, 1:]
             excess = np.einsum("nkp,nkp->n", width, width) / _MAX_WIDTH_LEVERAGE

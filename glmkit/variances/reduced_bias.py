@@ -55,8 +55,13 @@ class _Heavy(NamedTuple):
 
     def alone(self, batch: Batch) -> Floats:
         """The projection on the whole axes."""
-        roots = self.roots * self.whole[..., None]
-        return _products(roots, roots, batch.copies[self.members])
+        units, axes = np.nonzero(self.whole)
+        return _squares(self.roots[units, axes, None], batch.copies[self.members[units]])
+
+    def others(self, batch: Batch) -> Ints | slice:
+        """The units whose leverage is slight."""
+        members = self.members
+        return np.delete(np.arange(len(batch.roots)), members) if len(members) else slice(None)
 
     def seen(self, batch: Batch) -> Floats:
         """The batch's roots without the whole axes."""
@@ -75,17 +80,28 @@ def determined_alone(batch: Batch) -> Sums:
     return Sums(alone=_Heavy.of(batch).alone(batch))
 
 
-def _inflated_scores(batch: Batch, heavy: _Heavy, hat: Floats, power: float) -> Floats:
-    """(I − H)^−power times each score. `hat` is RR′, which has the eigenvalues of H."""
-    kept = np.maximum(batch.kept, WHOLE)[:, None]
-    along = gain = np.einsum("nkp,np->nk", batch.roots, batch.scores)
+def _inflated_scores(
+    batch: Batch, heavy: _Heavy, roots: Floats, hat: Floats, power: float
+) -> Floats:
+    """(I − H)^−power times each score. `roots` are those of the units that are not heavy, and
+    `hat` is their RR′, which has the eigenvalues of H."""
+    kept, slight = np.maximum(batch.kept, WHOLE)[:, None], heavy.others(batch)
+    along = gain = np.einsum("nkp,np->nk", roots, batch.scores[slight])
     for k in (3, 2, 1):
-        gain = along + (power + k) / (k + 1) * np.einsum("nkj,nj->nk", hat, gain) / kept
-    added = np.einsum("nkp,nk->np", batch.roots, power * gain)
+        gain = along + (power + k) / (k + 1) * np.einsum("nkj,nj->nk", hat, gain) / kept[slight]
+    added = np.empty_like(batch.scores)
+    added[slight] = np.einsum("nkp,nk->np", roots, power * gain)
     along = np.einsum("nkp,np->nk", heavy.roots, batch.scores[heavy.members])
     gain = along * heavy.growth(power) / heavy.leverages
     added[heavy.members] = np.einsum("nkp,nk->np", heavy.roots, gain)
     return np.asarray((batch.scores + added / kept) / kept**power)
+
+
+def _squares(roots: Floats, weights: Floats) -> Floats:
+    """Σ weight × root′ root, with a weight for each unit or row. Symmetry halves the work."""
+    count, rank, size = roots.shape
+    rows = (roots.T * np.sqrt(weights).T).T.reshape(count * rank, size)
+    return np.asarray(rows.T @ rows)
 
 
 def _products(left: Floats, right: Floats, weights: Floats) -> Floats:
@@ -110,17 +126,16 @@ class Linearisation:
     @classmethod
     def of(cls, batches: Batches, power: float = 0.5) -> Linearisation:
         def totals(batch: Batch) -> Sums:
-            heavy, hat = _Heavy.of(batch), batch.roots @ batch.roots.mT
-            scores = _inflated_scores(batch, heavy, hat, power)[:, None]
-            seen, weights = heavy.seen(batch), batch.copies * batch.weights
-            squared, inflated = weights * batch.weights, heavy.inflated(batch)
-            slight, shrunk = squared.copy(), inflated * heavy.leverages[..., None]
-            slight[heavy.members] = 0.0
+            heavy, weights = _Heavy.of(batch), batch.copies * batch.weights
+            slight, squared = heavy.others(batch), weights * batch.weights
+            roots = batch.roots[slight]
+            hat = roots @ roots.mT
+            scores = _inflated_scores(batch, heavy, roots, hat, power)[:, None]
             return Sums(
-                meat=_products(scores, scores, batch.copies),
-                expected=_products(seen, seen, weights),
-                noise=_products(hat @ batch.roots, batch.roots, slight)
-                + _products(shrunk, inflated, squared[heavy.members]),
+                meat=_squares(scores, batch.copies),
+                expected=_squares(heavy.seen(batch), weights),
+                noise=_products(hat @ roots, roots, squared[slight])
+                + _squares(heavy.inflated(batch), heavy.leverages * squared[heavy.members, None]),
                 alone=heavy.alone(batch),
             )
 

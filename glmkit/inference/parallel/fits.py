@@ -73,9 +73,13 @@ class Freed:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, shared: Model, terms: Collection[int], design: Design | None = None
+        cls, shared: Model, terms: Collection[int], errors: bool, design: Design | None = None
     ) -> Freed | None:
-        """Fit to the same rows. None if the data do not determine the alternative."""
+        """Fit to the same rows. None if the data do not determine the alternative.
+
+        Only with `errors` does it get the shared fit's kind of variance, which may cost far more
+        than the fit.
+        """
         roles = [
             replace(term, role="specific") if k in terms else term
             for k, term in enumerate(shared.spec.terms)
@@ -93,7 +97,9 @@ class Freed:
             model = Model.of(objective.solve(finish=shared.information), shared.information)
         except ConvergenceError:
             return None
-        return cls(shared, replace(model, variance=shared.variance.of(model)), terms)
+        return cls(
+            shared, replace(model, variance=shared.variance.of(model)) if errors else model, terms
+        )
 
     @property
     def df(self) -> int:

@@ -18,12 +18,12 @@ class PooledFreed(Freed):
     each: Sequence[Freed] = ()
 
     @classmethod
-    def of_copies(cls, shared: Model, terms: Collection[int]) -> Freed | None:
+    def of_copies(cls, shared: Model, terms: Collection[int], errors: bool) -> Freed | None:
         """None unless every copy determines the alternative."""
         each: list[Freed] = []
         for copy in shared.copies:
             design = each[0].model.encoder.design if each else None
-            if (freed := Freed.of(copy, terms, design)) is None:
+            if (freed := Freed.of(copy, terms, errors, design)) is None:
                 return None
             each.append(freed)
         return cls(shared, pooled([freed.model for freed in each]), terms, each)

@@ -138,10 +138,10 @@ def _label(model: Model, term: int) -> str:
     return beside_omnibus(model.spec.terms[term].label)
 
 
-def _freed(model: Model, terms: Sequence[int]) -> Freed | None:
+def _freed(model: Model, terms: Sequence[int], *, errors: bool = True) -> Freed | None:
     present = [k for k in terms if len(estimable(model, [k]))]
     free = PooledFreed.of_copies if model.copies else Freed.of
-    return free(model, present) if present else None
+    return free(model, present, errors) if present else None
 
 
 def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats, Floats]:
@@ -150,8 +150,12 @@ def _slopes(model: Model, freed: Freed | None, positions: Ints) -> tuple[Floats,
 
 
 def _row(model: Model, method: str, terms: Sequence[int]) -> _Row:
-    positions, freed = estimable(model, terms), _freed(model, terms)
-    slopes, _ = _known_slopes(model)[tuple(terms)] = _slopes(model, freed, positions)
+    # A score test takes its sandwich at the shared fit, and needs none at the freed one.
+    errors = method == "wald" or model.each_copy[0].variance.model_based
+    positions, freed = estimable(model, terms), _freed(model, terms, errors=errors)
+    slopes, _ = found = _slopes(model, freed, positions)
+    if errors:
+        _known_slopes(model)[tuple(terms)] = found
     if freed is None:
         status = "undetermined" if len(positions) else "aliased"
         return _Row(Tested(math.nan, slopes[:, 1:].size, math.nan), math.nan, status, slopes)
