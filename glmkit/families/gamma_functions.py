@@ -12,8 +12,10 @@ from glmkit.arrays import Floats
 from glmkit.families.links import Curve
 
 
-def _with_derivatives(coefficients: Any) -> list[Floats]:
-    return [polynomial.polyder(coefficients, order) for order in range(3)]
+def _with_derivatives(coefficients: Any) -> Floats:
+    """The coefficients of a polynomial's value, slope and bend, one to a column."""
+    value, slope, second = (np.pad(polynomial.polyder(coefficients, k), (0, k)) for k in range(3))
+    return np.column_stack([value, slope, -second])
 
 
 _LOG_RATIO_SERIES = _with_derivatives((-1.0) ** np.arange(10) / np.arange(1, 11))
@@ -21,9 +23,8 @@ _STIRLING_SERIES = _with_derivatives([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1
 _BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
-def _series(x: Any, coefficients: list[Floats]) -> Curve:
-    value, slope, second = (polynomial.polyval(x, each) for each in coefficients)
-    return Curve(value, slope, -second)
+def _series(x: Floats, coefficients: Floats) -> Curve:
+    return Curve(*polynomial.polyval(x, coefficients))
 
 
 def trigamma(x: Floats) -> Floats:
@@ -48,7 +49,7 @@ def log_ratio(x: Floats) -> Curve:
     slope = (shrink - value) / x
     curve = Curve(value, slope, (shrink * shrink + 2 * slope) / x)
     small = np.abs(x) < 0.01
-    if small.any():
+    if np.count_nonzero(small):
         for exact, series in zip(curve, _series(x[small], _LOG_RATIO_SERIES), strict=True):
             exact[small] = series
     return curve

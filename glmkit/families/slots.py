@@ -151,7 +151,7 @@ def unbounded(values: Floats) -> Floats:
 def times(weight: Floats, values: Floats) -> Floats:
     """A product in which a zero weight wins over an infinite or undefined value."""
     product = weight * values
-    return np.where(weight == 0, 0.0, product) if np.isnan(product).any() else product
+    return np.where(weight == 0, 0.0, product) if np.count_nonzero(np.isnan(product)) else product
 
 
 class Constraint(NamedTuple):

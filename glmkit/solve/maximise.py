@@ -140,19 +140,22 @@ def maximise(
     finish: str | None = None,
     *,
     above: float = -np.inf,
+    known: Solution | None = None,
 ) -> Solution:
     """Maximise, starting from a maximum `near` by, and ending with the information `finish`.
 
-    A limit at infinity is not worked out unless the value has got `above` the one given.
+    A limit at infinity is not worked out unless the value has got `above` the one given, nor
+    is a climb to a `known` peak finished.
     """
+    peak = known.point if known and not known.separation else None
     if len(ties := problem.ties):
         rows, targets = restriction or (ties[:0], np.zeros(0))
         zeros = np.zeros(len(ties))
         restriction = Restriction.of(np.vstack([rows, ties]), np.append(targets, zeros))
     with holding_threads_for(problem.rows):
         if (table := problem.pooled()) is None:
-            return _maximise(problem, restriction, near, finish, above)
-        solution = _maximise(table, restriction, near, finish, above)
+            return _maximise(problem, restriction, near, finish, above, peak)
+        solution = _maximise(table, restriction, near, finish, above, peak)
         return replace(solution, problem=problem.with_drift(solution.problem.likelihood.drift))
 
 
@@ -162,6 +165,7 @@ def _maximise(
     near: Solution | None,
     finish: str | None,
     above: float,
+    known: Point | None,
 ) -> Solution:
     nothing = np.zeros((0, len(problem.start)))
     restriction = restriction or Restriction(nothing, np.zeros(0))
@@ -170,7 +174,7 @@ def _maximise(
     levels_off = problem.separable and problem.likelihood.family.levels_off
     early, level = problem.separable and not levels_off, _LEVEL * levels_off
     climb = partial(newton, finish=finish)
-    result = climb(problem, point, held, rough, stop_if_diverging=early, level=level)
+    result = climb(problem, point, held, rough, stop_if_diverging=early, level=level, known=known)
     iterations, separation = result.iterations, None
     # The limiting model of a likelihood that levels off may have a limit of its own.
     for _ in range(_MAX_LIMITS if levels_off else early):

@@ -78,13 +78,15 @@ def newton(
     stop_if_diverging: bool = False,
     level: float = 0.0,
     rough: bool = False,
+    known: Point | None = None,
 ) -> NewtonResult:
     """Maximise from a valid point, keeping `held @ params` as it is.
 
     `information` serves if the point has none. `finish` names the kind that the caller wants at the
     maximum, so that the last pass can form it. `stop_if_diverging` gives up once the iterates look
     like those of separation, and `level` only once a long step has a decrement below that.
-    `rough` stops once a step is smaller than sampling error.
+    `rough` stops once a step is smaller than sampling error. A climb that is plainly bound for a
+    `known` peak ends there at once.
     """
     quadratic, exact, typical = problem.quadratic, problem.exact, problem.unit
     working = WorkingSet(held)
@@ -107,6 +109,8 @@ def newton(
             return NewtonResult(point, iteration, False, information)
         if level and fresh and _gains_little(metric, now, level):
             return NewtonResult(point, iteration, False, information)
+        if known and not (damped or metric.inverse.singular) and _nears(known, point, step, typical):
+            return NewtonResult(known, iteration, True, information)
 
         small = now.decrement <= problem.decrement_tolerance * min(1.0, abs(point.value))
         # Rounding can keep the decrement up, but beside a barrier a large one only seems stuck.
@@ -200,6 +204,13 @@ def _diverging(
 
 def _gains_little(metric: _QuasiNewton, now: _StepSize, decrement: float) -> bool:
     return now.decrement < decrement and (now.size > 0.05 or metric.inverse.singular)
+
+
+def _nears(peak: Point, point: Point, step: Floats, unit: float) -> bool:
+    """Whether the quadratic model at a point has nearly the peak's place and height."""
+    way, rise = peak.params - point.params, peak.value - point.value
+    well_placed = _largest(way - step) < min(0.6 * unit, _largest(way) / 2)
+    return well_placed and abs(step.dot(point.score) / 2 - rise) < rise / 2
 
 
 def _step(point: Point, metric: _QuasiNewton, working: WorkingSet) -> Floats:

@@ -18,7 +18,6 @@ from glmkit.design.likelihood import Block, joined
 from glmkit.errors import ConvergenceError
 from glmkit.frames.blocks import LocalBlocks
 from glmkit.solve.maximise import Restriction, Solution, maximise
-from glmkit.solve.newton import newton
 from glmkit.solve.problem import Problem
 
 _SAMPLE_ROWS = 2_000
@@ -43,7 +42,7 @@ def highest_peak(
     for start in chain(_off_the_edge(solution, restriction), _elsewhere(solution, restriction)):
         with suppress(ConvergenceError):
             moved = replace(problem, start=start)
-            found = maximise(moved, restriction, finish=finish, above=floor)
+            found = maximise(moved, restriction, finish=finish, above=floor, known=solution)
             if found.value > floor and not found.inverse("observed").singular:
                 found = replace(found, problem=replace(found.problem, start=problem.start))
                 return highest_peak(found, restriction, finish)
@@ -80,24 +79,13 @@ def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[
     home = None
     # Further peaks come mostly from having few rows, so fewer starts serve here.
     for start in chain([solution.params], islice(starts, max(affordable // 2, len(_STRETCHES)))):
-        if home is not None and restriction is None and _leads_back(sample, start, home):
-            continue
         with suppress(ConvergenceError):
             best = max(heights, default=-np.inf)
-            found = maximise(replace(sample, start=start), restriction, above=best)
+            found = maximise(replace(sample, start=start), restriction, above=best, known=home)
             if heights and not np.isclose(found.value, heights, rtol=1e-6).any():
                 yield found.params
             heights.append(found.value)
-            home = found.params if home is None else home
-
-
-def _leads_back(problem: Problem, start: Floats, peak: Floats) -> bool:
-    """Whether a rough fit ends beside a known peak, which saves finishing it."""
-    point = problem.evaluate(start, "observed")
-    if point.information is None:
-        return False
-    result = newton(problem, point, problem.ties, stop_if_diverging=True, rough=True)
-    return result.converged and np.abs(result.point.params - peak).max() < 0.1 * problem.unit
+            home = home or found
 
 
 def _starts(problem: Problem, params: Floats) -> Iterator[Floats]:
