@@ -125,6 +125,13 @@ class Information:
         return Information(self.dense + weight * (tail.T @ tail), leading, self.border)
 
 
+def _definite_root(matrix: Floats) -> Floats | None:
+    root, failed = lapack.dpotrf(matrix)
+    pivots = zip(root.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
+    definite = not failed and all(each * each > _SINGULAR * whole + _NIL for each, whole in pivots)
+    return np.asarray(root) if definite else None
+
+
 class Inverse:
     """Solves against the information, on the face where `held @ step = 0`.
 
@@ -146,7 +153,11 @@ class Inverse:
             border = information.border
             self._explained = self._leading.solve(border) if border.size else border
             schur = schur - border.T @ self._explained
-        self._root = self._cholesky(schur) if len(schur) else schur
+        self._schur, root = schur, _definite_root(schur) if len(schur) else schur
+        if root is None:
+            self.singular = True
+        else:
+            self._root = root
         self._solved_held = None
         if held is not None:
             # I⁻¹A′ and (A I⁻¹A′)⁻¹, for the held rows A.
@@ -155,12 +166,10 @@ class Inverse:
             self._held_precision = lapack.dgetri(factors, pivots)[0]
             self.singular |= bool(failed)
 
-    def _cholesky(self, matrix: Floats) -> Floats:
-        root, failed = lapack.dpotrf(matrix)
-        pivots = zip(root.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
-        if not failed and all(pivot * pivot > _SINGULAR * whole + _NIL for pivot, whole in pivots):
-            return np.asarray(root)
-        self.singular = True
+    @cached_property
+    def _root(self) -> Floats:
+        """Of the matrix that stands in. A caller may want only to know that it is `singular`."""
+        matrix = self._schur
         diagonal = np.abs(matrix.diagonal())
         largest = diagonal.max() if diagonal.max() > _NIL else 1.0
         unit = np.sqrt(np.maximum(diagonal, _FLOOR * largest))

@@ -58,12 +58,16 @@ def log_ratio(x: Floats) -> Curve:
 def rising(y: Floats, alpha: Floats) -> Curve:
     """Σ_{j<y} log(1 + jα) = log Γ(y + 1/α) − log Γ(1/α) + y log α, as a function of α."""
     largest, counts = y.max(initial=0), y.astype(np.intp)
-    if alpha.size == 1 and largest < 4 * y.size and (counts == y).all():
+    # Each run of rows with one α has a table of the sums, if the tables are short.
+    ends = np.append(np.flatnonzero(alpha[1:] != alpha[:-1]), alpha.size - 1)
+    if alpha.size and len(ends) * max(largest, 8) < 4 * y.size and (counts == y).all():
         steps = np.arange(largest)
-        slopes = steps / (1 + alpha.item() * steps)
-        table = np.zeros((3, len(steps) + 1))
-        table[:, 1:] = np.log1p(alpha.item() * steps), slopes, slopes * slopes
-        return Curve(*table.cumsum(axis=1).take(counts, axis=1))
+        products = alpha[ends, None] * steps
+        slopes, table = steps / (1 + products), np.zeros((3, len(ends), len(steps) + 1))
+        table[:, :, 1:] = np.log1p(products), slopes, slopes * slopes
+        if len(ends) > 1:
+            counts += np.repeat(np.arange(len(ends)) * table.shape[2], np.diff(ends, prepend=-1))
+        return Curve(*table.cumsum(axis=2).reshape(3, -1).take(counts, axis=1))
     y, alpha = np.broadcast_arrays(y, alpha)
     curve, large, summed = np.zeros((3, *y.shape)), alpha > 1 / 30, (y != 0) & (y != 1)
     for rows, formula in [(summed & large, _by_gamma), (summed & ~large, _by_stirling)]:

@@ -81,8 +81,8 @@ class TwoPart(Modified):
         """From the inner log-likelihood: the whole, π, and the chance of the inner part given y."""
         odds = eta.limit(ZERO)
         rest = LOGIT.log_mean(-odds)
-        loglik, chance, zeros = rest.value + inner, np.ones_like(inner), y == 0
-        extra = np.broadcast_to(odds, y.shape)[zeros]
+        loglik, chance, zeros = rest.value + inner, np.ones_like(inner), np.flatnonzero(y == 0)
+        extra = odds[zeros] if len(odds) == len(y) else odds
         given = LOGIT.log_mean(extra - inner[zeros])
         chance[zeros] = given.slope
         as_extra = LOGIT.log_mean(extra).value - given.value

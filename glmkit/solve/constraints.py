@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ def combine(constraint: Constraint, eta: Predictors, y: Any) -> Floats:
         for slot, weight in constraint.weights.items()
     )
     total = sum(others, first)
-    return total if total.shape == eta.shared.shape else np.broadcast_to(total, eta.shared.shape)
+    return total if total.shape == eta.shared.shape else np.full(eta.shared.shape, total)
 
 
 def applies(constraint: Constraint, chosen: Bools) -> Bools:
@@ -47,12 +48,14 @@ def distances(bound: Constraint, eta: Predictors, y: Any) -> Floats:
     return np.where(combine(bound, eta.drift, y) > STILL, np.inf, distance)
 
 
+def crossing(bound: Constraint, eta: Predictors, y: Any, unit: float) -> Bools:
+    """The rows that are beyond a bound."""
+    return applies(bound, distances(bound, eta, y) < LEAST_DISTANCE[bound.attainable] * unit)
+
+
 def outside(bounds: Iterable[Constraint], eta: Predictors, y: Any, unit: float) -> bool:
     """Whether some row has crossed a bound."""
-    return any(
-        applies(bound, distances(bound, eta, y) < LEAST_DISTANCE[bound.attainable] * unit).any()
-        for bound in bounds
-    )
+    return any(np.count_nonzero(crossing(bound, eta, y, unit)) for bound in bounds)
 
 
 class Selection(NamedTuple):
@@ -69,12 +72,19 @@ class Selection(NamedTuple):
 
 def _shortlist(distance: Floats, keys: Floats, count: int) -> Ints:
     """Distinct constraints: the tightest, and some at random lest those all be alike."""
+    if len(keys) and not np.count_nonzero(keys != keys[0]):
+        return np.array([distance.argmin()])
     order = np.argsort(distance, kind="stable")
     distinct = order[np.sort(np.unique(keys[order].round(11), return_index=True)[1])]
     if len(distinct) <= count:
         return distinct
     tightest, rest = np.split(distinct, [count // 2])
     return np.concatenate([tightest, rest[np.argsort(keys[rest] * 1e5 % 1)[: count // 2]]])
+
+
+@lru_cache(8)
+def _probe(size: int) -> Floats:
+    return np.random.default_rng(0).random(size)
 
 
 def select(
@@ -85,9 +95,8 @@ def select(
     within: Floats | None = None,
 ) -> Selection:
     """Up to `count` of the chosen constraints, which differ within the span of `within`."""
-    size, rng = likelihood.layout.size, np.random.default_rng(0)
-    probe = rng.random(size) if within is None else within @ rng.random(within.shape[1])
-    projected = likelihood.along(probe)
+    size = likelihood.layout.size
+    probe = _probe(size) if within is None else within @ _probe(within.shape[1])
     empty = Selection(np.zeros((0, size)), np.zeros(0), np.zeros(0))
 
     def merge(first: Selection, second: Selection) -> Selection:
@@ -99,7 +108,7 @@ def select(
         for constraint, chosen, distance in chooser(block):
             if not len(rows := np.flatnonzero(applies(constraint, chosen))):
                 continue
-            eta = eta or projected(block)
+            eta = eta or likelihood.along(probe)(block)
             keys = combine(constraint, eta, block.outcome.y)
             rows = rows[_shortlist(distance[rows], keys[rows], count)]
             gradient = {slot: np.full(len(rows), w) for slot, w in constraint.weights.items()}

@@ -95,10 +95,15 @@ class WorkingSet:
         """
         room = (self.floors - self.rows @ params) * np.where(self._barriers, 0.8, 1.0)
         shortfall, self.active, self.at_barrier = room - self.rows @ step, self.rows[:0], False
-        if not (shortfall > 0).any():
+        if not np.count_nonzero(shortfall > 0):
             return step
         solved = solve(self.rows.T)
         gram = self.rows @ solved
+        if len(gram) == 1 and 0 < gram.item() < np.inf:
+            # The usual case, of one bound on an ancillary parameter, needs no programme.
+            self.active, self.at_barrier = self.rows[~self._barriers], self._barriers.item()
+            step, row = step + solved.dot(shortfall) / gram.item(), self.rows[0]
+            return np.asarray(step + row * (room - row.dot(step)) / row.dot(row))
         lengths = np.sqrt(np.abs(gram.diagonal()))
         gram, needed = gram / lengths / lengths[:, None], shortfall / lengths
         if not np.isfinite(gram).all():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from glmkit.frames import Blocks
 from glmkit.frames.threads import holding_threads_for
 from glmkit.solve.constraints import independent
 from glmkit.solve.edges import interior_points, tight_bounds
-from glmkit.solve.newton import newton
+from glmkit.solve.newton import Climb, NewtonResult, climb_alone, newton, newton_steps
 from glmkit.solve.penalties import Ridge
 from glmkit.solve.problem import Point, Problem
 from glmkit.solve.separation import MAX_SEPARATED, Separation
@@ -147,15 +147,14 @@ def maximise(
     A limit at infinity is not worked out unless the value has got `above` the one given, nor
     is a climb to a `known` peak finished.
     """
-    peak = known.point if known and not known.separation else None
     if len(ties := problem.ties):
         rows, targets = restriction or (ties[:0], np.zeros(0))
         zeros = np.zeros(len(ties))
         restriction = Restriction.of(np.vstack([rows, ties]), np.append(targets, zeros))
     with holding_threads_for(problem.rows):
         if (table := problem.pooled()) is None:
-            return _maximise(problem, restriction, near, finish, above, peak)
-        solution = _maximise(table, restriction, near, finish, above, peak)
+            return _maximise(problem, restriction, near, finish, above, known)
+        solution = _maximise(table, restriction, near, finish, above, known)
         return replace(solution, problem=problem.with_drift(solution.problem.likelihood.drift))
 
 
@@ -165,19 +164,18 @@ def _maximise(
     near: Solution | None,
     finish: str | None,
     above: float,
-    known: Point | None,
+    known: Solution | None,
 ) -> Solution:
     nothing = np.zeros((0, len(problem.start)))
     restriction = restriction or Restriction(nothing, np.zeros(0))
     held = restriction.rows
     point, rough = _first_point(problem, restriction, near)
-    levels_off = problem.separable and problem.likelihood.family.levels_off
-    early, level = problem.separable and not levels_off, _LEVEL * levels_off
-    climb = partial(newton, finish=finish)
-    result = climb(problem, point, held, rough, stop_if_diverging=early, level=level, known=known)
+    levels_off, level = _levels_off(problem), _LEVEL * _levels_off(problem)
+    climb = _first_climb(problem, point, held, known, information=rough, finish=finish)
+    result = climb_alone(problem, climb)
     iterations, separation = result.iterations, None
     # The limiting model of a likelihood that levels off may have a limit of its own.
-    for _ in range(_MAX_LIMITS if levels_off else early):
+    for _ in range(_MAX_LIMITS if levels_off else problem.separable):
         point, were_held = result.point, len(held)
         if result.converged or (levels_off and point.value < above):
             break
@@ -195,7 +193,7 @@ def _maximise(
             level *= 1.0 if len(held) > were_held else 1e-3
         if not np.isfinite(point.value):
             break
-        result = climb(problem, point, held, result.last_information, level=level)
+        result = newton(problem, point, held, result.last_information, finish=finish, level=level)
         iterations += result.iterations
     if not result.converged:
         raise ConvergenceError(
@@ -206,6 +204,36 @@ def _maximise(
     point, information = result.point, result.last_information
     tight = tight_bounds(problem, point.params) if problem.likelihood.bounded else nothing
     return Solution(problem, point, iterations, information, held, tight, separation)
+
+
+def may_rise_above(
+    height: float, problem: Problem, start: Floats, restriction: Restriction | None, known: Solution
+) -> Climb[bool]:
+    """Whether `maximise` could end above a height, as far as its first climb shows."""
+    restriction = restriction or Restriction(known.held[:0], np.zeros(0))
+    with suppress(ConvergenceError):
+        point = yield restriction.nearest(start), "observed"
+        if point.information is None:
+            point = _first_point(replace(problem, start=start), restriction, None)[0]
+        result = yield from _first_climb(problem, point, restriction.rows, known=known)
+        return result.point.value >= height or not (result.converged or _levels_off(problem))
+    return False
+
+
+def _levels_off(problem: Problem) -> bool:
+    return problem.separable and problem.likelihood.family.levels_off
+
+
+def _first_climb(
+    problem: Problem, point: Point, held: Floats, known: Solution | None, **options: Any
+) -> Climb[NewtonResult]:
+    """As far as a maximum, or the first sign of a limit at infinity."""
+    peak = known.point if known and not known.separation else None
+    level = _LEVEL * _levels_off(problem)
+    early = problem.separable and not level
+    return newton_steps(
+        problem, point, held, stop_if_diverging=early, level=level, known=peak, **options
+    )
 
 
 def _higher_inside(problem: Problem, point: Point, held: Floats) -> Point | None:

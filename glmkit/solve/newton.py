@@ -6,8 +6,9 @@ a neighbouring fit, then serves for as long as secant corrections keep the steps
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,10 @@ _LONGEST_STEP = 20.0
 #: A rough information is kept while each decrement is below this share of the last.
 _GOOD_CONTRACTION = 0.15
 _MAX_SECANTS = 12
+
+_End = TypeVar("_End")
+#: Yields the arguments of `Problem.evaluate`, and is sent each result. So climbs can share a pass.
+Climb: TypeAlias = Generator[tuple[Floats, str | None], Point, _End]
 
 
 class NewtonResult(NamedTuple):
@@ -68,7 +73,22 @@ class _QuasiNewton:
         return solution
 
 
-def newton(
+def climb_alone(problem: Problem, climb: Climb[NewtonResult]) -> NewtonResult:
+    try:
+        wanted = next(climb)
+        while True:
+            wanted = climb.send(problem.evaluate(*wanted))
+    except StopIteration as end:
+        result: NewtonResult = end.value
+        return result
+
+
+def newton(problem: Problem, *arguments: Any, **options: Any) -> NewtonResult:
+    """Take `newton_steps`, with the same arguments, to their end."""
+    return climb_alone(problem, newton_steps(problem, *arguments, **options))
+
+
+def newton_steps(
     problem: Problem,
     point: Point,
     held: Floats,
@@ -79,7 +99,7 @@ def newton(
     level: float = 0.0,
     rough: bool = False,
     known: Point | None = None,
-) -> NewtonResult:
+) -> Climb[NewtonResult]:
     """Maximise from a valid point, keeping `held @ params` as it is.
 
     `information` serves if the point has none. `finish` names the kind that the caller wants at the
@@ -109,7 +129,8 @@ def newton(
             return NewtonResult(point, iteration, False, information)
         if level and fresh and _gains_little(metric, now, level):
             return NewtonResult(point, iteration, False, information)
-        if known and not (damped or metric.inverse.singular) and _nears(known, point, step, typical):
+        regular = not (damped or metric.inverse.singular)
+        if known and regular and _nears(known, point, step, typical):
             return NewtonResult(known, iteration, True, information)
 
         small = now.decrement <= problem.decrement_tolerance * min(1.0, abs(point.value))
@@ -129,11 +150,11 @@ def newton(
 
         keep = quadratic or (converged and fresh)
         wanted = None if keep else _next_information(problem, now, last, fresh, finish)
-        trial = _line_search(problem, point, step, metric, working, wanted, unit)
+        trial = yield from _line_search(problem, point, step, metric, working, wanted, unit)
         if trial is None:
             if fresh and not metric.secants:
                 return NewtonResult(point, iteration, converged, information)
-            trial, metric.secants = problem.evaluate(point.params, "observed"), []
+            trial, metric.secants = (yield point.params, "observed"), []
         elif converged and _largest(trial.params - point.params) <= tolerance * unit:
             if trial.information is None:
                 trial = trial._replace(information=point.information, kind=point.kind)
@@ -229,13 +250,13 @@ def _line_search(
     working: WorkingSet,
     information: str | None,
     unit: float,
-) -> Point | None:
+) -> Climb[Point | None]:
     """The first point along the step that is valid and no worse, or None."""
     share, length = 1.0, _largest(step)
     for _ in range(100):
         if share * length > _LONGEST_STEP * unit and not problem.quadratic:
             share = min(share, max(_LONGEST_STEP * unit, _largest(point.params)) / length)
-        trial = problem.evaluate(point.params + share * step, information)
+        trial = yield point.params + share * step, information
         if trial.crossed and working.add_violated(problem, trial.params):
             step = _step(point, metric, working)
             length = _largest(step)

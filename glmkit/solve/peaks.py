@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from glmkit.arrays import Floats
 from glmkit.design.likelihood import Block, joined
 from glmkit.errors import ConvergenceError
 from glmkit.frames.blocks import LocalBlocks
-from glmkit.solve.maximise import Restriction, Solution, maximise
+from glmkit.solve.maximise import Restriction, Solution, maximise, may_rise_above
 from glmkit.solve.problem import Problem
+from glmkit.solve.together import climb_together
 
 _SAMPLE_ROWS = 2_000
 #: Starts × rows × coefficients, in one round of the search.
@@ -39,7 +40,9 @@ def highest_peak(
         return solution
     problem = solution.problem.with_drift(None)
     floor = solution.value + 1e-7 * abs(solution.value)
-    for start in chain(_off_the_edge(solution, restriction), _elsewhere(solution, restriction)):
+    for start in chain(
+        _off_the_edge(solution, restriction), _elsewhere(solution, restriction, floor)
+    ):
         with suppress(ConvergenceError):
             moved = replace(problem, start=start)
             found = maximise(moved, restriction, finish=finish, above=floor, known=solution)
@@ -58,12 +61,19 @@ def _off_the_edge(solution: Solution, restriction: Restriction | None) -> Iterat
                 yield solution.refit(Restriction(np.r_[rows, row], np.r_[targets, inside])).params
 
 
-def _elsewhere(solution: Solution, restriction: Restriction | None) -> Iterator[Floats]:
+def _elsewhere(
+    solution: Solution, restriction: Restriction | None, floor: float
+) -> Iterator[Floats]:
     problem = solution.problem.with_drift(None)
     if problem.likelihood.family.one_peak:
         return
     affordable = _WORK // max(min(problem.rows, _SAMPLE_ROWS) * len(solution.params), 1)
     starts = islice(_starts(problem, solution.params), min(max(affordable, 2), _MAX_STARTS))
+    if problem.stackable:
+        listed = list(starts)
+        climbs = [may_rise_above(floor, problem, start, restriction, solution) for start in listed]
+        yield from compress(listed, climb_together(problem, climbs))
+        return
     share = _SAMPLE_ROWS / problem.rows
 
     def some_rows(block: Block) -> Block:

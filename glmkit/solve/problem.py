@@ -143,6 +143,11 @@ class Problem(ABC):
         """The same problem on other rows, or None if it is not a sum over single rows."""
         return None
 
+    @property
+    def stackable(self) -> bool:
+        """Whether it is a plain sum over rows so few that several points should share a pass."""
+        return False
+
     def pooled(self) -> Self | None:
         """The same function from far fewer rows, if there is such a shortcut."""
         return None
