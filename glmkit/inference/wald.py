@@ -98,9 +98,13 @@ def delta_table(
 
 
 @np.errstate(over="ignore")
+def ratio_columns(table: dict[str, Floats] | pd.DataFrame) -> dict[str, Floats]:
+    return {column: np.exp(table[column]) for column in ("estimate", *LIMITS)}
+
+
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """With the estimates and their limits as ratios."""
-    return table.assign(**{column: np.exp(table[column]) for column in ("estimate", *LIMITS)})
+    return table.assign(**ratio_columns(table))
 
 
 def as_ratios(table: pd.DataFrame) -> pd.DataFrame:

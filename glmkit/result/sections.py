@@ -13,7 +13,7 @@ from glmkit.arrays import Floats
 from glmkit.inference.effects.ratios import hazard_ratios, in_basis
 from glmkit.inference.overview import least_squares_statistics
 from glmkit.inference.testing.smooths import smooth_columns
-from glmkit.inference.wald import LIMITS, wald_columns
+from glmkit.inference.wald import ratio_columns, wald_columns
 from glmkit.model import Estimates
 from glmkit.report import numbers
 from glmkit.report.summary import CoefficientSection, FitStatistics
@@ -43,8 +43,7 @@ def coefficient_sections(model: Estimates, exponentiate: bool) -> Iterator[Coeff
         rows = rows & ~coefficients.is_intercept if ratio else rows
         columns = {name: values[rows] for name, values in table.items()}
         if ratio:
-            with np.errstate(over="ignore"):
-                columns |= {name: np.exp(columns[name]) for name in ("estimate", *LIMITS)}
+            columns |= ratio_columns(columns)
         names = list(compress(coefficients.labels, rows))
         return CoefficientSection(title, names, columns, tests, ratio, aliased)
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmkit.design.coefficients import as_list
 from glmkit.frames.results import table_of
-from glmkit.inference.checks.glance import glance
+from glmkit.inference.checks.glance import measures
 from glmkit.inference.overview import overall_test, status_notes
 from glmkit.inference.wald import exponentiated
 from glmkit.report.document import Document
@@ -79,7 +79,7 @@ class Summaries(Intervals):
         description, statistics = model.stats.description, fit_statistics(model)
         if self.family.partial:
             # A Cox model has these in the place of deviances.
-            concordance = glance(self._model).concordance.item()
+            concordance = measures(self._model)["concordance"]
             statistics = replace(statistics, concordance=concordance, overall=overall_test(model))
         notes = [*description.notes, *method_notes(model, exponentiate), *smooth_notes(model)]
         return Summary(

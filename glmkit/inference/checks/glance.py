@@ -31,8 +31,12 @@ def glance(model: Model) -> pd.DataFrame:
         "bic": stats.bic,
         "dispersion": stats.dispersion,
     }
-    row |= zip(_OPTIONAL, _measures(model), strict=True)
+    row |= measures(model)
     return table_of({name: [value] for name, value in row.items()}, pd.RangeIndex(1))
+
+
+def measures(model: Model) -> dict[str, float]:
+    return dict(zip(_OPTIONAL, _measures(model), strict=True))
 
 
 def _measures(model: Model) -> list[float]:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from glmkit.arrays import Bools
 from glmkit.formula import Term
-from glmkit.inference.wald import delta_table, exponentiated
+from glmkit.frames.results import columns_in, table_of
+from glmkit.inference.wald import delta_table, ratio_columns
 from glmkit.model import Estimates
 
 _BASIS = re.compile(r"(\w+::)?(ns|bs|rcs|poly)\(")
@@ -39,4 +40,5 @@ def hazard_ratios(model: Estimates, level: float = 0.95) -> pd.DataFrame:
     by_scale = np.where(model.finite[slopes], log_ratios, 0)[:, None] * gradient
     gradients = -(model.coefficients.gradients(slopes) + by_scale) / scale
     names = model.coefficients.names[slopes]
-    return exponentiated(delta_table(model, log_ratios, gradients, names, level))
+    table = columns_in(delta_table(model, log_ratios, gradients, names, level))
+    return table_of(table | ratio_columns(table), names)
