@@ -14,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import DataError
 from glmkit.families.base import Description, Family, Form, NamedPredictor, Start
 from glmkit.families.distributional import Distributional, optional_formula, with_log_equation
+from glmkit.families.frozen import Frozen
 from glmkit.families.gamma_functions import trigamma
 from glmkit.families.links import LOGIT, distribution_link
 from glmkit.families.slots import (
@@ -108,7 +109,7 @@ class Beta(Distributional):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         phi = np.exp(eta.at(PRECISION))
-        return scipy.stats.beta(phi * mu, phi * (1 - mu))
+        return Frozen(scipy.stats.beta, phi * mu, phi * (1 - mu))
 
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator

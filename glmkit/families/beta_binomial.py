@@ -24,6 +24,7 @@ from glmkit.families.distributional import (
     through_reciprocal,
     with_log_equation,
 )
+from glmkit.families.frozen import Frozen
 from glmkit.families.gamma_functions import rising
 from glmkit.families.links import distribution_link
 from glmkit.families.negative_binomial import alpha_bound, inverted
@@ -165,10 +166,10 @@ class BetaBinomial(Distributional):
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         trials, alpha = whole_trials(self.trials(eta)), self._alpha(eta)
         if not alpha.any():
-            return scipy.stats.binom(trials, mu)
+            return Frozen(scipy.stats.binom, trials, mu)
         # SciPy's probabilities lose their digits past this precision, and need positive shapes.
         shapes = np.maximum([mu, 1 - mu], 1e-100) / np.maximum(alpha, 1e-8)
-        return scipy.stats.betabinom(trials, *shapes)
+        return Frozen(scipy.stats.betabinom, trials, *shapes)
 
     def describe(self, form: Form) -> Description:
         plain = self._binomial.describe(form)

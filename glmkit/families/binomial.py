@@ -12,6 +12,7 @@ import scipy
 from glmkit.arrays import Floats
 from glmkit.errors import DataError
 from glmkit.families.base import Description, Form, Start
+from glmkit.families.frozen import Frozen
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, LOGIT, DistributionLink, PowerLink, probability_link
 from glmkit.families.protocols import Binary
@@ -230,7 +231,9 @@ class Binomial(QuasiBinomial):
         return not self.bounded
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        return scipy.stats.binom(1 if outcome.trials is None else whole_trials(outcome.trials), mu)
+        return Frozen(
+            scipy.stats.binom, 1 if outcome.trials is None else whole_trials(outcome.trials), mu
+        )
 
     def quantile(self, probability: float, eta: Predictors, dispersion: float) -> Floats:
         raise DataError(

@@ -19,6 +19,7 @@ from glmkit.families.distributional import (
     optional_formula,
     with_log_equation,
 )
+from glmkit.families.frozen import Frozen
 from glmkit.families.gamma_functions import trigamma
 from glmkit.families.links import mean_link
 from glmkit.families.location_scale import SCALE
@@ -125,7 +126,7 @@ class GaussianWithScale(FreeDispersion):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         trials = weighted(outcome.trials, np.ones_like(mu))
-        return scipy.stats.norm(trials * mu, np.sqrt(trials) * np.exp(eta.at(SCALE)))
+        return Frozen(scipy.stats.norm, trials * mu, np.sqrt(trials) * np.exp(eta.at(SCALE)))
 
     def describe(self, form: Form) -> Description:
         plain = self.plain.describe(form)
@@ -173,7 +174,7 @@ class GammaWithShape(FreeDispersion):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         shape = np.exp(eta.at(_SHAPE))
-        return scipy.stats.gamma(shape, scale=mu / shape)
+        return Frozen(scipy.stats.gamma, shape, scale=mu / shape)
 
     def describe(self, form: Form) -> Description:
         description = super().describe(form)

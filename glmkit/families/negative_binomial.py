@@ -24,6 +24,7 @@ from glmkit.families.distributional import (
     through_reciprocal,
     with_log_equation,
 )
+from glmkit.families.frozen import Frozen
 from glmkit.families.gamma_functions import log_ratio, rising
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import LOG, PowerLink, mean_link
@@ -157,10 +158,10 @@ class NegativeBinomial(GeneralizedLinear):
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         alpha = self._alpha(eta)
         if not alpha.any():
-            return scipy.stats.poisson(mu)
+            return Frozen(scipy.stats.poisson, mu)
         # Nearer to the Poisson, 1 / (1 + αμ) would lose the mean in rounding.
         alpha = np.where(alpha * mu < 1e-8, 1e-8 / np.maximum(mu, 1e-3), alpha)
-        return scipy.stats.nbinom(1 / alpha, 1 / (1 + alpha * mu))
+        return Frozen(scipy.stats.nbinom, 1 / alpha, 1 / (1 + alpha * mu))
 
 
 def inverted(alpha: float) -> tuple[float, float]:

@@ -14,6 +14,7 @@ import scipy
 from glmkit.arrays import Floats
 from glmkit.errors import GlmkitError, warn
 from glmkit.families.base import Description, Family, Form
+from glmkit.families.frozen import Frozen
 from glmkit.families.glm import GeneralizedLinear
 from glmkit.families.links import IDENTITY, LOG, PowerLink, mean_link
 from glmkit.families.slots import (
@@ -166,7 +167,7 @@ class Gaussian(PowerVariance):
         return 0.5 * (np.log(precision / (2 * np.pi)) - precision * self.deviance(outcome.y, eta))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        return scipy.stats.norm(mu, self.precision(outcome, dispersion) ** -0.5)
+        return Frozen(scipy.stats.norm, mu, self.precision(outcome, dispersion) ** -0.5)
 
     def simulate(
         self, outcome: Outcome, eta: Predictors, dispersion: float, rng: np.random.Generator
@@ -206,7 +207,7 @@ class Poisson(QuasiPoisson):
         return weighted(outcome.weights, kernel - scipy.special.gammaln(outcome.y + 1))
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
-        return scipy.stats.poisson(mu)
+        return Frozen(scipy.stats.poisson, mu)
 
 
 class Gamma(PowerVariance):
@@ -219,7 +220,7 @@ class Gamma(PowerVariance):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         shape = self.precision(outcome, dispersion)
-        return scipy.stats.gamma(shape, scale=mu / shape)
+        return Frozen(scipy.stats.gamma, shape, scale=mu / shape)
 
 
 class InverseGaussian(PowerVariance):
@@ -236,7 +237,7 @@ class InverseGaussian(PowerVariance):
 
     def distribution(self, mu: Floats, outcome: Outcome, eta: Predictors, dispersion: float) -> Any:
         shape = self.precision(outcome, dispersion)
-        return scipy.stats.invgauss(mu / shape, scale=shape)
+        return Frozen(scipy.stats.invgauss, mu / shape, scale=shape)
 
 
 class Tweedie(PowerVariance):
