@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.linalg import block_diag, lapack
@@ -106,7 +106,8 @@ class Information:
     def on_face(self, rows: Floats) -> Information:
         """With the curvature across constraints, which may be negative, replaced."""
         rows = rows[~rows[:, : self.lead].any(axis=1), self.lead :]
-        free = np.eye(len(self.dense)) - np.linalg.pinv(rows) @ rows
+        orthonormal = np.abs(rows.dot(rows.T) - np.eye(len(rows))).max(initial=0) < 1e-15
+        free = np.eye(len(self.dense)) - (rows.T if orthonormal else np.linalg.pinv(rows)) @ rows
         border = None if self.border is None else self.border @ free
         across = self._typical * (np.eye(len(free)) - free)
         return Information(free @ self.dense @ free + across, self.leading, border)
@@ -130,6 +131,14 @@ def _definite_root(matrix: Floats) -> Floats | None:
     pivots = zip(root.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
     definite = not failed and all(each * each > _SINGULAR * whole + _NIL for each, whole in pivots)
     return np.asarray(root) if definite else None
+
+
+class _Face(NamedTuple):
+    """I⁻¹A′ and (A I⁻¹A′)⁻¹, for the held rows A."""
+
+    solved: Floats
+    precision: Floats
+    failed: bool
 
 
 class Inverse:
@@ -158,13 +167,15 @@ class Inverse:
             self.singular = True
         else:
             self._root = root
-        self._solved_held = None
-        if held is not None:
-            # I⁻¹A′ and (A I⁻¹A′)⁻¹, for the held rows A.
-            self._solved_held = self._unconstrained(held.T)
-            factors, pivots, failed = lapack.dgetrf(held.dot(self._solved_held))
-            self._held_precision = lapack.dgetri(factors, pivots)[0]
-            self.singular |= bool(failed)
+        self._held = held
+        self.singular = self.singular or (held is not None and self._face.failed)
+
+    @cached_property
+    def _face(self) -> _Face:
+        assert self._held is not None
+        solved = self._unconstrained(self._held.T)
+        factors, pivots, failed = lapack.dgetrf(self._held.dot(solved))
+        return _Face(solved, lapack.dgetri(factors, pivots)[0], bool(failed))
 
     @cached_property
     def _root(self) -> Floats:
@@ -195,28 +206,27 @@ class Inverse:
     def solve(self, values: Floats) -> Floats:
         """For a vector, or for each column of a matrix."""
         solution = self._unconstrained(values)
-        if self._solved_held is None:
+        if self._held is None:
             return solution
-        return solution - self.onto_face(self._solved_held.T.dot(values))
+        return solution - self.onto_face(self._face.solved.T.dot(values))
 
     def onto_face(self, shortfall: Floats) -> Floats:
         """The shortest step, in the metric of the information, with `held @ step = shortfall`."""
-        assert self._solved_held is not None
-        return np.asarray(self._solved_held.dot(self._held_precision.dot(shortfall)))
+        return np.asarray(self._face.solved.dot(self._face.precision.dot(shortfall)))
 
     def covariance(self) -> Covariance:
         # LAPACK fills in one triangle, and the root's other one is zero.
         upper = lapack.dpotri(self._root)[0] if len(self._root) else self._root
         core = upper + upper.T - np.diag(upper.diagonal())
         if self._leading is None:
-            if self._solved_held is not None:
-                core -= self.onto_face(self._solved_held.T)
+            if self._held is not None:
+                core -= self.onto_face(self._face.solved.T)
                 core = (core + core.T) / 2
             return Covariance(core)
         root = np.vstack([-self._explained, np.eye(len(core))])
-        if self._solved_held is not None:
-            core = block_diag(core, -self._held_precision)
-            root = np.hstack([root, self._solved_held])
+        if self._held is not None:
+            core = block_diag(core, -self._face.precision)
+            root = np.hstack([root, self._face.solved])
         return Covariance(core, root, self._leading)
 
 

@@ -29,7 +29,6 @@ _COSTLY_ROWS, _COSTLY_WORK = 3000, 4e6
 #: With up to this many coefficients, the information costs less than to read the rows again.
 _CHEAPER_THAN_READING = 60
 _FEWEST_POOLED = 20_000
-_STACKED_ROWS = 1000
 #: Each block returns a total for every cell, which pays only while they are this few.
 _MAX_CELLS = 2**17
 #: More thresholds than this are a baseline, whose information says nothing about the slopes.
@@ -58,7 +57,7 @@ class RowSum(Problem):
     @property
     def stackable(self) -> bool:
         plain = not (self.penalties or self.likelihood.equations or self.likelihood.lead)
-        return plain and self.rows <= _STACKED_ROWS and self.blocks.in_memory
+        return plain and self.rows < _COSTLY_ROWS and self.blocks.in_memory
 
     def unpenalised(self, params: Floats, information: str | None) -> Point:
         likelihood, family, assembler = self.likelihood, self.likelihood.family, self._assembler
