@@ -23,8 +23,8 @@ from glmkit.formula import ModelFrame, Spec, Term
 from glmkit.frames.blocks import NotKept, lighten
 
 #: Shorter blocks suit the cache better, but their threads wait more often for Python's lock.
-BLOCK_ROWS = 2**17
-_BLOCK_NUMBERS = 3 * 2**19
+BLOCK_ROWS = 2**16
+_BLOCK_NUMBERS = 2**20
 
 
 @dataclass(frozen=True)
