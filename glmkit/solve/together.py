@@ -19,6 +19,8 @@ from glmkit.solve.newton import Climb
 from glmkit.solve.problem import Point, Problem
 
 Result = TypeVar("Result")
+#: The most rows in a pass, over all its copies. Longer arrays cost more for each row.
+_ROWS = 15_000
 
 
 def climb_together(problem: Problem, climbs: Sequence[Climb[Result]]) -> list[Result]:
@@ -26,7 +28,9 @@ def climb_together(problem: Problem, climbs: Sequence[Climb[Result]]) -> list[Re
     stack, ends = _Stack(problem), {}
     wanted = {climb: next(climb)[0] for climb in climbs}
     while wanted:
-        for climb, point in zip([*wanted], stack.points(np.array([*wanted.values()])), strict=True):
+        batch = [*wanted][: max(_ROWS // problem.rows, 1)]
+        points = stack.points(np.array([wanted[climb] for climb in batch]))
+        for climb, point in zip(batch, points, strict=True):
             try:
                 wanted[climb] = climb.send(point)[0]
             except StopIteration as end:
