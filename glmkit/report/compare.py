@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,7 @@ def comparison(
     printed in place of the coefficients."""
     if not columns:
         raise GlmkitError('There are no fits to compare. Pass {"label": fit, ...}.')
-    fits = list(columns.values())
+    fits, notes = list(columns.values()), [*notes, *_unlike_deviances(columns)]
     frames = [_shown_values(fit, exponentiate) for fit in fits]
     frame = pd.concat(frames, keys=list(columns), names=["model", "coefficient"])
     if layout:
@@ -144,18 +145,20 @@ def _cells(entries: Mapping[_Key, list[float] | None], key: _Key) -> tuple[str, 
 def _statistics(fits: Sequence[ComparedFit]) -> Iterator[list[str]]:
     for label, name, write in _STATISTICS:
         values = [getattr(fit.statistics, name) for fit in fits]
-        if name == "deviance":
-            values = _alike_deviances(values, [fit.statistics.loglik for fit in fits])
         cells = ["" if pd.isna(value) else write(value) for value in values]
         if any(cells):
             yield _unstarred(label, cells)
 
 
-def _alike_deviances(deviances: list[Any], logliks: list[Any]) -> list[Any]:
-    """One that is just −2 loglik is not shown beside one from a saturated model."""
-    values = np.array(deviances, float)
-    plain = np.isclose(values, -2 * np.array(logliks, float))
-    return deviances if (plain | np.isnan(values)).all() else [*np.where(plain, np.nan, values)]
+def _unlike_deviances(columns: Mapping[str, ComparedFit]) -> list[str]:
+    """A note, if only some of the deviances are just −2 loglik."""
+    pairs = ((fit.statistics.deviance, fit.statistics.loglik) for fit in columns.values())
+    deviances, logliks = np.array(list(pairs), float).T
+    plain = np.isclose(deviances, -2 * logliks)
+    if not plain.any() or (plain | np.isnan(deviances)).all():
+        return []
+    names = ", ".join(map(str, compress(columns, plain)))
+    return [f"The deviance is -2 log-likelihood for {names}, and is not comparable with the rest."]
 
 
 def _unstarred(label: str, cells: Sequence[str]) -> list[str]:

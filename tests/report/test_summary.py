@@ -144,6 +144,6 @@ def test_powers_of_one_variable_are_not_labelled_as_ratios():
 def test_a_deviance_is_not_compared_with_minus_twice_a_log_likelihood():
     quine = gk.datasets.load("quine")
     plain, hurdle = (gk.fit("Days ~ Sex", quine, f) for f in ("poisson", gk.hurdle("poisson")))
-    for fits, count in [({"a": plain, "b": hurdle}, 1), ({"a": hurdle, "b": hurdle}, 2)]:
-        (line,) = (line for line in str(gk.compare(fits)).splitlines() if "Deviance" in line)
-        assert len(line.split()) == 1 + count
+    mixed = str(gk.compare({"a": plain, "b": hurdle}))
+    assert "-2 log-likelihood for b," in mixed and f"{hurdle.deviance:.2f}" in mixed
+    assert "not comparable" not in str(gk.compare({"a": hurdle, "b": hurdle}))
