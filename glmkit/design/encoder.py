@@ -24,7 +24,7 @@ from glmkit.frames.blocks import NotKept, lighten
 
 #: Shorter blocks suit the cache better, but their threads wait more often for Python's lock.
 BLOCK_ROWS = 2**16
-_BLOCK_NUMBERS = 2**20
+_BLOCK_NUMBERS = 2**19
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class Encoder:
         dense = storage.dense_columns
         tables = equations if not self.family.latent or (self.design.parts == 0).sum() > 1 else 0
         half = max(spec.rows_used // 2 + 1, BLOCK_ROWS // 4)
-        cached = min(BLOCK_ROWS, half, _BLOCK_NUMBERS // max(dense, 4 * tables, 1))
+        cached = min(BLOCK_ROWS, half, _BLOCK_NUMBERS // max(dense, 2 * tables, 1))
         if spec.absorbed:
             cells = sorted(spec.factors["group", name].count for name in spec.absorbed)
             enough = max(8 * cells[-1], min(math.prod(cells[-2:]), spec.rows_used) // 2)
         else:
             cells = sorted(r.size for r in storage.recipes if isinstance(r, CellRecipe))
-            enough = max(2048, 4 * dense, 4 * equations, 2 * sum(cells), math.prod(cells[-2:]) // 2)
+            enough = max(5000, 4 * dense, 4 * equations, 2 * sum(cells), math.prod(cells[-2:]) // 2)
         return runs(rows, max(cached, enough))
 
     def blocks(self, rows: ModelFrame) -> Iterator[Block]:

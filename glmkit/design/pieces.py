@@ -123,7 +123,9 @@ def _product(first: Piece, second: Piece, weights: Floats) -> Floats:
         return _by_cell(first, second, weights)
     if isinstance(second, Indexed):
         return _by_cell(second, first, weights).T
-    if first is second and _is_large(first) and weights.min() >= 0:
+    if first is second and _is_large(first) and (least := weights.min()) >= 0:
+        if least == weights.max():
+            return np.asarray(least * _dot(first.columns, first.columns.T))
         rooted = first.columns * np.sqrt(weights)
         return _dot(rooted, rooted.T)
     return _dot(first.columns * weights, second.columns.T)
