@@ -12,7 +12,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-_PACKAGE = str(Path(__file__).parent)
+_OWN_MODULES = ("glmkit.", "numpy.")
 
 
 class GlmkitError(Exception):
@@ -42,7 +42,8 @@ class GlmkitWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a GlmkitWarning that points at the user's own line."""
     frame, depth = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    # A function under `np.errstate` is called from a frame of NumPy's.
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, GlmkitWarning, stacklevel=depth)
 
