@@ -28,7 +28,7 @@ MAX_COEFFICIENTS = 5_000
 MAX_CATEGORIES = 250
 
 #: With fewer numbers than this in a pass, a second thread only gets in the way.
-_THREADED_FROM = 1_000_000
+_THREADED_FROM = 800_000
 #: A sample saves time from this many rows on, if it has enough of them for each coefficient.
 #: A numeric column needs half as many as a level, which may be rare.
 _SAMPLED_FROM = 40_000
@@ -158,7 +158,7 @@ def _sample_step(rows: int, needed: int, family: Family) -> int:
 
 
 def _built(encoder: Encoder, frames: Blocks[ModelFrame], rows: int) -> Blocks[Block]:
-    numbers = rows * (encoder.design.storage.dense_columns + 2)
+    numbers = rows * encoder.design.storage.dense_columns
     return (frames.threaded() if numbers >= _THREADED_FROM else frames).split(encoder.blocks)
 
 

@@ -155,7 +155,10 @@ def maximise(
         if (table := problem.pooled()) is None:
             return _maximise(problem, restriction, near, finish, above, known)
         solution = _maximise(table, restriction, near, finish, above, known)
-        return replace(solution, problem=problem.with_drift(solution.problem.likelihood.drift))
+        point, limit = solution.point, problem.with_drift(solution.problem.likelihood.drift)
+        if finish and point.information is None:
+            point = solution.problem.evaluate(point.params, finish)
+        return replace(solution, problem=limit, point=point)
 
 
 def _maximise(
