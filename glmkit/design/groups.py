@@ -96,14 +96,17 @@ def _addressed(firsts: Ints, own: Blocks[Block]) -> Iterator[tuple[int, Block]]:
             yield shard, block.take(rows)
 
 
+def stacked_groups(blocks: Blocks[Block]) -> list[Indexed]:
+    """Each grouping, with the codes of all the rows."""
+    return [
+        group._replace(codes=stacked(blocks, partial(codes_of, grouping=k)))
+        for k, group in enumerate(blocks.peek(lambda block: block.groups))
+    ]
+
+
 def as_one(own: Blocks[Block]) -> Block:
     """`joined`, with the groups."""
-    blocks = own.collect(lambda block: block)
-    groups = [
-        group._replace(codes=stacked(own, partial(codes_of, grouping=k)))
-        for k, group in enumerate(blocks[0].groups)
-    ]
-    return joined(blocks)._replace(groups=groups)
+    return joined(own.collect(lambda block: block))._replace(groups=stacked_groups(own))
 
 
 def numbered(blocks: Blocks[Block]) -> Blocks[Block]:

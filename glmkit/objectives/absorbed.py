@@ -14,9 +14,9 @@ from glmkit.arrays import Floats, Ints
 from glmkit.design.absorbed import AbsorbedLikelihood
 from glmkit.design.basis import Design
 from glmkit.design.effects import EffectsInformation
+from glmkit.design.groups import stacked_groups
 from glmkit.design.information import Information, Inverse
 from glmkit.design.likelihood import Block, stacked
-from glmkit.design.pieces import Indexed
 from glmkit.design.preparation import Prepared
 from glmkit.design.rank import WEAK, resolved, weak_columns
 from glmkit.design.sums import Sums
@@ -249,11 +249,17 @@ class _CrossProduct(NamedTuple):
 
 
 def _vanishing(blocks: Blocks[Block]) -> Vanishing | None:
-    groups = [
-        Indexed(np.concatenate([piece.codes for piece in pieces]), pieces[0].size)
-        for pieces in zip(*blocks.collect(lambda block: block.groups), strict=True)
-    ]
-    return find_vanishing(groups, np.concatenate(blocks.collect(lambda block: block.outcome.y > 0)))
+    positive = stacked(blocks, lambda block: block.outcome.y > 0)
+    return find_vanishing(stacked_groups(blocks), positive)
+
+
+def _scoring_terms(
+    likelihood: AbsorbedLikelihood, params: Floats, block: Block
+) -> tuple[Floats, Floats]:
+    """Each row's score and expected curvature, before its weight."""
+    family, eta, y = likelihood.family, likelihood.at(params)(block), block.outcome.y
+    ((_, _, curvature),) = family.expected_curvature(y, eta)
+    return family.derivatives(y, eta).score[SHARED], curvature
 
 
 def _within_slopes(
@@ -266,9 +272,8 @@ def _within_slopes(
         return params
 
     def totals(block: Block) -> Sums:
-        eta, y = likelihood.at(params)(block), block.outcome.y
-        ((_, _, curvature),) = family.expected_curvature(y, eta)
-        score = likelihood.first_sums(block, family.derivatives(y, eta).score, block.weights)
+        by_row, curvature = _scoring_terms(likelihood, params, block)
+        score = likelihood.first_sums(block, {SHARED: by_row}, block.weights)
         return Sums(score=score, weight=block.total(curvature), rows=block.rows)
 
     sums = blocks.sum(totals)
@@ -287,9 +292,7 @@ def _with_level_means(
         return params
 
     def totals(factor: int, block: Block) -> Floats:
-        eta, y = likelihood.at(params)(block), block.outcome.y
-        ((_, _, curvature),) = family.expected_curvature(y, eta)
-        both = np.array([family.derivatives(y, eta).score[SHARED], curvature])
+        both = np.array(_scoring_terms(likelihood, params, block))
         return block.groups[factor].totals(weighted(block.weights, both))
 
     for factor, (first, stop) in enumerate(pairwise(likelihood.edges)):
