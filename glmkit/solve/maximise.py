@@ -173,7 +173,8 @@ def _maximise(
     restriction = restriction or Restriction(nothing, np.zeros(0))
     held = restriction.rows
     point, rough = _first_point(problem, restriction, near)
-    levels_off, level = _levels_off(problem), _LEVEL * _levels_off(problem)
+    levels_off = _levels_off(problem)
+    level = _LEVEL * levels_off
     climb = _first_climb(problem, point, held, known, information=rough, finish=finish)
     result = climb_alone(problem, climb)
     iterations, separation = result.iterations, None
@@ -287,7 +288,6 @@ def _first_point(
             warm = None
     elif problem.sample is not None and not problem.quadratic:
         warm, rough = _from_sample(problem, problem.sample, cold, restriction.rows)
-        rough = rough if problem.costly_information else None
     for first, information in [(cold, None)] if warm is None else [(warm, rough), (cold, None)]:
         for params in chain([first], interior_points(problem, first, restriction.rows)):
             point = problem.evaluate(params, None if information else "observed")
@@ -306,7 +306,7 @@ class NoValidModel(ConvergenceError):
 def _from_sample(
     problem: Problem, blocks: Blocks[Block], start: Floats, held: Floats
 ) -> tuple[Floats | None, Information | None]:
-    """A rough maximum and information from a sample of the rows."""
+    """A rough maximum from a sample of the rows, and its information if that saves time."""
     sample = problem.on_rows(blocks)
     if sample is None or (point := sample.unpenalised(start, "observed")).information is None:
         return None, None
@@ -315,6 +315,8 @@ def _from_sample(
     shares = (penalty.on_share(sample.rows / problem.rows) for penalty in problem.penalties)
     ridged = replace(sample, penalties=(*shares, ridge))
     result = newton(ridged, ridged.penalised(point), held, rough=True)
+    if not problem.costly_information:
+        return result.point.params, None
     # It guides every later pass, so it is formed where the sample's fit ends.
     information = ridged.evaluate(result.point.params, "observed").information
     scale = problem.rows / sample.rows
